@@ -1,0 +1,1 @@
+"""The driftband service: ledger, worker, API, metrics, alerts, page and command line."""

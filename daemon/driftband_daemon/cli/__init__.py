@@ -1,0 +1,24 @@
+"""The `driftband` command. Each command imports what it needs when it runs, so that all of them start quickly."""
+
+import sys
+
+import typer
+
+from driftband.errors import DriftbandError
+from driftband_daemon.cli import files
+
+app = typer.Typer(
+    help="Prediction intervals that stay calibrated under drift.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+app.command()(files.backtest)
+
+
+def main() -> None:
+    try:
+        app()
+    except DriftbandError as error:
+        print(f"driftband: {error}", file=sys.stderr)
+        sys.exit(1)

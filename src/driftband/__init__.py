@@ -1,0 +1,1 @@
+"""Prediction intervals that stay calibrated under drift."""

@@ -1,0 +1,1 @@
+"""The alarms that need no clock: `coverage`, `drift` and `group`."""

@@ -1,0 +1,28 @@
+"""Names for the arrays that the engine passes around."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable
+from itertools import count
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Integers = NDArray[np.int64]
+Flags = NDArray[np.bool_]
+Texts = NDArray[np.object_]  # Of `str`.
+Array = NDArray[Any]
+Rows = Integers | Flags | slice
+
+KeyT = TypeVar("KeyT", bound=Hashable)
+
+
+def texts(values: Iterable[str]) -> Texts:
+    return np.fromiter(values, object)
+
+
+def factorize(keys: Iterable[KeyT]) -> tuple[Integers, list[KeyT]]:
+    """Each key's code, and the distinct keys in order of first appearance."""
+    codes: defaultdict[KeyT, int] = defaultdict(count().__next__)
+    return np.fromiter(map(codes.__getitem__, keys), np.int64), list(codes)

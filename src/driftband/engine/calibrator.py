@@ -1,0 +1,99 @@
+"""One stream's method and state: issue, learn, save, restore."""
+
+from collections.abc import Iterable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from driftband.engine import events as order
+from driftband.engine import methods
+from driftband.engine.arrays import Array, Integers
+from driftband.engine.batch import Kind, Predictions, absent
+from driftband.engine.issued import Intervals, Issued, Sets
+from driftband.engine.state import Page, State
+from driftband.errors import InputError
+from driftband.settings import StreamSettings
+
+Tickets = NDArray[np.uint8]  # One row of bytes per prediction. Only the method that made them can read them.
+
+
+class Calibrator:
+    def __init__(self, settings: StreamSettings, kind: Kind = "number", state: State | None = None) -> None:
+        method = methods.find(settings.method)
+        if kind not in method.kinds:
+            field = "probabilities" if kind == "class" else "prediction"
+            raise InputError(f"the method `{settings.method}` cannot calibrate this kind of stream", field=field)
+        self.settings, self.kind, self.state = settings, kind, state or State()
+        self.method = method(settings, kind, self.state)
+
+    def check(self, predictions: Predictions) -> None:
+        """Raise `InputError` for the first prediction that this stream cannot take."""
+        if len(predictions) and predictions.kind != self.kind:
+            holds, field = ("numbers", "prediction") if self.kind == "number" else ("classes", "probabilities")
+            raise InputError(f"missing, and this stream predicts {holds}", field=field, row=0)
+        self.method.check(predictions)
+
+    def issue(self, predictions: Predictions) -> tuple[Issued, Tickets]:
+        """Intervals or sets, and the tickets to learn from later. The state stays as it was."""
+        rows = len(predictions)
+        tickets = self.blank_tickets(rows)
+        return self.replay(predictions, self.no_outcomes(rows), order.issuing(rows), tickets), tickets
+
+    def learn(self, predictions: Predictions, tickets: Tickets, outcomes: Array) -> None:
+        """Take in one outcome for each prediction, in the order given."""
+        self._run(predictions, outcomes, order.settling(len(predictions)), tickets)
+
+    def replay(self, predictions: Predictions, outcomes: Array, events: Integers, tickets: Tickets) -> Issued:
+        """Issue and learn in any order, as `issue` and `learn` would one event at a time.
+
+        `tickets` holds those of rows issued earlier, and gains the rest. Only rows issued here have a result.
+        """
+        issued = self._run(predictions, outcomes, events, tickets)
+        if isinstance(issued, Sets):
+            np.logical_or.accumulate(issued.members, axis=1, out=issued.members)
+        else:
+            self._finish(issued, predictions)
+        return issued
+
+    def save(self) -> list[Page]:
+        return list(self.state.pages())
+
+    def restore(self, pages: Iterable[Page]) -> None:
+        """Resume, in a new calibrator with the same settings, from what `save` returned."""
+        self.state.load(pages)
+
+    def blank_tickets(self, rows: int) -> Tickets:
+        return np.zeros((rows, self.method.ticket.itemsize), np.uint8)
+
+    def no_outcomes(self, rows: int) -> Array:
+        return absent("labels" if self.kind == "class" else "outcome", rows)
+
+    def _run(self, predictions: Predictions, outcomes: Array, events: Integers, tickets: Tickets) -> Issued:
+        shape = (len(predictions), len(self.settings.levels))
+        issued: Issued
+        if self.kind == "class":
+            classes = tuple(sorted(predictions.probabilities))
+            issued = Sets(classes, np.zeros((*shape, len(classes)), bool), np.zeros(shape, bool))
+        else:
+            issued = Intervals(np.zeros((*shape, 2)), np.zeros(shape, bool))
+        if len(events):
+            typed: Array = np.ndarray(len(predictions), self.method.ticket, buffer=tickets.data)
+            self.method.replay(predictions, outcomes, events, typed, issued)
+        return issued
+
+    def _finish(self, intervals: Intervals, predictions: Predictions) -> None:
+        settings, lower, upper = self.settings, intervals.bounds[:, :, 0], intervals.bounds[:, :, 1]
+        if settings.sides == "upper":
+            lower[...] = -np.inf
+        if settings.sides == "lower":
+            upper[...] = np.inf
+        if settings.contain_prediction:
+            np.minimum(lower, predictions.prediction[:, None], out=lower)
+            np.maximum(upper, predictions.prediction[:, None], out=upper)
+        if len(settings.levels) > 1:
+            np.minimum.accumulate(lower, axis=1, out=lower)
+            np.maximum.accumulate(upper, axis=1, out=upper)
+        # A sum that overflows must not put a lower bound at +inf, where it would read as unbounded.
+        largest = np.finfo(np.float64).max
+        lower.clip(settings.minimum, min(settings.maximum, largest), out=lower)
+        upper.clip(max(settings.minimum, -largest), settings.maximum, out=upper)

@@ -1,0 +1,80 @@
+"""What was issued for a batch of predictions, and how outcomes are judged against it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from driftband.engine.arrays import Array, Flags, Floats, Rows
+
+Verdicts = NDArray[np.int8]  # One row per prediction, one column per level.
+COVERED, BELOW, ABOVE, OUTSIDE = 0, 1, 2, 3  # OUTSIDE is a class that is not in the set.
+UNJUDGED = -1  # The prediction was issued before the stream had this level.
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Intervals:
+    """Closed intervals. Levels ascend, so the intervals widen along axis 1."""
+
+    bounds: Floats  # (predictions, levels, 2); infinite where unbounded.
+    warming: Flags  # (predictions, levels); too little data at this level.
+
+    def __getitem__(self, rows: Rows) -> "Intervals":
+        return Intervals(self.bounds[rows], self.warming[rows])
+
+    def judge(self, outcomes: Array) -> Verdicts:
+        below, above = outcomes[:, None] < self.bounds[:, :, 0], outcomes[:, None] > self.bounds[:, :, 1]
+        verdicts: Verdicts = (BELOW * below + ABOVE * above).astype(np.int8)
+        return verdicts
+
+    def widths(self) -> Floats:
+        with np.errstate(over="ignore"):
+            return self.bounds[:, :, 1] - self.bounds[:, :, 0]
+
+    def unbounded(self, sides: str) -> Flags:
+        """Where a side that was asked for has no bound, or only the limit of the quantity for want of data."""
+        asked = {"both": slice(0, 2), "lower": slice(0, 1), "upper": slice(1, 2)}[sides]
+        flags: Flags = np.isinf(self.bounds[:, :, asked]).any(axis=2) | self.warming
+        return flags
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Sets:
+    """Sets of classes. While warming up, a set holds every class that its prediction named."""
+
+    classes: tuple[str, ...]  # Sorted.
+    members: Flags  # (predictions, levels, classes)
+    warming: Flags
+
+    def __getitem__(self, rows: Rows) -> "Sets":
+        return Sets(self.classes, self.members[rows], self.warming[rows])
+
+    def judge(self, outcomes: Array) -> Verdicts:
+        codes = class_codes(self.classes, outcomes)
+        inside = self.members[np.arange(len(codes)), :, codes] & (codes >= 0)[:, None]
+        return np.where(inside, COVERED, OUTSIDE).astype(np.int8)
+
+    def widths(self) -> Floats:
+        """The size of each set."""
+        sizes: Floats = self.members.sum(axis=2, dtype=np.float64)
+        return sizes
+
+    def unbounded(self, sides: str) -> Flags:
+        return self.warming
+
+    def names(self) -> list[list[list[str]]]:
+        """The classes in each set, by prediction and level."""
+        return [
+            [[name for name, member in zip(self.classes, flags, strict=True) if member] for flags in row]
+            for row in self.members.tolist()
+        ]
+
+
+Issued = Intervals | Sets
+
+
+def class_codes(classes: Sequence[str], outcomes: Array) -> NDArray[np.int64]:
+    """Each outcome's place among the classes, or -1."""
+    codes = {name: code for code, name in enumerate(classes)}
+    return np.array([codes.get(outcome, -1) for outcome in outcomes.tolist()], np.int64)

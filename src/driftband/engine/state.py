@@ -1,0 +1,169 @@
+"""State as data: named tables of fixed-size records, saved in pages so that a change writes only what it touched."""
+
+import math
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+from numpy.typing import DTypeLike
+
+from driftband.engine.arrays import Array, Integers, factorize
+from driftband.errors import DriftbandError
+
+FORMAT = 1  # Raise it with any change to what a record means. The service then rebuilds its checkpoints by replay.
+BLANK = 0  # The slot of every key that has learned nothing yet. It stays all zeros.
+_PAGE_BYTES, _PAGE_SLOTS = 16_000, 256
+
+Key = tuple[str | int, ...]
+
+
+class DamagedStateError(DriftbandError):
+    """Saved state is corrupt, incomplete, or from another format."""
+
+
+class Page(NamedTuple):
+    table: str
+    number: int
+    data: bytes
+
+
+class _Content(msgspec.Struct, array_like=True):
+    format: int
+    keys: list[Key]
+    records: bytes
+
+
+class Table:
+    """One record per key. A record of zeros means that nothing has been learned."""
+
+    def __init__(self, dtype: DTypeLike, shape: tuple[int, ...]) -> None:
+        self.records: Array = np.zeros((1, *shape), dtype)  # Replaced as it grows: read it after calling `slots`.
+        self.keys: list[Key] = [()]
+        self._slots: dict[Key, int] = {}
+        self._per_page = min(_PAGE_SLOTS, max(1, _PAGE_BYTES // self.records.nbytes))
+        self._changed: set[int] = set()
+
+    def __len__(self) -> int:
+        return len(self._slots)
+
+    @property
+    def used(self) -> Array:
+        """The records that have a key, in the order of `keys[1:]`."""
+        return self.records[1 : len(self.keys)]
+
+    def slots(self, columns: Sequence[Array], rows: int, written: Integers) -> Integers:
+        """The slot of each row's key, which is its values in `columns`; with no columns, all rows share one.
+
+        `written` lists the rows whose records the caller will change, in the order it will change them. Only those
+        make new slots, so that the layout depends on the order of events and not on how they were cut into batches.
+        """
+        codes, keys = _distinct(columns, rows)
+        slots = np.array([self._slots.get(key, BLANK) for key in keys], np.int64)
+        if len(written):
+            touched = codes[written]
+            for code in dict.fromkeys(touched[slots[touched] == BLANK].tolist()):
+                slots[code] = self._add(keys[code])
+            self._reserve()
+            self._changed.update(np.flatnonzero(np.bincount((slots[touched] - 1) // self._per_page)).tolist())
+        return slots[codes]
+
+    def slot(self, key: Key, *, write: bool = False) -> int:
+        """The slot of one key."""
+        slot = self._slots.get(key, BLANK)
+        if write:
+            slot = slot or self._add(key)
+            self._reserve()
+            self._changed.add((slot - 1) // self._per_page)
+        return slot
+
+    def _add(self, key: Key) -> int:
+        slot = self._slots[key] = len(self.keys)
+        self.keys.append(key)
+        return slot
+
+    def _reserve(self) -> None:
+        if len(self.keys) > len(self.records):
+            size = max(len(self.keys), len(self.records) * 3 // 2)
+            grown = np.zeros((size, *self.records.shape[1:]), self.records.dtype)
+            grown[: len(self.records)].view(np.uint8)[...] = self.records.view(np.uint8)
+            self.records = grown
+
+    def _pages(self) -> range:
+        return range(math.ceil(len(self) / self._per_page))
+
+    def _dump(self, number: int) -> bytes:
+        start = 1 + number * self._per_page
+        keys = self.keys[start : start + self._per_page]
+        records = self.records[start : start + len(keys)].view(np.uint8).tobytes()
+        body = msgspec.msgpack.encode(_Content(FORMAT, keys, records))
+        return zlib.crc32(body).to_bytes(4) + body
+
+    def _load(self, number: int, data: bytes) -> None:
+        body = data[4:]
+        if zlib.crc32(body).to_bytes(4) != data[:4]:
+            raise ValueError("its checksum does not match")
+        content = msgspec.msgpack.decode(body, type=_Content)
+        start = 1 + number * self._per_page
+        if content.format != FORMAT:
+            raise ValueError(f"it has format {content.format}, not {FORMAT}")
+        if start > len(self.keys):
+            raise ValueError("a page before it is missing")
+        for key in content.keys[len(self.keys) - start :]:
+            self._add(key)
+        self._reserve()
+        place = self.records[start : start + len(content.keys)].view(np.uint8)
+        place[...] = np.frombuffer(content.records, np.uint8).reshape(place.shape)
+
+
+def _distinct(columns: Sequence[Array], rows: int) -> tuple[Integers, list[Key]]:
+    """Each row's code and the distinct keys. Most columns are constant, and tuples are made only of the others."""
+    if not rows:
+        return np.zeros(0, np.int64), []
+    varying = [column for column in columns if column[0] != column[-1] or (column != column[0]).any()]
+    if not varying:
+        return np.zeros(rows, np.int64), [tuple(column[:1].tolist()[0] for column in columns)]
+    lists = [column.tolist() for column in varying]
+    codes, distinct = factorize(lists[0] if len(lists) == 1 else zip(*lists, strict=True))
+    example = np.empty(len(distinct), np.int64)
+    example[codes] = np.arange(rows)
+    return codes, list(zip(*(column[example].tolist() for column in columns), strict=True))
+
+
+class State:
+    """All that a stream has learned."""
+
+    def __init__(self) -> None:
+        self.tables: dict[str, Table] = {}
+
+    def table(self, name: str, dtype: DTypeLike, shape: tuple[int, ...] = ()) -> Table:
+        """Declare a table whose records are arrays of this type and shape."""
+        if name in self.tables:
+            raise ValueError(f"the table {name!r} is declared twice")
+        self.tables[name] = Table(dtype, shape)
+        return self.tables[name]
+
+    def size(self) -> int:
+        """The number of keys in all tables. Saved beside the pages, it shows whether any went missing."""
+        return sum(map(len, self.tables.values()))
+
+    def pages(self) -> Iterator[Page]:
+        for name, table in sorted(self.tables.items()):
+            for number in table._pages():
+                yield Page(name, number, table._dump(number))
+
+    def take_changes(self) -> Iterator[Page]:
+        """The pages written to since the last call."""
+        for name, table in self.tables.items():
+            changed, table._changed = table._changed, set()
+            for number in sorted(changed):
+                yield Page(name, number, table._dump(number))
+
+    def load(self, pages: Iterable[Page]) -> None:
+        """Lay pages over the state. Each table's pages come in ascending order."""
+        for name, number, data in pages:
+            try:
+                self.tables[name]._load(number, data)
+            except (KeyError, ValueError) as error:
+                raise DamagedStateError(f"page {number} of {name!r} cannot be read: {error}") from None

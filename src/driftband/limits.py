@@ -1,0 +1,14 @@
+"""Stated limits, set above real use. docs/api.md lists them."""
+
+BODY_BYTES = 32 * 2**20
+BATCH_ROWS = 50_000
+TEXT_BYTES = 512  # An id and a series share one PostgreSQL index entry, which stops at 2,704 bytes.
+LABELS = 64  # Distinct names in a stream, like the next two.
+FEATURES = 256
+CLASSES = 1_000
+BATCH_CELLS = 5_000_000  # Rows times distinct label, feature and class names: what a batch takes as columns.
+HORIZON = 1_000_000
+LEVELS = 20
+WINDOW = 1_000_000
+STREAMS = 10_000
+CALIBRATORS = 2_000_000  # Combinations of series, horizon and `group_by` values in a stream.

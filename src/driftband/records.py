@@ -1,0 +1,140 @@
+"""Predictions and outcomes as JSON records, and their turning into columns."""
+
+import re
+from collections.abc import Sequence
+from itertools import chain
+from operator import attrgetter
+from typing import Annotated, Any
+
+import msgspec
+import numpy as np
+from msgspec import Meta, Struct
+
+from driftband import limits
+from driftband.checks import check_names, check_outcomes, check_predictions
+from driftband.engine.arrays import Array, texts
+from driftband.engine.batch import MAPPINGS, NO_HORIZON, Kind, Outcomes, Predictions
+from driftband.errors import InputError, LimitError
+from driftband.times import parse_times
+
+NUMBERS = ("prediction", "prediction_lower", "prediction_upper", "prediction_scale", "weight")
+
+Id = Annotated[str | int | None, Meta(description="Names the target. An integer is read as its digits.")]
+Series = Annotated[str | int | None, Meta(description="One entity within the stream, such as a store.")]
+Time = Annotated[str | None, Meta(description="ISO 8601. Without an offset it is in the stream's `timezone`.")]
+
+
+class Record(Struct, kw_only=True, forbid_unknown_fields=True, omit_defaults=True, gc=False):
+    id: Id = None
+    series: Series = None
+    time: Time = None
+
+
+class Prediction(Record, kw_only=True):
+    """What a model said. It needs `prediction`, or `probabilities` for classes."""
+
+    horizon: Annotated[int, Meta(ge=0, le=limits.HORIZON)] | None = None
+    issued_at: Time = None
+    prediction: float | None = None
+    prediction_lower: float | None = None
+    prediction_upper: float | None = None
+    prediction_scale: float | None = None
+    weight: float | None = None
+    labels: dict[str, str | int] | None = None
+    features: dict[str, float | None] | None = None
+    probabilities: dict[str, float] | None = None
+
+
+class Outcome(Record, kw_only=True):
+    """What happened to a target: a number, or a class."""
+
+    outcome: int | float | str
+    known_at: Time = None
+
+
+class Event(Struct, forbid_unknown_fields=True, omit_defaults=True, gc=False):
+    """One step of a history: a prediction or an outcome."""
+
+    at: Annotated[str | None, Meta(description="When it took place. Stands in for `issued_at` or `known_at`.")] = None
+    prediction: Prediction | None = None
+    outcome: Outcome | None = None
+
+
+def explain(error: msgspec.ValidationError) -> InputError:
+    """msgspec's complaint about a record or a list of them, with the row and the field taken out of its text."""
+    problem, found, path = str(error).rpartition(" - at `$")
+    if not found:
+        problem, path = path, ""
+    place = re.match(r"(?:\[(\d+)\])?\.?([\w.]*)", path)
+    assert place
+    field = place[2] or None
+    if named := re.fullmatch(r"Object (missing required|contains unknown) field `(.*)`", problem, re.DOTALL):
+        field, problem = named[2][:100], "missing" if named[1].startswith("missing") else "is not a known field"
+    return InputError(problem, field=field, row=int(place[1] or 0))
+
+
+def to_predictions(records: Sequence[Prediction], zone: str) -> Predictions:
+    """Checked columns. Raises `InputError` with the row and the field."""
+    columns = _columns(records, zone, ("time", "issued_at"))
+    if horizons := _values(records, "horizon"):
+        columns["horizon"] = np.array([NO_HORIZON if value is None else value for value in horizons], np.int64)
+    for field in NUMBERS:
+        if values := _values(records, field):
+            columns[field] = np.array(values, np.float64)
+    mappings = {field: values for field in MAPPINGS if (values := _values(records, field))}
+    names = {field: sorted(set(chain.from_iterable(filter(None, values)))) for field, values in mappings.items()}
+    if len(records) * sum(map(len, names.values())) > limits.BATCH_CELLS:
+        raise LimitError(f"rows times label, feature and class names exceed {limits.BATCH_CELLS:,}; send fewer rows")
+    for field, values in mappings.items():
+        check_names(field, names[field])
+        columns[field] = {name: _spread(field, values, name) for name in names[field]}
+    batch = Predictions.of(len(records), **columns)
+    check_predictions(batch)
+    return batch
+
+
+def to_outcomes(records: Sequence[Outcome], zone: str, kind: Kind | None) -> Outcomes:
+    """Checked columns. Until a stream's first prediction its kind is None, and the outcomes' own types decide."""
+    values = [record.outcome for record in records]
+    types = set(map(type, values))
+    if kind == "class" or (kind is None and str in types):
+        column: Array = texts(map(class_name, values))
+    elif str in types:
+        row = next(row for row, value in enumerate(values) if isinstance(value, str))
+        raise InputError(f"{values[row]!r:.60} is text, and this stream predicts numbers", field="outcome", row=row)
+    else:  # An integer too large for a float becomes infinite, which the check refuses.
+        column = np.array([float(str(value)) for value in values] if int in types else values, np.float64)
+    batch = Outcomes.of(len(records), outcome=column, **_columns(records, zone, ("time", "known_at")))
+    check_outcomes(batch)
+    return batch
+
+
+def class_name(outcome: float | str) -> str:
+    """JSON keys are text, so the outcomes 1 and 1.0 both name the class "1"."""
+    return str(int(outcome) if isinstance(outcome, float) and outcome.is_integer() else outcome)
+
+
+def _columns(records: Sequence[Record], zone: str, times: tuple[str, ...]) -> dict[str, Any]:
+    columns: dict[str, Any] = {}
+    for field in ("series", "id"):
+        if values := _values(records, field):
+            columns[field] = _texts(values)
+    for field in times:
+        if values := _values(records, field):
+            columns[field] = parse_times(values, zone, field)
+    return columns
+
+
+def _values(records: Sequence[Record], field: str) -> list[Any]:
+    """One field of every record, or nothing if no record gives it."""
+    values = list(map(attrgetter(field), records))
+    return [] if not values or (values[0] is None and values.count(None) == len(values)) else values
+
+
+def _texts(values: list[Any]) -> Array:
+    return texts(values if set(map(type, values)) == {str} else ("" if v is None else str(v) for v in values))
+
+
+def _spread(field: str, mappings: list[dict[str, Any] | None], name: str) -> Array:
+    values = [mapping.get(name) if mapping else None for mapping in mappings]
+    return _texts(values) if field == "labels" else np.array(values, np.float64)

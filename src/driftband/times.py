@@ -1,0 +1,66 @@
+"""ISO 8601 text to UTC microseconds, and back."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta
+from zoneinfo import ZoneInfo
+
+import numpy as np
+
+from driftband.engine.arrays import Integers, factorize
+from driftband.engine.batch import NO_TIME
+from driftband.errors import InputError
+
+SECOND = 1_000_000
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MICROSECOND = timedelta(microseconds=1)
+
+
+def microseconds(moment: datetime, zone: str = "UTC") -> int:
+    """A moment with no offset is local to `zone`, and refused if the clocks showed it twice or never."""
+    if moment.tzinfo is None:
+        moment = moment.replace(tzinfo=ZoneInfo(zone))
+        first, second = moment.utcoffset(), moment.replace(fold=1).utcoffset()
+        if first is not None and second is not None and first != second:
+            how = "occurs twice" if first > second else "never occurs"
+            raise ValueError(f"{moment:%Y-%m-%d %H:%M} {how} in {zone}, where the clocks change; add its UTC offset")
+    try:
+        return (moment.astimezone(UTC) - _EPOCH) // _MICROSECOND
+    except OverflowError:
+        raise ValueError("is outside the years 1 to 9999") from None
+
+
+def parse_time(text: str, zone: str = "UTC") -> int:
+    try:
+        moment = datetime.fromisoformat(text.upper())
+    except ValueError:
+        raise ValueError(f"{text[:60]!r} is not an ISO 8601 time such as 2027-01-04T09:00:00Z") from None
+    return microseconds(moment, zone)
+
+
+def parse_times(values: Sequence[str | None], zone: str, field: str) -> Integers:
+    codes, distinct = factorize(values)
+    parsed = []
+    for text in distinct:
+        try:
+            parsed.append(NO_TIME if text is None else parse_time(text, zone))
+        except ValueError as error:
+            raise InputError(str(error), field=field, row=values.index(text)) from None
+    return np.array(parsed, np.int64)[codes]
+
+
+def to_datetime(time: int) -> datetime:
+    return _EPOCH + time * _MICROSECOND
+
+
+def format_time(time: int | None) -> str | None:
+    return None if time is None or time == NO_TIME else to_datetime(time).isoformat().replace("+00:00", "Z")
+
+
+def format_times(times: Integers) -> list[str | None]:
+    """As `format_time` writes them, but quickly."""
+    distinct, codes = np.unique(times, return_inverse=True)
+    written = np.datetime_as_string(distinct.view("M8[us]"), unit="s", timezone="UTC").astype(object)
+    for index in np.flatnonzero(distinct % SECOND).tolist():  # Fractions of a second, and NO_TIME.
+        written[index] = format_time(int(distinct[index]))
+    formatted: list[str | None] = written[codes].tolist()
+    return formatted
