@@ -14,6 +14,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.command()(files.backtest)
+app.command("import")(files.import_file)
 
 
 def main() -> None:

@@ -1,0 +1,61 @@
+"""Cells that hold names, classes and horizons."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import polars as pl
+
+from driftband import limits
+from driftband.engine.arrays import Floats, Integers, Texts, texts
+from driftband.engine.batch import NO_HORIZON
+from driftband.errors import InputError, LimitError
+from driftband.records import class_name
+
+# How spreadsheets, R, pandas and SQL write "no value", in lower case. Never applied to names: NA is also Namibia.
+BLANKS = ("", "na", "n/a", "#n/a", "#n/v", "<na>", "nan", "nat", "null", "none", "\\n", "-", "\u2013", "\u2014")
+
+
+def distinct(column: pl.Series) -> tuple[Integers, pl.Series]:
+    """Each cell's code, and the distinct texts with the blank one first."""
+    column = column.fill_null("")
+    values = pl.concat([pl.Series([""]), column]).unique(maintain_order=True)
+    return column.cast(pl.Enum(values)).to_physical().to_numpy().astype(np.int64), values
+
+
+def as_text(column: pl.Series, field: str) -> pl.Series:
+    """A whole number is read as its digits, also where a gap has turned the column into floats."""
+    if column.dtype.is_nested() or column.dtype in (pl.Object, pl.Binary, pl.Duration):
+        raise InputError(f"a column of type {column.dtype} cannot be read as this field", field=field)
+    if column.dtype.is_float():
+        return column.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
+    return column.cast(pl.String).str.strip_chars()
+
+
+def read_texts(column: pl.Series, field: str) -> tuple[Integers, Texts]:
+    codes, values = distinct(as_text(column, field))
+    return codes, texts(values.to_list())[codes]
+
+
+def read_classes(column: pl.Series, classes: Sequence[str]) -> Texts:
+    """Outcomes under the names that the probabilities give them: `1.0` is the class `1`, and `Up` the class `up`."""
+    codes, values = distinct(as_text(column, "outcome"))
+    folded = {name.casefold(): name for name in classes}
+    names = []
+    for code, (text, number) in enumerate(zip(values, values.cast(pl.Float64, strict=False), strict=True)):
+        if "\0" in text or len(text.encode()) > limits.TEXT_BYTES:
+            problem = f"a class is at most {limits.TEXT_BYTES} bytes, without NUL"
+            raise LimitError(problem, field="outcome", row=int((codes == code).argmax()))
+        if text in classes:
+            names.append(text)
+        elif number is not None and class_name(number) in classes:
+            names.append(class_name(number))
+        else:
+            names.append(folded.get(text.casefold(), "" if text.lower() in BLANKS else text))
+    return texts(names)[codes]
+
+
+def to_horizons(numbers: Floats) -> Integers:
+    blank = np.isnan(numbers)
+    if (bad := ~blank & ((numbers != np.floor(numbers)) | (numbers < 0) | (numbers > limits.HORIZON))).any():
+        raise InputError(f"must be a whole number from 0 to {limits.HORIZON:,}", field="horizon", row=int(bad.argmax()))
+    return np.where(blank, NO_HORIZON, numbers).astype(np.int64)

@@ -1,0 +1,79 @@
+"""A table's cells as the engine's checked columns."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from driftband.checks import check_names, check_predictions
+from driftband.engine.arrays import Array, Integers
+from driftband.engine.batch import MAPPINGS, NO_HORIZON, NO_TIME, Predictions, absent
+from driftband.records import NUMBERS
+from driftband.settings import StreamSettings
+from driftband.tables import cells
+from driftband.tables.layouts import TIMES, Hints, Layout, find_layout, require
+from driftband.tables.moments import read_times
+from driftband.tables.numerals import Numerals
+from driftband.tables.order import Clocks, steps_ahead
+from driftband.tables.table import Table
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Columns:
+    """One entry for each row of the table."""
+
+    table: Table
+    layout: Layout
+    numerals: Numerals
+    predictions: Predictions
+    outcomes: Array  # NaN, or "" for a class, where the row has none.
+    known_at: Integers
+    clocks: Clocks
+    series_codes: Integers  # Equal where the text is equal, and 0 where it is blank.
+    id_codes: Integers
+    notes: tuple[str, ...]
+
+
+def read_columns(table: Table, settings: StreamSettings, hints: Hints) -> Columns:
+    """Rows of predictions, which may carry their outcomes. Raises `TableError`."""
+    rows = table.frame.height
+    with table.locating({}):
+        layout = find_layout(table.frame.columns, hints, settings.levels)
+        require(layout, "prediction")
+    source = {field: table.frame[name] for field, name in layout.columns.items()}
+    spread = {field: [key for key in sorted(source) if key.startswith(f"{field}.")] for field in MAPPINGS}
+    classes = [key.partition(".")[2] for key in spread["probabilities"]]
+    numeric = [*spread["features"], *spread["probabilities"], *([] if classes else [*NUMBERS, "outcome"])]
+    numeric = [field for field in dict.fromkeys([*numeric, "weight", "horizon"]) if field in source]
+
+    with table.locating(layout.columns):
+        for field, keys in spread.items():
+            check_names(field, [key.partition(".")[2] for key in keys])
+        numerals = Numerals({field: source[field] for field in numeric}, hints.decimal)
+        read: dict[str, Any] = {field: numerals.values[field].to_numpy(writable=True) for field in numeric}
+        read |= {key: cells.read_texts(source[key], key)[1] for key in spread["labels"]}
+        codes = {"series": np.zeros(rows, np.int64), "id": np.zeros(rows, np.int64)}
+        for field in codes.keys() & source.keys():
+            codes[field], read[field] = cells.read_texts(source[field], field)
+        times = read_times({field: source[field] for field in TIMES if field in source}, settings.timezone, hints)
+        read |= {field: moments.starts for field, moments in times.items()}
+        clocks = Clocks(*(times[field].ends if field in times else absent(field, rows) for field in TIMES))
+        if "horizon" in read:
+            read["horizon"] = cells.to_horizons(read["horizon"])
+        elif layout.horizon_from_cutoff:
+            timed = (clocks.time != NO_TIME) & (clocks.issued_at != NO_TIME)
+            read["horizon"] = np.where(timed, steps_ahead(codes["series"], clocks.time, clocks.issued_at), NO_HORIZON)
+        if classes and "outcome" in source:
+            read["outcome"] = cells.read_classes(source["outcome"], classes)
+        outcomes = read.pop("outcome") if "outcome" in read else absent("labels" if classes else "outcome", rows)
+        known_at = read.pop("known_at") if "known_at" in read else absent("known_at", rows)
+        mappings = {field: {key.partition(".")[2]: read.pop(key) for key in keys} for field, keys in spread.items()}
+        predictions = Predictions.of(rows, **read, **mappings)
+        check_predictions(predictions)
+
+    notes = table.notes + layout.notes
+    if any((moments.starts != moments.ends).any() for moments in times.values()):
+        notes += ("For the order of events, a date without a time of day is the end of that day.",)
+    return Columns(
+        table, layout, numerals, predictions, outcomes, known_at, clocks, codes["series"], codes["id"], notes
+    )

@@ -1,0 +1,106 @@
+"""A table as a history: distinct predictions, their outcomes and the order of events, ready for any method."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+
+from driftband.engine.arrays import Array, Flags, Integers
+from driftband.engine.batch import MAPPINGS, NO_TIME, Predictions, given
+from driftband.errors import InputError
+from driftband.records import NUMBERS
+from driftband.settings import StreamSettings
+from driftband.tables.columns import Columns, read_columns
+from driftband.tables.layouts import Hints
+from driftband.tables.order import Order, arrange, first_rows
+from driftband.tables.table import Table, quote
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class History:
+    """Arrays have one entry for each prediction, in the table's order."""
+
+    columns: Columns  # Every row of the table, repeats included.
+    rows: Integers  # Each prediction's first row in the table.
+    of_row: Integers  # Each row's prediction.
+    predictions: Predictions
+    outcomes: Array  # NaN, or "" for a class, where pending.
+    known_at: Integers
+    order: Order
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What was assumed in reading the table."""
+        notes = self.columns.notes
+        if repeats := len(self.of_row) - len(self.rows):
+            notes += (f"Rows that repeat an earlier one share its result and count once; there are {repeats:,}.",)
+        return notes
+
+    @contextmanager
+    def locating(self) -> Iterator[None]:
+        """Turn an error about one of the predictions into one that names its line."""
+        with self.columns.table.locating(self.columns.layout.columns, self.rows):
+            yield
+
+
+def read_history(table: Table, settings: StreamSettings, hints: Hints | None = None) -> History:
+    """Of the settings only `timezone` matters, and `levels` where the table has several bands to choose from."""
+    columns = read_columns(table, settings, hints or Hints())
+    predictions, everything = columns.predictions, np.arange(len(columns.predictions))
+    with table.locating(columns.layout.columns):
+        keyless = (columns.id_codes == 0) & (predictions.time == NO_TIME)
+        moments = np.where(keyless, NO_TIME + everything, np.where(columns.id_codes == 0, predictions.time, 0))
+        target = first_rows(columns.series_codes, columns.id_codes, moments)
+        outcomes = _agreed_outcomes(columns, target)
+        original = target if (target == everything).all() else _originals(columns, target)
+    rows = np.flatnonzero(original == everything)
+    of_row = np.searchsorted(rows, original) if len(rows) < len(original) else everything
+    if len(rows) < len(original):
+        predictions = predictions[rows]
+    outcomes = outcomes[rows]
+    with table.locating(columns.layout.columns, rows):
+        series, horizon = columns.series_codes[rows], predictions.horizon
+        order = arrange(columns.clocks[rows], series, horizon, of_row[target[rows]], has_outcome(outcomes))
+    return History(columns, rows, of_row, predictions, outcomes, columns.known_at[rows], order)
+
+
+def has_outcome(outcomes: Array) -> Flags:
+    return given("labels" if outcomes.dtype == object else "outcome", outcomes)
+
+
+def _agreed_outcomes(columns: Columns, target: Integers) -> Array:
+    """Each row's outcome, which any row of its target may give."""
+    outcomes, table = columns.outcomes, columns.table
+    giving = np.flatnonzero(has_outcome(outcomes))
+    source = np.arange(len(target))
+    source[target[giving[::-1]]] = giving[::-1]  # The last write wins, which is the first row's.
+    source = source[target]
+    if len(differing := giving[outcomes[giving] != outcomes[source[giving]]]):
+        row, other = int(differing[0]), int(source[differing[0]])
+        value = quote(table.frame[columns.layout.columns["outcome"]][other])
+        problem = (
+            f"{table.place(other)} gives the same target the outcome {value}; correct one, or if they are different "
+            "targets, tell them apart by `series` or `id`"
+        )
+        raise InputError(problem, field="outcome", row=row)
+    agreed: Array = outcomes[source]
+    return agreed
+
+
+def _originals(columns: Columns, target: Integers) -> Integers:
+    """For each row, the first with its key. As in the service, rows that share a key must be the same."""
+    predictions = columns.predictions
+    original = first_rows(target, predictions.horizon, predictions.issued_at)
+    repeats = np.flatnonzero(original != np.arange(len(original)))
+    content = {field: getattr(predictions, field) for field in ("time", *NUMBERS)}
+    content |= {f"{field}.{name}": part for field in MAPPINGS for name, part in getattr(predictions, field).items()}
+    for field, column in content.items():
+        again, first = column[repeats], column[original[repeats]]
+        if len(differing := repeats[(again != first) & ((again == again) | (first == first))]):
+            problem = (
+                f"{columns.table.place(int(original[differing[0]]))} has the same target, horizon and time of issue, "
+                "with another value; remove one, or tell them apart by `series`, `id`, `horizon` or `issued_at`"
+            )
+            raise InputError(problem, field=field, row=int(differing[0]))
+    return original

@@ -1,0 +1,136 @@
+"""Which column of a table holds which field."""
+
+import difflib
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from driftband.errors import InputError
+from driftband.records import NUMBERS
+from driftband.tables.table import quote
+
+TIMES = ("time", "issued_at", "known_at")
+FIELDS = ("id", "series", "horizon", "outcome", *TIMES, *NUMBERS)
+PREFIXES = {"label": "labels", "feature": "features", "probability": "probabilities"}
+
+# Cross-validation frames, under the names that Nixtla's libraries and Prophet give their columns.
+_FORECASTERS = {"unique_id": "series", "ds": "time", "cutoff": "issued_at", "y": "outcome"}
+_BAND = re.compile(r"(.+)-(lo|hi)-([0-9]+(?:\.[0-9]+)?)")
+_NAMELESS = re.compile(r"|index|level_0|unnamed_[0-9]+|column_[0-9]+")
+
+
+@dataclass(frozen=True, slots=True)
+class Hints:
+    """What the user says about a table that it does not say itself."""
+
+    columns: Mapping[str, str] = field(default_factory=dict)  # Our name for a column, to the table's.
+    model: str | None = None
+    time_format: str | None = None
+    decimal: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Layout:
+    columns: dict[str, str]  # Field to column. A field within a mapping is named as in `labels.carrier`.
+    passed_through: tuple[str, ...]
+    horizon_from_cutoff: bool
+    notes: tuple[str, ...]
+
+
+def plain(name: str) -> str:
+    """A header without regard to case or spacing: `Issued At` and `issuedAt` are `issued_at`."""
+    return "_".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()))
+
+
+def field_of(name: str) -> str | None:
+    """The field that a header names, if it is one of ours."""
+    if plain(name) in FIELDS:
+        return plain(name)
+    spread = re.fullmatch(rf"({'|'.join(PREFIXES)})[_ ] *(.+)", name.strip(), re.IGNORECASE | re.DOTALL)
+    return f"{PREFIXES[spread[1].lower()]}.{spread[2]}" if spread else None
+
+
+def is_known(name: str, hints: Hints) -> bool:
+    """Whether a cell reads as the header of a column that we would use."""
+    return bool(field_of(name)) or plain(name) in {*_FORECASTERS, *map(plain, hints.columns.values())} - {""}
+
+
+def find_layout(names: Sequence[str], hints: Hints, levels: Sequence[float]) -> Layout:
+    columns: dict[str, str] = {}
+    for ours, theirs in hints.columns.items():
+        if not (target := field_of(ours)):
+            raise InputError(f"{quote(ours)} is not a field; {_nearest(ours, FIELDS)}")
+        columns[target] = _find(theirs, names)
+    mapped = dict(columns)
+    for name in names:
+        if (target := field_of(name)) and target not in mapped and name not in mapped.values():
+            if target in columns:
+                raise InputError(f"the columns {quote(columns[target])} and {quote(name)} are both {quote(target)}")
+            columns[target] = name
+
+    others = {plain(name): name for name in names if name not in columns.values()}
+    foreign = {}
+    if "ds" in others and "time" not in columns:
+        foreign = {ours: others.pop(key) for key, ours in _FORECASTERS.items() if key in others and ours not in columns}
+    if hints.model or (foreign and not _predicts(columns)):
+        foreign |= _model([name for name in names if name not in (columns | foreign).values()], hints.model, levels)
+    columns = foreign | columns
+    notes = [f"Read {', '.join(f'{quote(name)} as `{ours}`' for ours, name in foreign.items())}."] if foreign else []
+    from_cutoff = plain(columns.get("issued_at", "")) == "cutoff" and "time" in columns and "horizon" not in columns
+    if from_cutoff:
+        notes.append("The horizon is the number of the series' times from `cutoff` to the time predicted.")
+    return Layout(columns, tuple(name for name in names if name not in columns.values()), from_cutoff, tuple(notes))
+
+
+def require(layout: Layout, field: str) -> None:
+    """Refuse a table that lacks `prediction` (or probabilities), or `outcome`."""
+    if not (_predicts(layout.columns) if field == "prediction" else field in layout.columns):
+        names = [*layout.columns.values(), *layout.passed_through]
+        raise InputError(
+            f"there is no `{field}` column among {_listed(names)}; name it with --column {field}=NAME "
+            f"(in Python, columns={{'{field}': NAME}})"
+        )
+
+
+def _predicts(columns: Mapping[str, str]) -> bool:
+    return "prediction" in columns or any(name.startswith("probabilities.") for name in columns)
+
+
+def _model(names: Sequence[str], chosen: str | None, levels: Sequence[float]) -> dict[str, str]:
+    """The columns of one model's prediction and band."""
+    bands = [band for name in names if (band := _BAND.fullmatch(name.strip()))]
+    by_plain = {plain(name): name for name in names}
+    if chosen:
+        model = _find(chosen, names)
+    elif "yhat" in by_plain:
+        model = by_plain["yhat"]
+    else:
+        models = [name for name in names if not _BAND.fullmatch(name.strip()) and not _NAMELESS.fullmatch(plain(name))]
+        if not models:
+            return {}
+        if len(models) > 1:
+            raise InputError(f"there are several models: {_listed(models)}; pick one with --model (in Python, model=)")
+        model = models[0]
+    columns = {"prediction": model}
+    for end, short in (("lower", "lo"), ("upper", "hi")):
+        own = {float(band[3]): band.string for band in bands if plain(band[1]) == plain(model) and band[2] == short}
+        if own:
+            columns[f"prediction_{end}"] = own[min(own, key=lambda level: abs(level - 100 * max(levels)))]
+        elif f"{plain(model)}_{end}" in by_plain:
+            columns[f"prediction_{end}"] = by_plain[f"{plain(model)}_{end}"]
+    return columns
+
+
+def _find(wanted: str, names: Sequence[str]) -> str:
+    alike = [name for name in names if name == wanted] or [name for name in names if plain(name) == plain(wanted)]
+    if len(alike) != 1:
+        raise InputError(f"there is no column {quote(wanted)}; {_nearest(wanted, names)}")
+    return alike[0]
+
+
+def _nearest(wanted: str, names: Sequence[str]) -> str:
+    return f"the nearest is {quote((difflib.get_close_matches(wanted, names, n=1, cutoff=0) or [''])[0])}"
+
+
+def _listed(names: Sequence[str]) -> str:
+    return ", ".join(map(quote, names[:20])) + (", ..." if len(names) > 20 else "")

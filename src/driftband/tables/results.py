@@ -1,0 +1,51 @@
+"""What was issued, as the columns that are added to a table."""
+
+from collections.abc import Sequence
+
+import msgspec
+import numpy as np
+import polars as pl
+
+from driftband.engine.alarms.signals import ALARMS
+from driftband.engine.arrays import Array, Flags
+from driftband.engine.issued import COVERED, UNJUDGED, Intervals, Issued, Verdicts
+from driftband.settings import percent
+
+
+def result_columns(issued: Issued, levels: Sequence[float], verdicts: Verdicts | None = None) -> pl.DataFrame:
+    """`lower_90`, `upper_90` or `set_90`, and with verdicts `covered_90`, for each level; then `status`."""
+    columns = []
+    for index, name in enumerate(map(percent, levels)):
+        if isinstance(issued, Intervals):
+            columns.append(pl.Series(f"lower_{name}", issued.bounds[:, index, 0]))
+            columns.append(pl.Series(f"upper_{name}", issued.bounds[:, index, 1]))
+        else:
+            columns.append(_sets(issued.classes, issued.members[:, index]).alias(f"set_{name}"))
+        if verdicts is not None:
+            covered = pl.Series(f"covered_{name}", verdicts[:, index] == COVERED)
+            columns.append(covered.scatter(np.flatnonzero(verdicts[:, index] == UNJUDGED), None))
+    columns.append(pl.Series("status", ["ready", "warming_up"]).gather(issued.warming.any(axis=1).astype(np.uint32)))
+    return pl.DataFrame(columns)
+
+
+def alarm_column(firing: Array) -> pl.Series:
+    """The names of the alarms whose bits are set, with spaces between."""
+    names = [[name for bit, name in enumerate(ALARMS) if bits >> bit & 1] for bits in range(2 ** len(ALARMS))]
+    return pl.Series("alarms", list(map(" ".join, names))).gather(firing.astype(np.uint32))
+
+
+def make_room(names: Sequence[str], added: Sequence[str]) -> dict[str, str]:
+    """New names for the columns that a result would overwrite."""
+    renamed: dict[str, str] = {}
+    for name in names:
+        new = name
+        while name in added and (new in names or new in renamed.values()):
+            new = renamed[name] = f"input_{new}"
+    return renamed
+
+
+def _sets(classes: Sequence[str], members: Flags) -> pl.Series:
+    packed = np.packbits(members, axis=1).copy(order="C")
+    _, examples, codes = np.unique(packed.view(f"V{packed.shape[1]}").ravel(), return_index=True, return_inverse=True)
+    sets = [[classes[index] for index in np.flatnonzero(flags)] for flags in members[examples]]
+    return pl.Series([msgspec.json.encode(names).decode() for names in sets], dtype=pl.String).gather(codes)

@@ -1,0 +1,57 @@
+"""A table as it was read, which knows where each row came from and so can say where a fault is."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import polars as pl
+
+from driftband.engine.arrays import Integers
+from driftband.errors import InputError
+
+
+class TableError(InputError):
+    """A table cannot be used. The message has the place; `row` counts the table's rows from 0."""
+
+    def __init__(self, place: str, problem: str, *, field: str | None = None, row: int | None = None) -> None:
+        super().__init__(problem, field=field, row=row)
+        self.place = place
+
+    def __str__(self) -> str:
+        return f"{self.place}: {self.problem}" if self.place else self.problem
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Table:
+    frame: pl.DataFrame
+    name: str = ""  # Of the file.
+    lines: Integers | None = None  # Where each row starts in the file, from 1. A frame's rows count from 0.
+    unit: str = "row"  # What `lines` counts.
+    notes: tuple[str, ...] = ()  # What was left out or assumed in reading it.
+
+    def place(self, row: int) -> str:
+        return f"{self.unit} {row if self.lines is None else self.lines[row]}"
+
+    @contextmanager
+    def locating(self, columns: Mapping[str, str], rows: Integers | None = None) -> Iterator[None]:
+        """Give an `InputError` its line, column and value. `rows` has the table's row for each that the error counts."""
+        try:
+            yield
+        except TableError:
+            raise
+        except InputError as error:
+            row = error.row if rows is None or error.row is None else int(rows[error.row])
+            parts = [self.name, "" if row is None else self.place(row)]
+            if error.field in columns:
+                parts.append(f"column {quote(columns[error.field])}")
+                if row is not None and (value := self.frame[columns[error.field]][row]) not in (None, ""):
+                    parts.append(f"value {quote(value)}")
+            elif error.field:
+                parts.append(f"field {quote(error.field)}")
+            raise TableError(", ".join(filter(None, parts)), error.problem, field=error.field, row=row) from None
+
+
+def quote(value: object) -> str:
+    """A user's text for a message: short, and with no character that a terminal would act on."""
+    text = str(value)
+    return repr(text if len(text) <= 60 else f"{text[:57]}...")
