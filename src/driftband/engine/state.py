@@ -3,18 +3,19 @@
 import math
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import msgspec
 import numpy as np
 from numpy.typing import DTypeLike
 
-from driftband.engine.arrays import Array, Integers, factorize
+from driftband.engine.arrays import Array, Flags, Floats, Integers, factorize
 from driftband.errors import DriftbandError
 
 FORMAT = 1  # Raise it with any change to what a record means. The service then rebuilds its checkpoints by replay.
 BLANK = 0  # The slot of every key that has learned nothing yet. It stays all zeros.
 _PAGE_BYTES, _PAGE_SLOTS = 16_000, 256
+ARENA_PAGE = _PAGE_BYTES // 8  # In floats.
 
 Key = tuple[str | int, ...]
 
@@ -33,6 +34,21 @@ class _Content(msgspec.Struct, array_like=True):
     format: int
     keys: list[Key]
     records: bytes
+
+
+def _pack(keys: list[Key], records: bytes) -> bytes:
+    body = msgspec.msgpack.encode(_Content(FORMAT, keys, records))
+    return zlib.crc32(body).to_bytes(4) + body
+
+
+def _unpack(data: bytes) -> _Content:
+    body = data[4:]
+    if zlib.crc32(body).to_bytes(4) != data[:4]:
+        raise ValueError("its checksum does not match")
+    content = msgspec.msgpack.decode(body, type=_Content)
+    if content.format != FORMAT:
+        raise ValueError(f"it has format {content.format}, not {FORMAT}")
+    return content
 
 
 class Table:
@@ -93,21 +109,19 @@ class Table:
     def _pages(self) -> range:
         return range(math.ceil(len(self) / self._per_page))
 
+    def _take_changed(self) -> list[int]:
+        changed, self._changed = self._changed, set()
+        return sorted(changed)
+
     def _dump(self, number: int) -> bytes:
         start = 1 + number * self._per_page
         keys = self.keys[start : start + self._per_page]
         records = self.records[start : start + len(keys)].view(np.uint8).tobytes()
-        body = msgspec.msgpack.encode(_Content(FORMAT, keys, records))
-        return zlib.crc32(body).to_bytes(4) + body
+        return _pack(keys, records)
 
     def _load(self, number: int, data: bytes) -> None:
-        body = data[4:]
-        if zlib.crc32(body).to_bytes(4) != data[:4]:
-            raise ValueError("its checksum does not match")
-        content = msgspec.msgpack.decode(body, type=_Content)
+        content = _unpack(data)
         start = 1 + number * self._per_page
-        if content.format != FORMAT:
-            raise ValueError(f"it has format {content.format}, not {FORMAT}")
         if start > len(self.keys):
             raise ValueError("a page before it is missing")
         for key in content.keys[len(self.keys) - start :]:
@@ -115,6 +129,52 @@ class Table:
         self._reserve()
         place = self.records[start : start + len(content.keys)].view(np.uint8)
         place[...] = np.frombuffer(content.records, np.uint8).reshape(place.shape)
+
+
+class Arena:
+    """One long row of floats, for what differs in size from key to key. Records say where their part lies."""
+
+    def __init__(self) -> None:
+        self.values: Floats = np.zeros(0)  # Replaced as it grows, like `changed`: read both after calling `extend`.
+        self.changed: Flags = np.zeros(0, bool)  # Whoever writes to a page of ARENA_PAGE floats sets its flag.
+        self._used = 0
+
+    def __len__(self) -> int:
+        return self._used
+
+    def extend(self, floats: int) -> int:
+        """Add zeros at the end, flagged as changed, and return where they start."""
+        start = self._used
+        if floats:
+            self._grow(start + floats)
+            self.changed[start // ARENA_PAGE : len(self._pages())] = True
+        return start
+
+    def _grow(self, used: int) -> None:
+        self._used = max(self._used, used)
+        if used > len(self.values):
+            size = max(used, len(self.values) * 3 // 2)
+            values, changed = np.zeros(size), np.zeros(math.ceil(size / ARENA_PAGE), bool)
+            values[: len(self.values)], changed[: len(self.changed)] = self.values, self.changed
+            self.values, self.changed = values, changed
+
+    def _pages(self) -> range:
+        return range(math.ceil(self._used / ARENA_PAGE))
+
+    def _take_changed(self) -> list[int]:
+        numbers: list[int] = np.flatnonzero(self.changed).tolist()
+        self.changed[numbers] = False
+        return numbers
+
+    def _dump(self, number: int) -> bytes:
+        return _pack([], self.values[number * ARENA_PAGE : min(self._used, (number + 1) * ARENA_PAGE)].tobytes())
+
+    def _load(self, number: int, data: bytes) -> None:
+        values, start = np.frombuffer(_unpack(data).records), number * ARENA_PAGE
+        if start > self._used:
+            raise ValueError("a page before it is missing")
+        self._grow(start + len(values))
+        self.values[start : start + len(values)] = values
 
 
 def _distinct(columns: Sequence[Array], rows: int) -> tuple[Integers, list[Key]]:
@@ -131,21 +191,30 @@ def _distinct(columns: Sequence[Array], rows: int) -> tuple[Integers, list[Key]]
     return codes, list(zip(*(column[example].tolist() for column in columns), strict=True))
 
 
+_StoreT = TypeVar("_StoreT", Table, Arena)
+
+
 class State:
     """All that a stream has learned."""
 
     def __init__(self) -> None:
-        self.tables: dict[str, Table] = {}
+        self.tables: dict[str, Table | Arena] = {}
 
     def table(self, name: str, dtype: DTypeLike, shape: tuple[int, ...] = ()) -> Table:
         """Declare a table whose records are arrays of this type and shape."""
+        return self._declare(name, Table(dtype, shape))
+
+    def arena(self, name: str) -> Arena:
+        return self._declare(name, Arena())
+
+    def _declare(self, name: str, table: _StoreT) -> _StoreT:
         if name in self.tables:
             raise ValueError(f"the table {name!r} is declared twice")
-        self.tables[name] = Table(dtype, shape)
-        return self.tables[name]
+        self.tables[name] = table
+        return table
 
     def size(self) -> int:
-        """The number of keys in all tables. Saved beside the pages, it shows whether any went missing."""
+        """The number of keys and floats in all tables. Saved beside the pages, it shows whether any went missing."""
         return sum(map(len, self.tables.values()))
 
     def pages(self) -> Iterator[Page]:
@@ -156,8 +225,7 @@ class State:
     def take_changes(self) -> Iterator[Page]:
         """The pages written to since the last call."""
         for name, table in self.tables.items():
-            changed, table._changed = table._changed, set()
-            for number in sorted(changed):
+            for number in table._take_changed():
                 yield Page(name, number, table._dump(number))
 
     def load(self, pages: Iterable[Page]) -> None:

@@ -1,0 +1,47 @@
+"""`rolling`: split conformal prediction on the last `window` scores (Lei et al. 2018).
+
+If those scores and the next are exchangeable, coverage is at least the level, and without ties less than
+1 / (n + 1) above it. After a change it is wrong until the window has turned over.
+"""
+
+import numpy as np
+
+from driftband.engine import windows
+from driftband.engine.batch import Predictions
+from driftband.engine.compiled import kernel
+from driftband.engine.ranks import coverage_range, rank
+from driftband.engine.thresholds import ThresholdMethod, Work
+from driftband.engine.windows import Windows
+
+
+class Rolling(ThresholdMethod):
+    def track(self, work: Work, kept: Windows, predictions: Predictions) -> None:
+        _track(work, kept)
+
+    def describe(self) -> dict[str, object]:
+        """Adds, for each level, where the true coverage of the calibrator with the fewest scores lies."""
+        facts = super().describe()
+        size = facts["fewest_scores"]
+        assert isinstance(size, int)
+        ranges = []
+        for level, tail in zip(self.settings.levels, self.levels.tolist(), strict=True):
+            outside = self.score.tails * (size + 1 - rank(size, tail))  # Of the n + 1 gaps between the scores.
+            lower, upper = coverage_range(size, size + 1 - outside) if 0 < outside <= size else (None, None)
+            ranges.append({"level": level, "lower": lower, "upper": upper})
+        return facts | {"coverage_range": ranges}
+
+
+@kernel
+def _track(work: Work, kept: Windows) -> None:
+    events, slots, scores, levels, _, thresholds = work
+    for event in events:
+        if event < 0:
+            windows.add(kept, slots[~event], scores[~event])
+            continue
+        size = windows.held(kept, slots[event])
+        for index in range(len(levels)):
+            place = rank(size, levels[index])
+            thresholds[event, index] = windows.ranked(kept, slots[event], place) if place <= size else np.nan
+
+
+METHOD = Rolling
