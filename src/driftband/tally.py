@@ -1,0 +1,75 @@
+"""Coverage at one level: counters since the start, and figures over the recent predictions."""
+
+import math
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from driftband.engine.arrays import Array, Flags, Floats, Integers
+from driftband.engine.issued import COVERED, Verdicts
+
+_MINUTE = 60_000_000
+_SUMS = [("settled", "<i4"), ("missed", "<i4"), ("unbounded", "<i4"), ("measured", "<i4"), ("width", "<f8")]
+# One settled prediction under its number, or all those known within a minute under that minute.
+ENTRY = np.dtype([("key", "<i8"), *_SUMS])
+
+
+class Recent(NamedTuple):
+    settled: int
+    coverage: float | None
+    width: float | None  # The mean of the finite widths, or the mean size of the sets.
+    unbounded: float | None  # A share.
+
+
+@dataclass
+class Tally:
+    verdicts: Integers = field(default_factory=lambda: np.zeros(4, np.int64))  # Indexed by COVERED, BELOW...
+    last: Array = field(default_factory=lambda: np.zeros(0, ENTRY))
+    minutes: Array = field(default_factory=lambda: np.zeros(0, ENTRY))
+
+    def add(
+        self, numbers: Integers, verdicts: Verdicts, widths: Floats, unbounded: Flags, known_at: Integers, keep: int
+    ) -> None:
+        """Count predictions as they settle. `numbers` tells them apart, and `keep` is the setting `recent`."""
+        self.verdicts += np.bincount(verdicts, minlength=4)
+        entries = np.ones(len(numbers), ENTRY)
+        entries["key"], entries["missed"], entries["unbounded"] = numbers, verdicts != COVERED, unbounded
+        entries["measured"] = np.isfinite(widths) & ~unbounded
+        entries["width"] = np.where(entries["measured"], widths, 0)
+        self.last = _join(self.last, entries[-keep:])[-keep:]
+
+        entries["key"] = known_at // _MINUTE
+        entries = _join(self.minutes, entries)
+        ages = entries["key"].max() - entries["key"]
+        slots = np.minimum(ages, 61)  # Slot 61 gathers what is over an hour old.
+        minutes = np.zeros(61, ENTRY)
+        minutes["key"] = entries["key"].max() - np.arange(61)
+        for name, _ in _SUMS:
+            minutes[name] = np.bincount(slots, entries[name], 62)[:61]
+        self.minutes = minutes[minutes["settled"] > 0]
+
+    def revise(self, numbers: Integers, before: Verdicts, after: Verdicts, known_at: Integers) -> None:
+        """Correct verdicts. `known_at` is what `add` was given."""
+        self.verdicts += np.bincount(after, minlength=4) - np.bincount(before, minlength=4)
+        change = (after != COVERED).astype(np.int32) - (before != COVERED)
+        for entries, keys in ((self.last, numbers), (self.minutes, known_at // _MINUTE)):
+            places = {key: place for place, key in enumerate(entries["key"].tolist())}
+            for key, step in zip(keys.tolist(), change.tolist(), strict=True):
+                if key in places:
+                    entries["missed"][places[key]] += step
+
+    def recent(self) -> Recent:
+        """Over the last predictions kept, or over those known within an hour of the newest if they are more."""
+        entries = self.minutes if self.minutes["settled"].sum() > len(self.last) else self.last
+        with np.errstate(over="ignore"):
+            settled, missed, unbounded, measured, width = (entries[name].sum().item() for name, _ in _SUMS)
+        if not settled:
+            return Recent(0, None, None, None)
+        mean_width = width / measured if measured and math.isfinite(width) else None
+        return Recent(settled, (settled - missed) / settled, mean_width, unbounded / settled)
+
+
+def _join(first: Array, second: Array) -> Array:
+    # np.concatenate would spend longer comparing the two record types than copying.
+    return np.frombuffer(bytearray(first.tobytes() + second.tobytes()), ENTRY)
