@@ -1,1 +1,27 @@
 """Prediction intervals that stay calibrated under drift."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from driftband.errors import ConflictError, DriftbandError, InputError, LimitError, SettingsError
+
+if TYPE_CHECKING:
+    from driftband.client import Client
+    from driftband.connection import ServiceError
+
+__all__ = ["Client", "ConflictError", "DriftbandError", "InputError", "LimitError", "ServiceError", "SettingsError"]
+
+# Loaded on first use, because numba and polars each take longer to import than most programs can spare.
+_MODULES = {"Client": "client", "ServiceError": "connection"}
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
+
+
+if not TYPE_CHECKING:  # A type checker would take it to mean that every name exists.
+
+    def __getattr__(name):
+        if name not in _MODULES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)

@@ -36,6 +36,16 @@ def read_texts(column: pl.Series, field: str) -> tuple[Integers, Texts]:
     return codes, texts(values.to_list())[codes]
 
 
+def holds_numbers(column: pl.Series) -> bool:
+    if column.dtype != pl.String:
+        return column.dtype.is_numeric()
+    return bool((column.cast(pl.Float64, strict=False).is_not_null() | is_blank(column)).all())
+
+
+def is_blank(column: pl.Series) -> pl.Series:
+    return column.str.strip_chars().str.to_lowercase().is_in(BLANKS).fill_null(True)
+
+
 def read_classes(column: pl.Series, classes: Sequence[str]) -> Texts:
     """Outcomes under the names that the probabilities give them: `1.0` is the class `1`, and `Up` the class `up`."""
     codes, values = distinct(as_text(column, "outcome"))

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from driftband.checks import check_names, check_predictions
-from driftband.engine.arrays import Array, Integers
-from driftband.engine.batch import MAPPINGS, NO_HORIZON, NO_TIME, Predictions, absent
+from driftband.checks import check_names, check_outcomes, check_predictions
+from driftband.engine.arrays import Array, Flags, Integers
+from driftband.engine.batch import MAPPINGS, NO_HORIZON, NO_TIME, Kind, Outcomes, Predictions, absent, given
 from driftband.records import NUMBERS
 from driftband.settings import StreamSettings
 from driftband.tables import cells
@@ -77,3 +77,29 @@ def read_columns(table: Table, settings: StreamSettings, hints: Hints) -> Column
     return Columns(
         table, layout, numerals, predictions, outcomes, known_at, clocks, codes["series"], codes["id"], notes
     )
+
+
+def read_outcomes(table: Table, settings: StreamSettings, hints: Hints, kind: Kind | None) -> tuple[Outcomes, Integers]:
+    """The outcomes that are known, and their rows. With no `kind`, the column's type decides. Raises `TableError`."""
+    with table.locating({}):
+        layout = find_layout(table.frame.columns, hints, None)
+        require(layout, "outcome")
+    source = {field: table.frame[name] for field, name in layout.columns.items()}
+    read: dict[str, Any] = {}
+    with table.locating(layout.columns):
+        if kind == "class" or (kind is None and not cells.holds_numbers(source["outcome"])):
+            read["outcome"] = cells.read_classes(source["outcome"], ())
+        else:
+            read["outcome"] = Numerals({"outcome": source["outcome"]}, hints.decimal).values["outcome"].to_numpy()
+        read |= {field: cells.read_texts(source[field], field)[1] for field in ("series", "id") if field in source}
+        timed = {field: source[field] for field in ("time", "known_at") if field in source}
+        read |= {field: moments.starts for field, moments in read_times(timed, settings.timezone, hints).items()}
+    rows = np.flatnonzero(has_outcome(read["outcome"]))
+    outcomes = Outcomes.of(table.frame.height, **read)[rows]
+    with table.locating(layout.columns, rows):
+        check_outcomes(outcomes)
+    return outcomes, rows
+
+
+def has_outcome(outcomes: Array) -> Flags:
+    return given("labels" if outcomes.dtype == object else "outcome", outcomes)

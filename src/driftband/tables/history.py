@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from driftband.engine.arrays import Array, Flags, Integers
-from driftband.engine.batch import MAPPINGS, NO_TIME, Predictions, given
+from driftband.engine.arrays import Array, Integers
+from driftband.engine.batch import MAPPINGS, NO_TIME, Predictions
 from driftband.errors import InputError
 from driftband.records import NUMBERS
 from driftband.settings import StreamSettings
-from driftband.tables.columns import Columns, read_columns
+from driftband.tables.columns import Columns, has_outcome, read_columns
 from driftband.tables.layouts import Hints
 from driftband.tables.order import Order, arrange, first_rows
 from driftband.tables.table import Table, quote
@@ -63,10 +63,6 @@ def read_history(table: Table, settings: StreamSettings, hints: Hints | None = N
         series, horizon = columns.series_codes[rows], predictions.horizon
         order = arrange(columns.clocks[rows], series, horizon, of_row[target[rows]], has_outcome(outcomes))
     return History(columns, rows, of_row, predictions, outcomes, columns.known_at[rows], order)
-
-
-def has_outcome(outcomes: Array) -> Flags:
-    return given("labels" if outcomes.dtype == object else "outcome", outcomes)
 
 
 def _agreed_outcomes(columns: Columns, target: Integers) -> Array:

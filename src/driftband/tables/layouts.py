@@ -55,7 +55,8 @@ def is_known(name: str, hints: Hints) -> bool:
     return bool(field_of(name)) or plain(name) in {*_FORECASTERS, *map(plain, hints.columns.values())} - {""}
 
 
-def find_layout(names: Sequence[str], hints: Hints, levels: Sequence[float]) -> Layout:
+def find_layout(names: Sequence[str], hints: Hints, levels: Sequence[float] | None) -> Layout:
+    """`levels` choose among a model's bands. A table of outcomes has none, and no model is looked for."""
     columns: dict[str, str] = {}
     for ours, theirs in hints.columns.items():
         if not (target := field_of(ours)):
@@ -72,7 +73,7 @@ def find_layout(names: Sequence[str], hints: Hints, levels: Sequence[float]) -> 
     foreign = {}
     if "ds" in others and "time" not in columns:
         foreign = {ours: others.pop(key) for key, ours in _FORECASTERS.items() if key in others and ours not in columns}
-    if hints.model or (foreign and not _predicts(columns)):
+    if levels and (hints.model or (foreign and not _predicts(columns))):
         foreign |= _model([name for name in names if name not in (columns | foreign).values()], hints.model, levels)
     columns = foreign | columns
     notes = [f"Read {', '.join(f'{quote(name)} as `{ours}`' for ours, name in foreign.items())}."] if foreign else []

@@ -1,6 +1,7 @@
 """A table as it was read, which knows where each row came from and so can say where a fault is."""
 
-from collections.abc import Iterator, Mapping
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -55,3 +56,14 @@ def quote(value: object) -> str:
     """A user's text for a message: short, and with no character that a terminal would act on."""
     text = str(value)
     return repr(text if len(text) <= 60 else f"{text[:57]}...")
+
+
+def distinct_names(names: Sequence[str]) -> list[str]:
+    """Headers made unique by trailing spaces, which a layout ignores: it still sees two columns that claim a field."""
+    taken: dict[str, None] = {}
+    repeats: Counter[str] = Counter()
+    for name in names:
+        while name + " " * repeats[name] in taken:
+            repeats[name] += 1
+        taken[name + " " * repeats[name]] = None
+    return list(taken)
