@@ -1,0 +1,50 @@
+"""What the three alarms have in common."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import NamedTuple
+
+from driftband.engine.alarms.signals import Change
+from driftband.engine.arrays import Array, Floats, Integers
+from driftband.engine.batch import Predictions
+from driftband.engine.issued import Verdicts
+
+
+class Judged(NamedTuple):
+    """Settled predictions that were ready at one level or more."""
+
+    predictions: Predictions
+    outcomes: Array
+    verdicts: Verdicts  # UNJUDGED also where the row was warming up.
+    times: Integers
+    delays: Floats  # Over how many rows each one's error may be felt again.
+
+
+class Alarm(ABC):
+    """Its kernel stops at each row that changes what fires, so that the change is told from the state just then."""
+
+    @abstractmethod
+    def observe(self, judged: Judged) -> list[Change]:
+        """Take in the rows, and return the changes in order."""
+
+    @abstractmethod
+    def firing(self) -> list[Change]:
+        """What is firing now, with the present evidence."""
+
+    @abstractmethod
+    def count(self) -> int:
+        """How many subjects are firing."""
+
+
+def follow(rows: int, advance: Callable[[int], int], tell: Callable[[int], Change]) -> list[Change]:
+    """Run a kernel to the end. From a given row, `advance` returns the next that changes something, or `rows`."""
+    changes, row = [], advance(0)
+    while row < rows:
+        changes.append(tell(row))
+        row = advance(row + 1)
+    return changes
+
+
+def share(value: float, level: float) -> str:
+    """A coverage, with enough digits to tell it from the level."""
+    return f"{value:.{0 if level <= 0.95 else 1 if level <= 0.995 else 3}%}"

@@ -1,0 +1,230 @@
+"""Tests each group against its level and against the other rows of the same stretch.
+
+A CUSUM per group finds where a shortfall may have begun. The group fires when its misses since then are too many by
+two likelihood ratio tests: against the level, and against the other groups. The second is what keeps a shock or a
+failure of the whole stream from being blamed on its groups.
+"""
+
+import math
+
+import numpy as np
+
+from driftband.engine.alarms import cusum
+from driftband.engine.alarms.cusum import CUSUM, Weights
+from driftband.engine.alarms.dispersion import NOISE, Record, dispersion, learn, measured, note_layout, shuffled_square
+from driftband.engine.arrays import Array, Floats, Integers
+from driftband.engine.compiled import jit, kernel
+from driftband.engine.issued import COVERED, UNJUDGED, Verdicts
+from driftband.engine.state import BLANK
+
+ODDS = 2.25  # At a level of 90%: looks for 80%, and gathers evidence under 85.5%.
+THRESHOLD, RESOLVE, LONGEST_BURST = 10.0, 5.0, 16.0
+MOST_FIRING = 20
+WINDOW = 250  # Recent coverage is over a group's last 250 to 500 outcomes.
+_OWN_SCALE, _OWN_PRIOR = 4, 12.0  # A group's own blocks of 16 adjust the pooled dispersion, after about 5 pairs.
+_SILENCE, _SILENT_GAPS = 1_000, 5  # A group has gone when it is absent for this many rows, and its longest gaps.
+
+# A group and the totals have one record for each level. Rows are counted over the whole stream, at that level.
+TOTAL = np.dtype([("count", "i8"), ("misses", "i8")])
+GROUP = np.dtype(
+    [
+        ("cusum", CUSUM),  # For the fault while quiet, and against it while firing.
+        ("start", TOTAL),  # The stream's, just before the evidence for the fault left zero.
+        ("episode", "u2"),  # Its place on the board plus one while it fires, at whichever level.
+        ("waiting", "u2", 15),
+        ("quiet", "u4"),
+        ("run", "u4"),
+        ("time", "i8"),
+        ("squares", "f4"),
+        ("shuffled", "f4"),
+        ("last", "i8"),
+        ("longest_gap", "f4"),
+        ("recent", "u2", 2),  # In the window before and in the one being filled, like the next two.
+        ("recent_misses", "u2", 2),
+        ("recent_start", "i8", 2),
+    ]
+)
+EPISODE = np.dtype(
+    [
+        ("firing", "i8"),
+        ("group", "i8"),
+        ("level", "i8"),
+        ("count", "i8"),  # The group's outcomes since the fault began, and the misses among them.
+        ("misses", "i8"),
+        ("start", TOTAL),
+        ("patience", "f8"),
+        ("recovery", TOTAL),  # The outcomes that ended it; none if the group has gone.
+    ]
+)
+BOARD = np.dtype([("firing", "i8"), ("changed", "i8"), ("groups", "i8")])
+
+
+@kernel
+def advance(
+    boards: Array,
+    episodes: Array,
+    totals: Array,
+    noises: Array,
+    groups: Array,
+    dimensions: Integers,
+    slots: Integers,
+    tests: Floats,
+    verdicts: Verdicts,
+    times: Integers,
+    delays: Floats,
+    start: int,
+) -> int:
+    """Go on from the step `start`, and return the first step that changes an episode, or the number of steps.
+
+    Each row takes one step for each dimension, in which `slots` holds its group, and then one to add it to the totals.
+    `tests` has a row for each level: alpha and the CUSUM's weights.
+    """
+    board, (rows, width) = boards[1], slots.shape
+    row, column = divmod(start, width + 1)
+    while row < rows:
+        changed = False
+        if column == width:
+            changed = _close_row(board, episodes, totals[1], groups, verdicts[row])
+        elif slots[row, column] != BLANK:
+            slot = slots[row, column]
+            board.groups = max(board.groups, slot)
+            for level in range(len(tests)):
+                if verdicts[row, level] == UNJUDGED:
+                    continue
+                group, total, missed = groups[slot, level], totals[1, level], verdicts[row, level] != COVERED
+                noise, weights = noises[dimensions[column], level], (tests[level, 1], tests[level, 2])
+                _note(group, noise, total, missed, times[row], delays[row])
+                if group.episode:
+                    episode = episodes[group.episode - 1]
+                    if episode.level == level and _recovered(group, episode, missed, weights):
+                        changed = _switch(board, episodes, groups, np.int64(group.episode) - 1)
+                elif not changed and _suspect(group, noise, total, missed, weights) and board.firing < MOST_FIRING:
+                    spread = _dispersion(group, noise)
+                    threshold = (THRESHOLD + math.log(board.groups * len(tests))) * spread
+                    if _stands_out(group, total, tests[level, 0], threshold):
+                        changed = _begin(board, episodes, groups, slot, level, spread)
+        if changed:
+            return int(row * (width + 1) + column)
+        row, column = (row + 1, 0) if column == width else (row, column + 1)
+    return int(rows * (width + 1))
+
+
+@jit
+def _note(group: Record, noise: Record, total: Record, missed: bool, time: int, delay: float) -> None:
+    """Keep the group's rhythm and its recent coverage."""
+    gap = total.count + 1 - group.last
+    if group.last:
+        group.longest_gap = max(float(group.longest_gap), float(gap))
+    note_layout(noise, group, time, delay / gap if group.last else 0.0)
+    if group.recent[1] == WINDOW or not group.last:
+        group.recent[0], group.recent_misses[0] = group.recent[1], group.recent_misses[1]
+        group.recent_start[0] = group.recent_start[1] if group.last else total.count
+        group.recent[1], group.recent_misses[1], group.recent_start[1] = 0, 0, total.count
+    group.recent[1] += 1
+    group.recent_misses[1] += missed
+    group.last = total.count + 1
+
+
+@jit
+def _suspect(group: Record, noise: Record, total: Record, missed: bool, weights: Weights) -> bool:
+    """Learn from a quiet group's outcome, and say whether the group is worth testing."""
+    block = 1 << _OWN_SCALE
+    completes_pair = (group.quiet + 1) % (2 * block) == 0
+    left = float(group.waiting[_OWN_SCALE])
+    learn(noise, group.waiting, np.int64(group.quiet), missed)
+    if completes_pair:
+        right = 1.0 * missed
+        for scale in range(_OWN_SCALE):
+            right += group.waiting[scale]
+        group.squares = 0.99 * group.squares + (left - right) ** 2
+        group.shuffled = 0.99 * group.shuffled + shuffled_square(left + right, 2.0 * block)
+    group.quiet += 1
+    if group.cusum.count == 0:
+        group.start.count, group.start.misses = total.count, total.misses
+    cusum.add(group.cusum, missed, weights, 1.0)
+    return bool(missed and group.cusum.sum > 3)
+
+
+@jit
+def _dispersion(group: Record, noise: Record) -> float:
+    """That of its dimension, raised if the group's own misses cluster more than those of its peers."""
+    pooled = max(measured(noise, _OWN_SCALE), 1.0)
+    own = (group.squares + _OWN_PRIOR * pooled) / (group.shuffled + _OWN_PRIOR)
+    return dispersion(noise, LONGEST_BURST) * float(max(1.0, own / pooled)) ** 1.25
+
+
+@jit
+def _stands_out(group: Record, total: Record, alpha: float, threshold: float) -> bool:
+    """Whether the group, whose latest outcome is a miss not yet in the total, is worse than the level and the rest."""
+    count, misses = group.cusum.count, group.cusum.misses
+    if _surprise(count, misses, alpha) <= threshold:
+        return False
+    others = total.count + 1 - group.start.count - count
+    others_misses = total.misses + 1 - group.start.misses - misses
+    if others < 20:
+        return False
+    if others_misses / others > (misses / count + alpha) / 2:  # The fault is not this group's own.
+        cusum.clear(group.cusum)
+        return False
+    both = (misses + others_misses) / (count + others)
+    return _surprise(count, misses, both) + _surprise(others, others_misses, both) > threshold
+
+
+@jit
+def _surprise(count: int, misses: int, rate: float) -> float:
+    """The log-likelihood ratio of the observed miss rate against this one."""
+    hits = count - misses
+    of_misses = misses * math.log(misses / count / rate) if misses else 0.0
+    return of_misses + (hits * math.log(hits / count / (1 - rate)) if hits else 0.0)
+
+
+@jit
+def _recovered(group: Record, episode: Record, missed: bool, weights: Weights) -> bool:
+    episode.count += 1
+    episode.misses += missed
+    cusum.add(group.cusum, missed, weights, -1.0)
+    return bool(group.cusum.sum > episode.patience)
+
+
+@jit
+def _begin(board: Record, episodes: Array, groups: Array, slot: int, level: int, spread: float) -> bool:
+    place = 0
+    while episodes[place].firing:
+        place += 1
+    episode, group = episodes[place], groups[slot, level]
+    episode.group, episode.level, episode.patience = slot, level, RESOLVE * spread**0.75
+    episode.count, episode.misses = group.cusum.count, group.cusum.misses
+    episode.start.count, episode.start.misses = group.start.count, group.start.misses
+    return _switch(board, episodes, groups, place)
+
+
+@jit
+def _switch(board: Record, episodes: Array, groups: Array, place: int) -> bool:
+    """Start or end the episode in this place."""
+    episode = episodes[place]
+    episode.firing = 1 - episode.firing
+    board.firing += 1 if episode.firing else -1
+    board.changed = place
+    recovery = groups[episode.group, episode.level].cusum
+    episode.recovery.count, episode.recovery.misses = recovery.count, recovery.misses
+    for level in range(groups.shape[1]):
+        group = groups[episode.group, level]
+        group.episode, group.quiet = (place + 1) * episode.firing, 0
+        cusum.clear(group.cusum)
+    return True
+
+
+@jit
+def _close_row(board: Record, episodes: Array, totals: Array, groups: Array, verdicts: Verdicts) -> bool:
+    """Add the row to the totals, and end the episode of a group that has gone."""
+    for level in range(len(verdicts)):
+        totals[level].count += verdicts[level] != UNJUDGED
+        totals[level].misses += verdicts[level] > COVERED
+    for place in range(MOST_FIRING if board.firing else 0):
+        episode = episodes[place]
+        if episode.firing:
+            group = groups[episode.group, episode.level]
+            if totals[episode.level].count - group.last > _SILENCE + _SILENT_GAPS * group.longest_gap:
+                cusum.clear(group.cusum)
+                return _switch(board, episodes, groups, place)
+    return False

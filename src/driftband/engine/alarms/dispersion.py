@@ -1,0 +1,113 @@
+"""How much misses cluster.
+
+Dispersion is the variance of a long sum of misses over that of independent ones, so that this many dependent outcomes
+are worth one independent outcome. It is learned from the differences between adjacent blocks of 2, 4, 8... outcomes,
+each relative to what shuffling the two blocks would give. A coverage that is merely low therefore does not raise it.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from driftband.engine.arrays import Array
+from driftband.engine.batch import NO_TIME
+from driftband.engine.compiled import jit
+
+Record = Any  # One element of a structured array, as compiled code sees it.
+
+SCALES = 20  # Blocks of up to 2**19 outcomes.
+KEEP = 1 - 1 / 400  # Each scale remembers about 400 pairs of blocks.
+PRIOR_CORRELATION = 0.15  # Between misses that share a time, until data says otherwise.
+JUMP, JUMP_EVIDENCE = 3.0, 8.0  # A scale starts afresh on this much evidence that its dispersion has tripled.
+
+# Over pairs of blocks: squared differences, their expectation under shuffling, and how many pairs there were.
+_SQUARES, _SHUFFLED, _PAIRS = range(3)
+NOISE = np.dtype(
+    [
+        ("usual", "f8", (SCALES, 3)),
+        ("lately", "f8", (SCALES, 3)),  # The same since the evidence of a jump was last zero.
+        ("jump", "f8", SCALES),
+        ("crowd", "f8"),  # The fading maximum of outcomes in a row that share a time.
+        ("delay", "f8"),  # The mean number of outcomes over which one error can be felt again.
+        ("seen", "i8"),
+    ]
+)
+
+
+@jit
+def note_layout(noise: Record, member: Record, time: int, delay: float) -> None:
+    """Learn how far dependence may reach. `member` has the `time` and `run` of the sequence that this row extends."""
+    member.run = member.run + 1 if time == member.time and time != NO_TIME else 1
+    member.time = time
+    noise.crowd = max(float(member.run), 0.99 * noise.crowd if member.run == 1 else noise.crowd)
+    noise.seen += 1
+    noise.delay += (delay - noise.delay) / min(noise.seen, 2000)
+
+
+@jit
+def shuffled_square(misses: float, size: float) -> float:
+    """The expected squared difference between the halves of a block, were its misses placed at random."""
+    return misses * (size - misses) / (size - 1)
+
+
+@jit
+def learn_pair(noise: Record, scale: int, left: float, right: float) -> None:
+    """Take in the misses of two adjacent blocks of `2**scale` outcomes."""
+    square, shuffled = (left - right) ** 2, shuffled_square(left + right, float(2 << scale))
+    if scale == 0 or shuffled == 0:
+        return
+    usual, lately = noise.usual, noise.lately
+    expected = max(1.0, usual[scale, _SQUARES] / usual[scale, _SHUFFLED]) if usual[scale, _PAIRS] else math.inf
+    # Capped, so that the one pair which straddles the start of a fault cannot pass for a jump.
+    step = min((square / shuffled / expected * (1 - 1 / JUMP) - math.log(JUMP)) / 2, 0.4 * JUMP_EVIDENCE)
+    noise.jump[scale] = max(0.0, noise.jump[scale] + step)
+    for column, value in enumerate((square, shuffled, 1.0)):
+        usual[scale, column] = KEEP * usual[scale, column] + value
+        lately[scale, column] = lately[scale, column] + value if noise.jump[scale] else 0.0
+    if noise.jump[scale] > JUMP_EVIDENCE:  # What the longer blocks knew is out of date too.
+        for longer in range(scale, SCALES):
+            noise.jump[longer] = 0.0
+            for column in range(3):
+                usual[longer, column] = lately[longer, column] if longer == scale else 0.0
+                lately[longer, column] = 0.0
+
+
+@jit
+def learn(noise: Record, waiting: Array, count: int, missed: bool) -> None:
+    """Add a sequence's count-th outcome to its binary counter of block sums, and learn from each pair it completes."""
+    right, scale = int(missed), 0
+    while scale < len(waiting) - 1 and count >> scale & 1:
+        learn_pair(noise, scale, float(waiting[scale]), float(right))
+        right, scale = right + int(waiting[scale]), scale + 1
+    waiting[scale] = right
+
+
+@jit
+def measured(noise: Record, scale: int) -> float:
+    """The dispersion within blocks of `2**scale` outcomes."""
+    ratio: float = noise.usual[scale, _SQUARES] / noise.usual[scale, _SHUFFLED] if noise.usual[scale, _PAIRS] else 1.0
+    return ratio
+
+
+@jit
+def dispersion(noise: Record, longest: float) -> float:
+    """Climb the scales until blocks outlast the dependence; a scale with few pairs continues the growth below it.
+
+    Bursts that exceed `longest`, and that the stream's layout does not explain, are faults and not noise.
+    """
+    level, growth, limit = 1.0, 2.0, 1.0
+    for scale in range(1, SCALES - 1):
+        block, pairs = float(1 << scale), noise.usual[scale, _PAIRS]
+        if block > max(32.0, 8 * limit, 2 * noise.crowd, 2 * noise.delay):
+            break
+        estimate = max(level * growth, PRIOR_CORRELATION * noise.crowd if block >= noise.crowd else 0.0)
+        if pairs > 0:
+            found = 1 + (measured(noise, scale) - 1) * (
+                1 + 0.5 / math.sqrt(pairs)
+            )  # Few pairs tend to miss the bursts.
+            estimate = found + math.exp(-pairs / 4) * (estimate - found)
+        estimate = max(estimate, level)
+        # The shortfall halves with each scale, so the remaining steps add up to the last one.
+        level, growth, limit = estimate, min(estimate / level, 2.0), 2 * estimate - level
+    return float(min(limit, longest + max(noise.crowd / 5, noise.delay / 10)))

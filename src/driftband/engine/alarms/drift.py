@@ -1,0 +1,104 @@
+"""`drift`: the model's errors have changed, whether or not the intervals have adapted to them."""
+
+import math
+from functools import partial
+
+import numpy as np
+
+from driftband.engine.alarms import reference
+from driftband.engine.alarms.alarm import Alarm, Judged, follow
+from driftband.engine.alarms.detector import rule
+from driftband.engine.alarms.dispersion import Record
+from driftband.engine.alarms.signals import Change
+from driftband.engine.arrays import Floats
+from driftband.engine.batch import Kind
+from driftband.engine.issued import class_codes
+from driftband.engine.state import State
+
+# Above that of `coverage`, since the reference is itself an estimate. A mild change is no reason to warn.
+_RULE = rule(reference.ALPHA, sharp_threshold=14.0, mild_threshold=math.inf, longest_burst=48.0)
+_LEAST_PROBABILITY = 1e-9
+_EDGES = np.sinh((np.arange(reference.BINS + 1) - reference.BINS / 2) * reference.BIN_WIDTH)
+
+Evidence = dict[str, float | int | str]
+
+
+class Drift(Alarm):
+    def __init__(self, kind: Kind, state: State) -> None:
+        self._kind = kind
+        self._reference = state.table("alarm_drift", reference.REFERENCE)
+        self._series = state.table("alarm_drift_series", reference.SERIES)
+
+    def observe(self, judged: Judged) -> list[Change]:
+        predictions, rows = judged.predictions, len(judged.times)
+        self._reference.slot((), write=True)
+        slots = self._series.slots([predictions.series, predictions.horizon], rows, np.arange(rows))
+        if self._kind == "class":
+            errors, sizes, lower_tail = _surprise(judged), np.ones(rows), 0.0
+        else:  # In eighths, so that no difference overflows.
+            errors = judged.outcomes / 8 - predictions.prediction / 8
+            sizes, lower_tail = np.abs(predictions.prediction) / 8, reference.ALPHA / 2
+        state = self._reference.records, self._series.records, slots
+        advance = partial(reference.advance, *state, _RULE, lower_tail, errors, sizes, judged.times, judged.delays)
+        return follow(rows, advance, self._tell)
+
+    def firing(self) -> list[Change]:
+        return [self._tell(0)] if self.count() else []
+
+    def count(self) -> int:
+        return int(self._record()["detector"]["firing"])
+
+    def _record(self) -> Record:
+        return self._reference.records[self._reference.slot(())]
+
+    def _tell(self, row: int) -> Change:
+        record, firing = self._record(), bool(self.count())
+        if not firing and record["count"]:
+            settled = int(record["detector"]["mild_recovery"]["count"])
+            summary = f"The errors are back to their usual size over the last {settled:,} outcomes."
+            return Change(row, "drift", "", False, summary, {"settled": settled})
+        change, evidence = _compare_classes(record) if self._kind == "class" else _compare_numbers(record)
+        evidence["settled"] = settled = int(record["lately_count"])
+        ending = "" if firing else " That is now taken as the reference."
+        return Change(row, "drift", "", firing, f"Over the last {settled:,} outcomes {change}.{ending}", evidence)
+
+
+def _surprise(judged: Judged) -> Floats:
+    """Minus the logarithm of the probability that each true class was given."""
+    classes, probabilities = judged.predictions.classes()
+    codes = class_codes(classes, judged.outcomes)
+    given = np.where(codes >= 0, probabilities[np.arange(len(codes)), codes], 0.0)
+    # numpy's logarithm can differ in its last bit between processors.
+    return -np.array(list(map(math.log, np.fmax(given, _LEAST_PROBABILITY).tolist())))
+
+
+def _compare_classes(record: Record) -> tuple[str, Evidence]:
+    now, before = math.exp(-record["lately_mean"]), math.exp(-record["usual_mean"])
+    change = f"the model gave the true class a typical probability of {now:.2g}, against {before:.2g} before"
+    return change, {"direction": "less accurate", "probability": now, "reference_probability": before}
+
+
+def _compare_numbers(record: Record) -> tuple[str, Evidence]:
+    (usual_median, usual_spread), (median, spread) = _shape(record["usual"]), _shape(record["lately"])
+    ratio, shift = spread / usual_spread, (median - usual_median) / usual_spread
+    changes = {}
+    if biased := abs(shift) > 0.6 * max(ratio, 1.0):
+        side = "above" if shift > 0 else "below"
+        changes["biased"] = f"biased: outcomes lie further {side} the predictions, by {_times(shift)} the usual error"
+    if ratio > 1.3 or not biased:
+        changes = {"wider": f"{_times(ratio)} as wide as before"} | changes
+    evidence: Evidence = {"direction": " and ".join(changes), "ratio": ratio, "shift": shift}
+    return f"the errors are {' and '.join(changes.values())}", evidence
+
+
+def _shape(counts: Floats) -> tuple[float, float]:
+    """A histogram's median, and the mean distance from it; all within a bin are taken as evenly spread."""
+    middles, widths = (_EDGES[1:] + _EDGES[:-1]) / 2, np.diff(_EDGES)
+    median = float(middles[np.searchsorted(np.cumsum(counts), counts.sum() / 2)])
+    distances = np.maximum(np.abs(middles - median), widths / 4)
+    return median, math.fsum(distances * counts) / math.fsum(counts)
+
+
+def _times(factor: float) -> str:
+    """Past 100 the histogram runs out, and the reference may have had no spread at all."""
+    return f"{abs(factor):.1f} times" if abs(factor) < 100 else "over 100 times"

@@ -1,0 +1,152 @@
+"""`group`: one horizon, label value or series is covered less than its level and less than the other rows."""
+
+import json
+from collections import defaultdict
+from functools import partial
+
+import numpy as np
+
+from driftband.engine.alarms import contrast, cusum
+from driftband.engine.alarms.alarm import Alarm, Judged, follow, share
+from driftband.engine.alarms.dispersion import NOISE, Record
+from driftband.engine.alarms.signals import Change, GroupCoverage
+from driftband.engine.arrays import Array, Integers, factorize
+from driftband.engine.batch import NO_HORIZON, Predictions
+from driftband.engine.state import BLANK, Key, State
+from driftband.settings import percent
+
+MOST_VALUES = 1_000  # Of the horizon and of each label. Values that first appear after these are not watched.
+_ABSENT = ("", NO_HORIZON)
+
+
+class Group(Alarm):
+    def __init__(self, levels: tuple[float, ...], state: State) -> None:
+        self._levels, shape = levels, (len(levels),)
+        self._board = state.table("alarm_group_board", contrast.BOARD)
+        self._episodes = state.table("alarm_group_episodes", contrast.EPISODE, (contrast.MOST_FIRING,))
+        self._totals = state.table("alarm_group_totals", contrast.TOTAL, shape)
+        self._noises = state.table("alarm_group_dimensions", NOISE, shape)
+        self._groups = state.table("alarm_groups", contrast.GROUP, shape)
+        self._tests = np.array([(1 - level, *cusum.weights(1 - level, contrast.ODDS)) for level in levels])
+        self._members: defaultdict[str | int, list[int]] = defaultdict(list)  # An index of `_groups.keys`.
+        self._indexed = 1
+
+    def observe(self, judged: Judged) -> list[Change]:
+        for table in (self._board, self._episodes, self._totals):
+            table.slot((), write=True)
+        dimensions, slots = self._place(judged.predictions)
+        board = self._board.records, self._episodes.records[1]
+        state = *board, self._totals.records, self._noises.records, self._groups.records
+        columns = judged.verdicts, judged.times, judged.delays
+        advance = partial(contrast.advance, *state, dimensions, slots, self._tests, *columns)
+        steps = len(dimensions) + 1
+        return follow(len(slots) * steps, advance, lambda step: self._tell_change(step // steps))
+
+    def firing(self) -> list[Change]:
+        episodes = self._episodes.records[1] if self.count() else ()
+        return [self._tell(episode, 0) for episode in episodes if episode["firing"]]
+
+    def count(self) -> int:
+        return int(self._record()["firing"])
+
+    def coverage(self, dimension: str, most: int) -> list[GroupCoverage]:
+        """Recent coverage at each level for the values with the largest share of recent rows."""
+        slots = np.array(self._index().get(dimension, ()), np.int64)
+        if not len(slots):
+            return []
+        records = self._groups.records
+        settled, misses = (records[field][slots].sum(axis=2) for field in ("recent", "recent_misses"))
+        span = self._totals.records["count"][1] - records["recent_start"][slots, :, 0]
+        busy = (settled / (span + contrast.WINDOW)).max(axis=1)
+        return [
+            GroupCoverage(str(self._groups.keys[slots[place]][1]), level, count, 1 - missed / count)
+            for place in np.argsort(-busy, kind="stable")[:most].tolist()
+            for level, count, missed in zip(self._levels, settled[place].tolist(), misses[place].tolist(), strict=True)
+            if count
+        ]
+
+    def _record(self) -> Record:
+        return self._board.records[self._board.slot(())]
+
+    def _index(self) -> defaultdict[str | int, list[int]]:
+        """The slots of each dimension's groups. It follows the table, which may also grow by being loaded."""
+        keys = self._groups.keys
+        for slot in range(self._indexed, len(keys)):
+            self._members[keys[slot][0]].append(slot)
+        self._indexed = len(keys)
+        return self._members
+
+    def _place(self, predictions: Predictions) -> tuple[Integers, Integers]:
+        """The slot of each dimension that the rows have, and of each row's group in each; BLANK where it has none."""
+        columns: dict[str, Array] = {"horizon": predictions.horizon, "series": predictions.series}
+        columns |= {f"label_{name}": values for name, values in predictions.labels.items()}
+        coded = {name: _code(columns[name]) for name in sorted(columns)}
+        self._admit(coded)
+        dimensions, slots = [], []
+        for name, (codes, values) in coded.items():
+            known = [self._groups.slot((name, value)) for value in values]
+            if any(known):
+                self._touch(known)
+                dimensions.append(self._noises.slot((name,), write=True))
+                slots.append(np.array(known)[codes])
+        return np.array(dimensions, np.int64), np.array(slots, np.int64).reshape(-1, len(predictions)).T.copy()
+
+    def _admit(self, coded: dict[str, tuple[Integers, list[str | int]]]) -> None:
+        """Add new groups by row and then by name, an order that does not depend on the batch."""
+        new: list[tuple[int, Key]] = []
+        for name, (codes, values) in coded.items():
+            room = len(values) if name == "series" else MOST_VALUES - len(self._index()[name])
+            fresh = [
+                code
+                for code, value in enumerate(values if room else ())
+                if value not in _ABSENT and self._groups.slot((name, value)) == BLANK
+            ][:room]
+            if fresh:
+                first_rows = np.unique(codes, return_index=True)[1].tolist()
+                new += [(first_rows[code], (name, values[code])) for code in fresh]
+        for _, key in sorted(new):
+            self._noises.slot(key[:1], write=True)
+            self._groups.slot(key, write=True)
+
+    def _touch(self, slots: list[int]) -> None:
+        for slot in slots:
+            if slot != BLANK:
+                self._groups.slot(self._groups.keys[slot], write=True)
+
+    def _tell_change(self, row: int) -> Change:
+        episode = self._episodes.records[1, self._record()["changed"]]
+        self._touch([int(episode["group"])])  # A group that has gone is in no row of this batch.
+        return self._tell(episode, row, just_now=True)
+
+    def _tell(self, episode: Record, row: int, just_now: bool = False) -> Change:
+        dimension, value = self._groups.keys[episode["group"]]
+        level, firing = self._levels[episode["level"]], bool(episode["firing"])
+        # Quoted where the name holds a space, so that no two groups share a subject.
+        subject = f"{json.dumps(dimension, ensure_ascii=False) if ' ' in str(dimension) else dimension} {value}"
+        stretch = episode if firing else episode["recovery"]
+        settled, misses = int(stretch["count"]), int(stretch["misses"])
+        evidence: dict[str, float | int | str] = {"dimension": dimension, "value": str(value), "level": level}
+        evidence["settled"] = settled
+        if not settled:
+            return Change(row, "group", subject, False, f"No outcomes are settling for {subject} any more.", evidence)
+        evidence["coverage"] = coverage = 1 - misses / settled
+        summary = (
+            f"Coverage for {subject} is {'' if firing else 'back at '}{share(coverage, level)} over its last "
+            f"{settled:,} outcomes, against a level of {percent(level)}%"
+        )
+        if firing:
+            total = self._totals.records[1, episode["level"]]
+            # The row that starts an episode is a miss, and is not yet in the total.
+            others = int(total["count"] - episode["start"]["count"]) + just_now - settled
+            others_misses = int(total["misses"] - episode["start"]["misses"]) + just_now - misses
+            evidence["other_coverage"] = elsewhere = 1 - others_misses / others
+            summary += f" and {share(elsewhere, level)} elsewhere"
+        return Change(row, "group", subject, firing, f"{summary}.", evidence)
+
+
+def _code(column: Array) -> tuple[Integers, list[str | int]]:
+    """As `factorize`, but quick for the usual column that holds one value."""
+    values = column.tolist()
+    if values[0] == values[-1] and values.count(values[0]) == len(values):
+        return np.zeros(len(values), np.int64), values[:1]
+    return factorize(values)
