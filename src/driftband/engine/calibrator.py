@@ -19,7 +19,7 @@ Tickets = NDArray[np.uint8]  # One row of bytes per prediction. Only the method 
 
 class Calibrator:
     def __init__(self, settings: StreamSettings, kind: Kind = "number", state: State | None = None) -> None:
-        method = methods.find(settings.method)
+        method = methods.find(settings.method, kind)
         if kind not in method.kinds:
             field = "probabilities" if kind == "class" else "prediction"
             raise InputError(f"the method `{settings.method}` cannot calibrate this kind of stream", field=field)

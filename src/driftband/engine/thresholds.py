@@ -37,13 +37,13 @@ class ThresholdMethod(Method):
         self.score = scores.choose(settings, kind)
         self.levels = np.array([tail_level(level, self.score.tails) for level in settings.levels])
         record, ticket = self.fields(len(self.levels))
-        self.table = state.table("calibrators", np.float64, (self.score.tails, windows.HEADER + record))
+        self.table = state.table("calibrators", np.float64, (self.score.tails, record))
         self.arena = state.arena("scores")
         self.ticket = np.dtype((np.float64, (self.score.tails, ticket)))
 
     def fields(self, levels: int) -> tuple[int, int]:
-        """How many floats the method keeps in a calibrator's record, after the header, and how many in a ticket."""
-        return 0, 0
+        """How many floats the method keeps in a calibrator's record, and how many in a ticket."""
+        return windows.HEADER, 0
 
     @abstractmethod
     def track(self, work: Work, kept: Windows, predictions: Predictions) -> None:

@@ -2,10 +2,12 @@
 
 import importlib
 
+from driftband.engine.batch import Kind
 from driftband.engine.method import Method
 
 
-def find(name: str) -> type[Method]:
+def find(name: str, kind: Kind = "number") -> type[Method]:
     """Imported on demand, so that a stream loads only its own kernels."""
-    method: type[Method] = importlib.import_module(f"{__name__}.{name}").METHOD
+    module = "auto_classes" if (name, kind) == ("auto", "class") else name
+    method: type[Method] = importlib.import_module(f"{__name__}.{module}").METHOD
     return method

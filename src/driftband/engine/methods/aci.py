@@ -4,7 +4,7 @@ It issues the window's quantile at a running alpha, which moves by gamma x (alph
 sequence at all, the miss rate over T outcomes is within (max(alpha, 1 - alpha) + gamma) / (gamma x T) of alpha. The
 price is an unbounded interval whenever the running alpha is too small for the window.
 
-That bound is for outcomes that arrive before the next prediction. A late one takes a smaller step: see `feedback`.
+That bound is for outcomes that arrive before the next prediction. Late ones take smaller steps: see `feedback`.
 """
 
 import math
@@ -14,15 +14,15 @@ import numpy as np
 from driftband.engine import feedback, windows
 from driftband.engine.batch import Predictions
 from driftband.engine.compiled import kernel
-from driftband.engine.feedback import ISSUED_COUNT, JUDGED
+from driftband.engine.feedback import CONTROLS, ISSUED_COUNT, JUDGED
 from driftband.engine.ranks import rank
 from driftband.engine.thresholds import ThresholdMethod, Work
-from driftband.engine.windows import COUNT, HEADER, Windows
+from driftband.engine.windows import COUNT, Windows
 
 
 class Aci(ThresholdMethod):
     def fields(self, levels: int) -> tuple[int, int]:
-        return levels, JUDGED + levels  # How far each running alpha is from its target; each threshold as issued.
+        return CONTROLS + levels, JUDGED + levels  # Each running alpha's shift from its target; each threshold.
 
     def track(self, work: Work, kept: Windows, predictions: Predictions) -> None:
         _track(work, kept, float(self.settings.gamma))
@@ -38,17 +38,18 @@ def _track(work: Work, kept: Windows, gamma: float) -> None:
         if event >= 0:
             size = windows.held(kept, slot)
             tickets[row, ISSUED_COUNT] = records[slot, COUNT]
-            for index in range(len(levels)):
-                issued, judged = np.nan, np.nan
-                if rank(size, levels[index]) <= size:
-                    issued, judged = feedback.quantile(kept, slot, levels[index], records[slot, HEADER + index])
-                thresholds[row, index], tickets[row, JUDGED + index] = issued, judged
+            for index, level in enumerate(levels):
+                ready = rank(size, level) <= size
+                threshold = feedback.quantile(kept, slot, level, records[slot, CONTROLS + index]) if ready else np.nan
+                tickets[row, JUDGED + index] = threshold
+                thresholds[row, index] = feedback.emptiest(kept, slot) if threshold == -np.inf else threshold
         else:
-            step = feedback.damped(gamma, records[slot, COUNT] - tickets[row, ISSUED_COUNT])
-            for index in range(len(levels)):
-                judged = tickets[row, JUDGED + index]
-                if not math.isnan(judged):
-                    records[slot, HEADER + index] += step * (1 - levels[index] - (scores[row] > judged))
+            lag = feedback.update_lag(records, slot, tickets[row, ISSUED_COUNT])
+            for index, level in enumerate(levels):
+                threshold, shift = tickets[row, JUDGED + index], records[slot, CONTROLS + index]
+                if not math.isnan(threshold):
+                    missed = scores[row] > threshold
+                    records[slot, CONTROLS + index] = feedback.stepped(shift, level, missed, gamma, lag)
             windows.add(kept, slot, scores[row])
 
 
