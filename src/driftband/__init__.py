@@ -8,11 +8,33 @@ from driftband.errors import ConflictError, DriftbandError, InputError, LimitErr
 if TYPE_CHECKING:
     from driftband.client import Client
     from driftband.connection import ServiceError
+    from driftband.frame_backtest import Backtest, backtest
+    from driftband.monitor import Monitor
+    from driftband.summary import Summary
 
-__all__ = ["Client", "ConflictError", "DriftbandError", "InputError", "LimitError", "ServiceError", "SettingsError"]
+__all__ = [
+    "Backtest",
+    "Client",
+    "ConflictError",
+    "DriftbandError",
+    "InputError",
+    "LimitError",
+    "Monitor",
+    "ServiceError",
+    "SettingsError",
+    "Summary",
+    "backtest",
+]
 
 # Loaded on first use, because numba and polars each take longer to import than most programs can spare.
-_MODULES = {"Client": "client", "ServiceError": "connection"}
+_MODULES = {
+    "Backtest": "frame_backtest",
+    "Client": "client",
+    "Monitor": "monitor",
+    "ServiceError": "connection",
+    "Summary": "summary",
+    "backtest": "frame_backtest",
+}
 
 
 def __dir__() -> list[str]:

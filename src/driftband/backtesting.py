@@ -16,7 +16,7 @@ from driftband.engine.issued import UNJUDGED, Intervals, Issued, Verdicts
 from driftband.engine.state import State
 from driftband.settings import StreamSettings
 from driftband.tables.history import History
-from driftband.tables.results import alarm_column, result_columns
+from driftband.tables.results import alarm_column, make_room, result_columns
 
 Progress = Callable[[int], None]  # Told how many more events have been dealt with.
 CHUNK = 200_000  # Events at a time: few enough to show progress and to bound a method's working memory.
@@ -33,6 +33,11 @@ class Run:
     settled: Integers  # The predictions that settled, in the order they did.
     firing: NDArray[np.uint8]  # A bit for each of ALARMS, just after the prediction settled.
     changes: list[Change]  # Their `row` is a place in `settled`.
+
+    def renamed(self) -> dict[str, str]:
+        """The table's columns that must give way to a result's, and their new names."""
+        added = [*result_columns(self.issued[:0], self.settings.levels, self.verdicts[:0]).columns, "alarms"]
+        return make_room(self.history.columns.table.frame.columns, added)
 
     def columns(self) -> pl.DataFrame:
         """The result for each row of the history's table."""

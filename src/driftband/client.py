@@ -14,7 +14,7 @@ from driftband.config import stream_settings
 from driftband.connection import Connection, ServiceError
 from driftband.errors import InputError
 from driftband.records import Outcome, Prediction, to_outcomes, to_predictions
-from driftband.rows import Row, content_ids, gather, is_frame, is_keyless, name_keyless, to_records, to_rows
+from driftband.rows import Row, content_ids, from_batch, gather, is_frame, is_keyless, name_keyless, to_records, to_rows
 from driftband.settings import STREAM_NAME, StreamSettings
 
 BATCH_ROWS = 10_000  # Large enough to run at the ledger's pace, and small enough not to hold up other streams.
@@ -68,9 +68,9 @@ class Client:
         """
         data = gather(data, fields)
         if is_frame(data):
-            from driftband.tables import frames
+            from driftband.tables import columns, frames
 
-            rows = frames.outcome_rows(data, self.settings(stream), None)
+            rows = from_batch(columns.read_outcomes(frames.to_table(data), self.settings(stream), None)[0])
         else:
             rows = to_rows(data)
             to_outcomes(to_records(rows, Outcome), "UTC", None)
@@ -127,11 +127,12 @@ class Client:
         end: str | date | None = None,
         covered: bool | None = None,
         limit: int | None = None,
+        newest_first: bool = False,
         frame: Literal["pandas", "polars"] | None = None,
     ) -> Any:
         """Predictions in order of issue, with their intervals and outcomes: all that match, or the first `limit`."""
         query = {"series": series, "horizon": horizon, "id": id, "from": start, "to": end, "covered": covered}
-        query["limit"] = min(limit or PAGE_ROWS, PAGE_ROWS)
+        query |= {"limit": min(limit or PAGE_ROWS, PAGE_ROWS), "order": "newest" if newest_first else None}
         items = list(islice(self._items(f"{_path(stream)}/history", to_rows(query)[0]), limit))
         if frame is None:
             return items
@@ -146,6 +147,10 @@ class Client:
     def alerts(self, *, limit: int | None = None, **filters: Any) -> list[Row]:
         """Alerts, firing or resolved. The filters are those of `GET /v1/alerts`, such as `stream`."""
         return list(islice(self._items("/v1/alerts", filters), limit))
+
+    def rebuild(self, stream: str, *, start: bool = True) -> Row:
+        """Start to rebuild the stream's state with outcomes as revised, or only ask how far that has come."""
+        return dict(self._connection.request(f"{_path(stream)}/rebuild", {}, b"{}" if start else None))
 
     def _items(self, path: str, query: Row) -> Iterator[Row]:
         cursor = None

@@ -27,7 +27,7 @@ def describe(issued: Issued, levels: Sequence[float]) -> list[Row]:
             ]
             for row in issued.bounds.tolist()
         ]
-    warming = issued.warming.any(axis=1).tolist()
+    warming = map(any, issued.warming.tolist())
     return [{"status": "warming_up" if flag else "ready", key: row} for flag, row in zip(warming, answers, strict=True)]
 
 

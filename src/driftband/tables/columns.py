@@ -11,9 +11,9 @@ from driftband.engine.batch import MAPPINGS, NO_HORIZON, NO_TIME, Kind, Outcomes
 from driftband.records import NUMBERS
 from driftband.settings import StreamSettings
 from driftband.tables import cells
-from driftband.tables.layouts import TIMES, Hints, Layout, find_layout, require
+from driftband.tables.layouts import NO_HINTS, TIMES, Hints, Layout, find_layout, require
 from driftband.tables.moments import read_times
-from driftband.tables.numerals import Numerals
+from driftband.tables.numerals import Numerals, read_numbers
 from driftband.tables.order import Clocks, steps_ahead
 from driftband.tables.table import Table
 
@@ -34,7 +34,7 @@ class Columns:
     notes: tuple[str, ...]
 
 
-def read_columns(table: Table, settings: StreamSettings, hints: Hints) -> Columns:
+def read_columns(table: Table, settings: StreamSettings, hints: Hints = NO_HINTS) -> Columns:
     """Rows of predictions, which may carry their outcomes. Raises `TableError`."""
     rows = table.frame.height
     with table.locating({}):
@@ -49,20 +49,24 @@ def read_columns(table: Table, settings: StreamSettings, hints: Hints) -> Column
     with table.locating(layout.columns):
         for field, keys in spread.items():
             check_names(field, [key.partition(".")[2] for key in keys])
-        numerals = Numerals({field: source[field] for field in numeric}, hints.decimal)
+        numerals = read_numbers({field: source[field] for field in numeric}, hints.decimal, table.usual_decimal)
         read: dict[str, Any] = {field: numerals.values[field].to_numpy(writable=True) for field in numeric}
         read |= {key: cells.read_texts(source[key], key)[1] for key in spread["labels"]}
         codes = {"series": np.zeros(rows, np.int64), "id": np.zeros(rows, np.int64)}
         for field in codes.keys() & source.keys():
             codes[field], read[field] = cells.read_texts(source[field], field)
-        times = read_times({field: source[field] for field in TIMES if field in source}, settings.timezone, hints)
+        timed = {field: source[field] for field in TIMES if field in source}
+        times, assumed = read_times(timed, settings.timezone, hints.time_format)
+        if layout.horizon_from_cutoff and (times["time"].starts == times["time"].ends).all():
+            # pandas leaves out the time of day where all cutoffs are at midnight, though the series is hourly.
+            times["issued_at"] = times["issued_at"]._replace(ends=times["issued_at"].starts)
         read |= {field: moments.starts for field, moments in times.items()}
         clocks = Clocks(*(times[field].ends if field in times else absent(field, rows) for field in TIMES))
         if "horizon" in read:
             read["horizon"] = cells.to_horizons(read["horizon"])
         elif layout.horizon_from_cutoff:
-            timed = (clocks.time != NO_TIME) & (clocks.issued_at != NO_TIME)
-            read["horizon"] = np.where(timed, steps_ahead(codes["series"], clocks.time, clocks.issued_at), NO_HORIZON)
+            both = (read["time"] != NO_TIME) & (read["issued_at"] != NO_TIME)
+            read["horizon"] = np.where(both, steps_ahead(codes["series"], read["time"], read["issued_at"]), NO_HORIZON)
         if classes and "outcome" in source:
             read["outcome"] = cells.read_classes(source["outcome"], classes)
         outcomes = read.pop("outcome") if "outcome" in read else absent("labels" if classes else "outcome", rows)
@@ -71,7 +75,7 @@ def read_columns(table: Table, settings: StreamSettings, hints: Hints) -> Column
         predictions = Predictions.of(rows, **read, **mappings)
         check_predictions(predictions)
 
-    notes = table.notes + layout.notes
+    notes = (*table.notes, *layout.notes, *assumed)
     if any((moments.starts != moments.ends).any() for moments in times.values()):
         notes += ("For the order of events, a date without a time of day is the end of that day.",)
     return Columns(
@@ -79,7 +83,9 @@ def read_columns(table: Table, settings: StreamSettings, hints: Hints) -> Column
     )
 
 
-def read_outcomes(table: Table, settings: StreamSettings, hints: Hints, kind: Kind | None) -> tuple[Outcomes, Integers]:
+def read_outcomes(
+    table: Table, settings: StreamSettings, kind: Kind | None, hints: Hints = NO_HINTS
+) -> tuple[Outcomes, Integers]:
     """The outcomes that are known, and their rows. With no `kind`, the column's type decides. Raises `TableError`."""
     with table.locating({}):
         layout = find_layout(table.frame.columns, hints, None)
@@ -90,10 +96,12 @@ def read_outcomes(table: Table, settings: StreamSettings, hints: Hints, kind: Ki
         if kind == "class" or (kind is None and not cells.holds_numbers(source["outcome"])):
             read["outcome"] = cells.read_classes(source["outcome"], ())
         else:
-            read["outcome"] = Numerals({"outcome": source["outcome"]}, hints.decimal).values["outcome"].to_numpy()
+            numerals = read_numbers({"outcome": source["outcome"]}, hints.decimal, table.usual_decimal)
+            read["outcome"] = numerals.values["outcome"].to_numpy()
         read |= {field: cells.read_texts(source[field], field)[1] for field in ("series", "id") if field in source}
-        timed = {field: source[field] for field in ("time", "known_at") if field in source}
-        read |= {field: moments.starts for field, moments in read_times(timed, settings.timezone, hints).items()}
+        timed = {field: column for field, column in source.items() if field in ("time", "known_at")}
+        times, _ = read_times(timed, settings.timezone, hints.time_format)
+        read |= {field: moments.starts for field, moments in times.items()}
     rows = np.flatnonzero(has_outcome(read["outcome"]))
     outcomes = Outcomes.of(table.frame.height, **read)[rows]
     with table.locating(layout.columns, rows):

@@ -10,13 +10,13 @@ import numpy as np
 import polars as pl
 from narwhals.dependencies import is_pandas_dataframe
 
-from driftband.engine.batch import MAPPINGS, Kind
+from driftband.engine.batch import MAPPINGS
 from driftband.engine.issued import Intervals
 from driftband.errors import InputError
 from driftband.rows import Row, from_batch
 from driftband.settings import StreamSettings, percent
-from driftband.tables.columns import has_outcome, read_columns, read_outcomes
-from driftband.tables.layouts import PREFIXES, TIMES, Hints
+from driftband.tables.columns import has_outcome, read_columns
+from driftband.tables.layouts import PREFIXES, TIMES
 from driftband.tables.results import make_room, result_columns
 from driftband.tables.table import Table, distinct_names
 
@@ -44,17 +44,12 @@ def with_columns(frame: Any, added: pl.DataFrame) -> Any:
 
 def prediction_rows(frame: Any, settings: StreamSettings, *, outcomes: bool = False) -> list[Row]:
     """A checked JSON record for each row; with `outcomes`, the row's outcome is in it."""
-    columns = read_columns(to_table(frame), settings, Hints())
+    columns = read_columns(to_table(frame), settings)
     rows = from_batch(columns.predictions)
     if outcomes:
         for index in np.flatnonzero(has_outcome(columns.outcomes)).tolist():
             rows[index]["outcome"] = columns.outcomes.item(index)
     return rows
-
-
-def outcome_rows(frame: Any, settings: StreamSettings, kind: Kind | None) -> list[Row]:
-    """A checked JSON record for each row whose outcome is known."""
-    return from_batch(read_outcomes(to_table(frame), settings, Hints(), kind)[0])
 
 
 def with_replies(frame: Any, replies: Sequence[Row], levels: Sequence[float], *, ids: bool) -> Any:

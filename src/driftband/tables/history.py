@@ -8,13 +8,13 @@ import numpy as np
 
 from driftband.engine.arrays import Array, Integers
 from driftband.engine.batch import MAPPINGS, NO_TIME, Predictions
-from driftband.errors import InputError
+from driftband.errors import ConflictError
 from driftband.records import NUMBERS
 from driftband.settings import StreamSettings
 from driftband.tables.columns import Columns, has_outcome, read_columns
-from driftband.tables.layouts import Hints
+from driftband.tables.layouts import NO_HINTS, Hints
 from driftband.tables.order import Order, arrange, first_rows
-from driftband.tables.table import Table, quote
+from driftband.tables.table import Table, TableError, quote
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -26,13 +26,22 @@ class History:
     of_row: Integers  # Each row's prediction.
     predictions: Predictions
     outcomes: Array  # NaN, or "" for a class, where pending.
-    known_at: Integers
+    target: Integers  # The first prediction of the same target.
     order: Order
+
+    def times(self) -> tuple[Integers, Integers]:
+        """When the order has each prediction issued, and its outcome known. NO_TIME if pending or without times."""
+        times = np.full(2 * len(self.rows), NO_TIME)  # Outcomes' steps index it from the end.
+        if self.order.at is not None:
+            times[self.order.steps] = self.order.at
+        return times[: len(self.rows)], times[~self.target]
 
     @property
     def notes(self) -> tuple[str, ...]:
         """What was assumed in reading the table."""
         notes = self.columns.notes
+        if "outcome" not in self.columns.layout.columns:
+            notes += ("There is no `outcome` column, so nothing settles; --column outcome=NAME names one.",)
         if repeats := len(self.of_row) - len(self.rows):
             notes += (f"Rows that repeat an earlier one share its result and count once; there are {repeats:,}.",)
         return notes
@@ -44,9 +53,11 @@ class History:
             yield
 
 
-def read_history(table: Table, settings: StreamSettings, hints: Hints | None = None) -> History:
+def read_history(table: Table, settings: StreamSettings, hints: Hints = NO_HINTS) -> History:
     """Of the settings only `timezone` matters, and `levels` where the table has several bands to choose from."""
-    columns = read_columns(table, settings, hints or Hints())
+    columns = read_columns(table, settings, hints)
+    if table.frame.is_empty():
+        raise TableError(table.name, "there are no rows below the header")
     predictions, everything = columns.predictions, np.arange(len(columns.predictions))
     with table.locating(columns.layout.columns):
         keyless = (columns.id_codes == 0) & (predictions.time == NO_TIME)
@@ -58,11 +69,11 @@ def read_history(table: Table, settings: StreamSettings, hints: Hints | None = N
     of_row = np.searchsorted(rows, original) if len(rows) < len(original) else everything
     if len(rows) < len(original):
         predictions = predictions[rows]
-    outcomes = outcomes[rows]
+    outcomes, target = outcomes[rows], of_row[target[rows]]
     with table.locating(columns.layout.columns, rows):
         series, horizon = columns.series_codes[rows], predictions.horizon
-        order = arrange(columns.clocks[rows], series, horizon, of_row[target[rows]], has_outcome(outcomes))
-    return History(columns, rows, of_row, predictions, outcomes, columns.known_at[rows], order)
+        order = arrange(columns.clocks[rows], series, horizon, target, has_outcome(outcomes))
+    return History(columns, rows, of_row, predictions, outcomes, target, order)
 
 
 def _agreed_outcomes(columns: Columns, target: Integers) -> Array:
@@ -79,7 +90,7 @@ def _agreed_outcomes(columns: Columns, target: Integers) -> Array:
             f"{table.place(other)} gives the same target the outcome {value}; correct one, or if they are different "
             "targets, tell them apart by `series` or `id`"
         )
-        raise InputError(problem, field="outcome", row=row)
+        raise ConflictError(problem, field="outcome", row=row)
     agreed: Array = outcomes[source]
     return agreed
 
@@ -98,5 +109,5 @@ def _originals(columns: Columns, target: Integers) -> Integers:
                 f"{columns.table.place(int(original[differing[0]]))} has the same target, horizon and time of issue, "
                 "with another value; remove one, or tell them apart by `series`, `id`, `horizon` or `issued_at`"
             )
-            raise InputError(problem, field=field, row=int(differing[0]))
+            raise ConflictError(problem, field=field, row=int(differing[0]))
     return original

@@ -27,6 +27,10 @@ class Hints:
     model: str | None = None
     time_format: str | None = None
     decimal: str | None = None
+    sheet: str | None = None
+
+
+NO_HINTS = Hints()
 
 
 @dataclass(frozen=True, slots=True)

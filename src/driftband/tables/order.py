@@ -76,7 +76,8 @@ def steps_ahead(series: Integers, time: Integers, issued_at: Integers) -> Intege
     moments, ranks = np.unique(np.concatenate([time, issued_at]), return_inverse=True)
     ahead, issued = series * len(moments) + ranks.reshape(2, -1)
     grid = np.unique(ahead)
-    return np.maximum(np.searchsorted(grid, ahead, "right") - np.searchsorted(grid, issued, "right"), 0)
+    steps: Integers = np.searchsorted(grid, ahead, "right") - np.searchsorted(grid, issued, "right")
+    return steps.clip(0)
 
 
 def _step_times(clocks: Clocks) -> Integers:

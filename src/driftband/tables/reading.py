@@ -1,14 +1,60 @@
-"""Files as tables."""
+"""Files as tables. The extension names the format, and a file with any other is delimited text."""
 
+import gzip
+import io
+import zlib
 from pathlib import Path
 
+import charset_normalizer
 import numpy as np
 import polars as pl
 
 from driftband.tables.layouts import Hints
-from driftband.tables.table import Table
+from driftband.tables.table import Table, TableError
+
+PARQUET, JSON_LINES, EXCEL = (".parquet", ".pq"), (".jsonl", ".ndjson", ".json"), (".xlsx", ".xlsm")
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252"]
+
+
+def extension(path: Path) -> tuple[str, bool]:
+    """The extension under any `.gz`, and whether there is one."""
+    name = path.name.lower()
+    return Path(name.removesuffix(".gz")).suffix, name.endswith(".gz")
 
 
 def read_table(path: Path, hints: Hints) -> Table:
-    frame = pl.read_csv(path, infer_schema=False)
-    return Table(frame, str(path), np.arange(frame.height) + 2, "line")
+    """Raises `TableError`. Each format's reader is imported when it is needed, to keep the start quick."""
+    name, (suffix, gzipped) = str(path), extension(path)
+    try:
+        data = gzip.decompress(path.read_bytes()) if gzipped else path.read_bytes()
+    except (OSError, EOFError, zlib.error) as error:
+        raise TableError(name, getattr(error, "strerror", None) or f"cannot be unzipped ({error})") from None
+    if suffix in PARQUET:
+        return _read_parquet(data, name)
+    if suffix in EXCEL:
+        from driftband.tables.workbooks import read_workbook
+
+        return read_workbook(data, name, hints)
+
+    decoded = charset_normalizer.from_bytes(data, cp_isolation=_ENCODINGS, threshold=1).best()
+    if decoded is None or suffix in (".xls", ".xlsb", ".ods", ".zip"):
+        raise TableError(name, "is not CSV or JSON Lines in UTF-8, UTF-16 or Windows-1252, nor .parquet or .xlsx")
+    text = str(decoded).removeprefix("\ufeff")
+    del data, decoded
+    if not text or text.isspace():
+        raise TableError(name, "is empty")
+    if suffix in JSON_LINES:
+        from driftband.tables.jsonlines import read_json
+
+        return read_json(text, name)
+    from driftband.tables.dialects import read_delimited
+
+    return read_delimited(text, name, hints)
+
+
+def _read_parquet(data: bytes, name: str) -> Table:
+    try:
+        frame = pl.read_parquet(io.BytesIO(data))
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
+        raise TableError(name, f"cannot be read as Parquet ({str(error).splitlines()[0]})") from None
+    return Table(frame, name, np.arange(frame.height) + 1)

@@ -24,7 +24,7 @@ def result_columns(issued: Issued, levels: Sequence[float], verdicts: Verdicts |
         if verdicts is not None:
             covered = pl.Series(f"covered_{name}", verdicts[:, index] == COVERED)
             columns.append(covered.scatter(np.flatnonzero(verdicts[:, index] == UNJUDGED), None))
-    columns.append(pl.Series("status", ["ready", "warming_up"]).gather(issued.warming.any(axis=1).astype(np.uint32)))
+    columns.append(pl.Series("status", ["ready", "warming_up"]).gather(np.array(issued.warming.any(axis=1), np.uint32)))
     return pl.DataFrame(columns)
 
 
@@ -47,5 +47,5 @@ def make_room(names: Sequence[str], added: Sequence[str]) -> dict[str, str]:
 def _sets(classes: Sequence[str], members: Flags) -> pl.Series:
     packed = np.packbits(members, axis=1).copy(order="C")
     _, examples, codes = np.unique(packed.view(f"V{packed.shape[1]}").ravel(), return_index=True, return_inverse=True)
-    sets = [[classes[index] for index in np.flatnonzero(flags)] for flags in members[examples]]
+    sets = [[classes[index] for index in np.flatnonzero(flags).tolist()] for flags in members[examples]]
     return pl.Series([msgspec.json.encode(names).decode() for names in sets], dtype=pl.String).gather(codes)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from driftband.engine.arrays import Integers
-from driftband.errors import InputError
+from driftband.errors import ConflictError, InputError
 
 
 class TableError(InputError):
@@ -22,6 +22,10 @@ class TableError(InputError):
         return f"{self.place}: {self.problem}" if self.place else self.problem
 
 
+class TableConflictError(TableError, ConflictError):
+    """A row's key is taken by different content."""
+
+
 @dataclass(frozen=True, slots=True, eq=False)
 class Table:
     frame: pl.DataFrame
@@ -29,13 +33,14 @@ class Table:
     lines: Integers | None = None  # Where each row starts in the file, from 1. A frame's rows count from 0.
     unit: str = "row"  # What `lines` counts.
     notes: tuple[str, ...] = ()  # What was left out or assumed in reading it.
+    usual_decimal: str = "."  # A file with semicolons between its cells usually has decimal commas.
 
     def place(self, row: int) -> str:
         return f"{self.unit} {row if self.lines is None else self.lines[row]}"
 
     @contextmanager
     def locating(self, columns: Mapping[str, str], rows: Integers | None = None) -> Iterator[None]:
-        """Give an `InputError` its line, column and value. `rows` has the table's row for each that the error counts."""
+        """Give an `InputError` its line, column and value. `rows` maps the error's rows to the table's."""
         try:
             yield
         except TableError:
@@ -43,13 +48,14 @@ class Table:
         except InputError as error:
             row = error.row if rows is None or error.row is None else int(rows[error.row])
             parts = [self.name, "" if row is None else self.place(row)]
-            if error.field in columns:
+            if error.field and error.field in columns:
                 parts.append(f"column {quote(columns[error.field])}")
                 if row is not None and (value := self.frame[columns[error.field]][row]) not in (None, ""):
                     parts.append(f"value {quote(value)}")
             elif error.field:
                 parts.append(f"field {quote(error.field)}")
-            raise TableError(", ".join(filter(None, parts)), error.problem, field=error.field, row=row) from None
+            kind = TableConflictError if isinstance(error, ConflictError) else TableError
+            raise kind(", ".join(filter(None, parts)), error.problem, field=error.field, row=row) from None
 
 
 def quote(value: object) -> str:

@@ -1,9 +1,118 @@
-"""Tables as files."""
+"""Results as files: CSV, Parquet or JSON Lines, written whole or not at all."""
 
+import gzip
+import io
+import json
 from pathlib import Path
+from typing import BinaryIO
 
 import polars as pl
 
+from driftband.atomic import replacing
+from driftband.errors import DriftbandError
+from driftband.tables.columns import Columns
+from driftband.tables.formulas import FORMULA, NUMBER, defuse
+from driftband.tables.layouts import TIMES
+from driftband.tables.numerals import with_decimal_points
+from driftband.tables.reading import PARQUET, extension
+from driftband.tables.results import make_room
+from driftband.tables.table import distinct_names
 
-def write_table(frame: pl.DataFrame, path: Path) -> None:
-    frame.write_csv(path)
+_JSON_LINES = (".jsonl", ".ndjson")
+_ROWS_AT_A_TIME = 500_000
+
+
+def check_destination(path: Path, source: Path) -> None:
+    """Refuse, before the work is done, a place that a result could not or must not be written to."""
+    if path.exists() and source.exists() and path.samefile(source):
+        raise DriftbandError(f"{path} is the input; write the result to another file")
+    if path.is_dir() or not path.parent.is_dir():
+        raise DriftbandError(f"{path} is not a file in a folder that exists")
+
+
+def check_format(path: Path) -> None:
+    if extension(path)[0] not in (".csv", *PARQUET, *_JSON_LINES):
+        raise DriftbandError(f"{path}: the extension names the format; use .csv, .csv.gz, .parquet or .jsonl")
+
+
+def write_results(path: Path, columns: Columns, results: pl.DataFrame) -> None:
+    """The table's rows, with plain numbers whatever their spelling was, and the results beside them."""
+    check_format(path)
+    suffix, gzipped = extension(path)
+    given = _restated(columns, suffix)
+    renamed = make_room(list(given), results.columns)
+    if suffix in _JSON_LINES:
+        results = results.with_columns(pl.selectors.starts_with("set_").str.json_decode(pl.List(pl.String)))
+    frame = pl.DataFrame({renamed.get(name, name): column for name, column in given.items()}).hstack(results)
+    with replacing(path) as file:
+        if gzipped:
+            with gzip.GzipFile(path.name, "wb", compresslevel=4, fileobj=file, mtime=0) as zipped:
+                _write(frame, suffix, zipped)
+        else:
+            _write(frame, suffix, file)
+
+
+def _restated(columns: Columns, suffix: str) -> dict[str, pl.Series]:
+    """The table's columns by name. Ours get their types in the formats that have any."""
+    restated, ours, numerals = columns.table.frame.to_dict(), columns.layout.columns, columns.numerals
+    if numerals.decimal == ",":
+        restated |= {name: with_decimal_points(restated[name]) for name in columns.layout.passed_through}
+    if suffix == ".csv":
+        return restated | {ours[field]: text for field, text in numerals.respelled.items()}
+    for field, values in numerals.values.items():
+        if restated[ours[field]].dtype == pl.String:
+            restated[ours[field]] = values.fill_nan(None).cast(pl.Int64 if field == "horizon" else pl.Float64)
+    for field in TIMES if suffix in PARQUET else ():
+        starts = columns.known_at if field == "known_at" else getattr(columns.predictions, field)
+        # A date stays as it was written: as a moment it would no longer mean the end of its day.
+        if (
+            field in ours
+            and restated[ours[field]].dtype == pl.String
+            and (starts == getattr(columns.clocks, field)).all()
+        ):
+            restated[ours[field]] = pl.Series(starts.view("M8[us]")).dt.replace_time_zone("UTC")
+    return restated
+
+
+def _write(frame: pl.DataFrame, suffix: str, file: BinaryIO | gzip.GzipFile) -> None:
+    # Through a buffer, so that a full disk is an OSError from Python's own file, and gzip sees every byte.
+    parts = [frame] if suffix in PARQUET or frame.is_empty() else frame.iter_slices(_ROWS_AT_A_TIME)
+    for index, part in enumerate(parts):
+        buffer = io.BytesIO()
+        if suffix in PARQUET:
+            part.write_parquet(buffer)
+        elif suffix in _JSON_LINES:
+            pl.DataFrame({column.name: _plain(column) for column in part}).write_ndjson(buffer)
+        else:
+            names = distinct_names(list(map(defuse, part.columns)))
+            cells = pl.DataFrame(dict(zip(names, map(_cells, part), strict=True)))
+            cells.write_csv(buffer, include_header=index == 0)
+        file.write(buffer.getbuffer())
+
+
+def _plain(column: pl.Series) -> pl.Series:
+    """Times as ISO 8601, and text for the types that text formats lack."""
+    if isinstance(column.dtype, pl.Datetime):
+        if column.dtype.time_zone:
+            return column.dt.convert_time_zone("UTC").dt.to_string("%Y-%m-%dT%H:%M:%S%.fZ")
+        return column.dt.to_string("%Y-%m-%dT%H:%M:%S%.f")
+    if column.dtype == pl.Duration:
+        return column.dt.to_string("iso")
+    if column.dtype == pl.Binary:
+        return column.bin.encode("hex")
+    return column.cast(pl.String) if column.dtype in (pl.Categorical, pl.Enum) else column
+
+
+def _cells(column: pl.Series) -> pl.Series:
+    """A column as CSV can hold it, with `defuse` applied to all its text at once."""
+    column = _plain(column)
+    if column.dtype.is_nested():
+        texts = [None if value is None else json.dumps(value, default=str) for value in column.to_list()]
+        column = pl.Series(texts, dtype=pl.String)
+    if column.dtype != pl.String:
+        return column
+    text = pl.col("text")
+    defused = (
+        pl.when(text.str.contains(FORMULA) & ~text.str.contains(NUMBER)).then("'" + text).when(text != "").then(text)
+    )
+    return column.to_frame("text").select(defused).to_series()

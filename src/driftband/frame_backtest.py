@@ -1,0 +1,38 @@
+"""`driftband.backtest`: a frame in, and the same kind of frame out with its summary."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from driftband.backtesting import run
+from driftband.config import stream_settings
+from driftband.settings import StreamSettings
+from driftband.summary import Summary, summarize
+from driftband.tables.frames import to_table, with_columns
+from driftband.tables.history import read_history
+from driftband.tables.layouts import Hints
+
+
+class Backtest(NamedTuple):
+    frame: Any
+    summary: Summary
+
+
+def backtest(
+    frame: Any,
+    settings: StreamSettings | None = None,
+    *,
+    columns: Mapping[str, str] | None = None,
+    model: str | None = None,
+    time_format: str | None = None,
+    decimal: str | None = None,
+    **values: Any,
+) -> Backtest:
+    """Replay a pandas or polars frame of predictions and outcomes, as `driftband backtest` does a file.
+
+    Keywords such as `method` and `levels` are a stream's settings. `columns` maps our names to the frame's, and
+    `model` picks one of a cross-validation frame's models. The frame that is given stays as it was.
+    """
+    settings = stream_settings(settings, **values)
+    history = read_history(to_table(frame), settings, Hints(columns or {}, model, time_format, decimal))
+    result = run(history, settings)
+    return Backtest(with_columns(frame, result.columns()), summarize(result))

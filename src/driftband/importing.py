@@ -1,0 +1,90 @@
+"""Sends a history to the service as ordered events, so that it issues what the backtest does."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from msgspec import Struct
+
+from driftband.client import BATCH_ROWS, Client
+from driftband.connection import ServiceError
+from driftband.engine.arrays import Integers, texts
+from driftband.engine.batch import NO_TIME, Outcomes, Predictions
+from driftband.engine.calibrator import Calibrator
+from driftband.errors import InputError
+from driftband.rows import Row, content_ids, from_batch
+from driftband.settings import StreamSettings
+from driftband.tables.history import History
+from driftband.tables.remarks import assumptions
+from driftband.times import format_times
+
+# Rows with no key are named after the table's first rows and their own place, so that they keep their ids when
+# rows are added below them.
+_OPENING_ROWS = 100
+
+
+class Imported(Struct, kw_only=True):
+    """What the service took as new and what it already had, and what was assumed as in a backtest's summary."""
+
+    stream: str
+    predictions: int
+    outcomes: int
+    duplicates: int
+    unmatched: int
+    order: Sequence[str]
+    notes: Sequence[str]
+    passed_through: Sequence[str]
+
+    def __str__(self) -> str:
+        line = f"Imported {self.predictions:,} predictions and {self.outcomes:,} outcomes into {self.stream}"
+        line += f"; {self.duplicates:,} events were there already." if self.duplicates else "."
+        return "\n".join([line, *assumptions(self.order, self.notes, self.passed_through)])
+
+
+def send_history(
+    client: Client, stream: str, history: History, settings: StreamSettings, progress: Callable[[int], None]
+) -> Imported:
+    """Returns once everything has settled. `settings` are the stream's, and `progress` counts the steps sent."""
+    with history.locating():  # A row that the method cannot take would otherwise stop the import halfway.
+        Calibrator(settings, history.predictions.kind).check(history.predictions)
+    steps, at = history.order.steps, history.order.at
+    opening = from_batch(history.predictions[:_OPENING_ROWS])
+    opening.append({"outcomes": history.outcomes[:_OPENING_ROWS].tolist()})
+    totals: Counter[str] = Counter()
+    for start in range(0, len(steps), BATCH_ROWS):
+        batch = steps[start : start + BATCH_ROWS]
+        events = _events(history, batch, opening)
+        if at is not None:
+            for event, moment in zip(events, format_times(at[start : start + BATCH_ROWS]), strict=True):
+                event["at"] = moment
+        try:
+            totals.update(client.replay(stream, events))
+        except ServiceError as error:
+            if not isinstance(row := error.problem.get("row"), int):
+                raise
+            with history.locating():
+                problem = str(error).partition(": ")[2] or str(error)
+                raise InputError(problem, row=int(max(batch[row], ~batch[row]))) from None
+        progress(len(batch))
+    passed_through = history.columns.layout.passed_through
+    return Imported(
+        stream=stream, **totals, order=history.order.assumed, notes=history.notes, passed_through=passed_through
+    )
+
+
+def _events(history: History, steps: Integers, opening: list[Row]) -> list[Row]:
+    issued, learned = steps[steps >= 0], ~steps[steps < 0]
+    targets = _keyed(history, learned, opening)
+    time = np.where(targets.id == "", targets.time, NO_TIME)
+    known = Outcomes.of(
+        len(learned), series=targets.series, id=targets.id, time=time, outcome=history.outcomes[learned]
+    )
+    predictions, outcomes = iter(from_batch(_keyed(history, issued, opening))), iter(from_batch(known))
+    return [{"prediction": next(predictions)} if step >= 0 else {"outcome": next(outcomes)} for step in steps.tolist()]
+
+
+def _keyed(history: History, rows: Integers, opening: list[Row]) -> Predictions:
+    predictions = history.predictions[rows]
+    keyless = (predictions.id == "") & (predictions.time == NO_TIME)
+    predictions.id[keyless] = texts(content_ids(opening, rows[keyless].tolist()))
+    return predictions

@@ -1,0 +1,57 @@
+"""A sheet of an Excel workbook as a table."""
+
+import io
+import warnings
+from datetime import datetime, time
+from itertools import islice, zip_longest
+from typing import Any
+
+import numpy as np
+import openpyxl
+import polars as pl
+from openpyxl.styles.numbers import is_datetime
+
+from driftband.errors import DriftbandError
+from driftband.tables.grids import HEADER_WITHIN, above_header, find_header, tidy, to_column
+from driftband.tables.layouts import Hints
+from driftband.tables.table import Table, TableError, quote
+
+
+def read_workbook(data: bytes, name: str, hints: Hints) -> Table:
+    """The sheet that was asked for, or the first of those whose header has most names that we know."""
+    try:
+        with warnings.catch_warnings(action="ignore", category=UserWarning):  # About styles and extensions.
+            book = openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True)
+            sheets = {sheet.title: sheet for sheet in book.worksheets}
+            if hints.sheet is not None and hints.sheet not in sheets:
+                raise TableError(name, f"has no sheet {quote(hints.sheet)}, only {', '.join(map(quote, sheets))}")
+            headers = {title: find_header(_opening(sheet), hints) for title, sheet in sheets.items()}
+            title = hints.sheet or max(headers, key=lambda title: headers[title][1])
+            skipped = headers[title][0]
+            rows = [list(map(_value, row)) for row in islice(sheets[title].iter_rows(), skipped, None)]
+    except DriftbandError:
+        raise
+    except Exception as error:  # A damaged workbook fails in the zip, the XML or openpyxl, each in its own way.
+        raise TableError(name, f"cannot be read as an Excel workbook ({error}); save it again as .xlsx") from None
+
+    columns = list(zip_longest(*rows))
+    frame = pl.DataFrame({str(index): to_column(column[1:]) for index, column in enumerate(columns)})
+    notes = above_header(skipped, "row")
+    if len(sheets) > 1 and hints.sheet is None:
+        notes += (f"Of {len(sheets)} sheets only {quote(title)} was read; --sheet picks another.",)
+    table = Table(frame, name, np.arange(frame.height) + skipped + 2, "row", notes)
+    return tidy(table, ["" if column[0] is None else str(column[0]) for column in columns])
+
+
+def _opening(sheet: Any) -> list[list[str]]:
+    sheet.reset_dimensions()  # Some programs state too small a size, and the rows past it would be lost.
+    rows = islice(sheet.iter_rows(values_only=True), HEADER_WITHIN)
+    return [[str(value) for value in row if value is not None] for row in rows]
+
+
+def _value(cell: Any) -> Any:
+    """Only its format tells a date from midnight, and the order of events depends on it."""
+    value = cell.value
+    if isinstance(value, datetime) and value.time() == time() and is_datetime(cell.number_format.lower()) == "date":
+        return value.date().isoformat()
+    return value if isinstance(value, str | int | float | None) else str(value)
