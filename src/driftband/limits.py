@@ -11,4 +11,5 @@ HORIZON = 1_000_000
 LEVELS = 20
 WINDOW = 1_000_000
 STREAMS = 10_000
-CALIBRATORS = 2_000_000  # Combinations of series, horizon and `group_by` values in a stream.
+SERIES = 500_000  # In a stream, like the next.
+GROUPS = 10_000  # Combinations of horizon and `group_by` values.

@@ -124,6 +124,11 @@ class ServerSettings(Section, kw_only=True, frozen=True):
     port: Annotated[int, Meta(ge=0, le=65535)] = 8790
     public_url: str | None = None
 
+    def url(self) -> str:
+        """Where a program on the same machine reaches the service."""
+        host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self.host, self.host)
+        return f"http://[{host}]:{self.port}" if ":" in host else f"http://{host}:{self.port}"
+
 
 class DatabaseSettings(Section, kw_only=True, frozen=True):
     url: str = "sqlite:///driftband.db"

@@ -5,7 +5,7 @@ import sys
 import typer
 
 from driftband.errors import DriftbandError
-from driftband_daemon.cli import files
+from driftband_daemon.cli import files, ledger, queries, service
 
 app = typer.Typer(
     help="Prediction intervals that stay calibrated under drift.",
@@ -13,8 +13,11 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+app.command()(service.serve)
 app.command()(files.backtest)
 app.command("import")(files.import_file)
+for command in (queries.status, queries.history, service.check, ledger.migrate, ledger.backup, ledger.rebuild):
+    app.command()(command)
 
 
 def main() -> None:

@@ -1,9 +1,12 @@
 """Options that several commands share."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
+
+if TYPE_CHECKING:
+    from driftband.settings import Settings
 
 Config = Annotated[
     Path | None,
@@ -30,13 +33,24 @@ Url = Annotated[
     ),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
+Stream = Annotated[str, typer.Argument(help="The stream's name.", show_default=False)]
 
 
 def service_url(url: str | None, config: Path | None) -> str:
     from driftband.config import load
 
-    if url:
-        return url
-    server = load(config).server
-    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(server.host, server.host)
-    return f"http://[{host}]:{server.port}" if ":" in host else f"http://{host}:{server.port}"
+    return url or load(config).server.url()
+
+
+def load_settings(
+    config: Path | None, database: str | None = None, host: str | None = None, port: int | None = None
+) -> "Settings":
+    """The settings file, with the command line's values on top."""
+    from msgspec.structs import replace
+
+    from driftband.config import load
+
+    settings = load(config)
+    given = {key: value for key, value in {"host": host, "port": port}.items() if value is not None}
+    ledger = replace(settings.database, url=database or settings.database.url)
+    return replace(settings, server=replace(settings.server, **given), database=ledger)

@@ -1,0 +1,159 @@
+"""The routes that change a stream."""
+
+import asyncio
+import time
+from collections.abc import Sequence
+from functools import partial
+from typing import Annotated, Any
+
+from msgspec import Meta, Struct
+
+from driftband.records import Event, Outcome, Prediction
+from driftband_daemon import views
+from driftband_daemon.api.routes import Call, Query, Route
+from driftband_daemon.errors import NotFoundError, UnavailableError
+from driftband_daemon.ledger import heads, replays
+from driftband_daemon.service import Service
+from driftband_daemon.views import Reply
+from driftband_daemon.worker import events, intake, rebuild, settle
+from driftband_daemon.worker.events import Applied
+from driftband_daemon.worker.stream import OpenStream
+
+WAIT_SECONDS = 30
+START_SECONDS = 60  # How long a write that comes during the start waits for it to end.
+
+
+class OutcomesQuery(Query):
+    wait: Annotated[bool, Meta(description="Reply once everything matched in the stream has settled.")] = False
+    revise: Annotated[bool, Meta(description="Correct outcomes that are stored with another value.")] = False
+
+
+class EventsQuery(Query):
+    seed: Annotated[bool, Meta(description="Calibrate on these rows, but count and show none of them.")] = False
+
+
+class Receipt(Struct):
+    """`stored` counts the new and the revised; `unmatched`, the new ones whose target has no prediction yet."""
+
+    stored: int
+    duplicates: int
+    unmatched: int
+
+
+class Rebuilding(Struct):
+    """Counted in events: predictions issued, and predictions settled."""
+
+    rebuilding: bool
+    done: int
+    total: int
+
+
+async def post_predictions(call: Call[Query]) -> Reply | list[Reply]:
+    """Issue intervals or sets. The same prediction again returns what it was first issued."""
+    if call.body == []:
+        return []
+    await _started(call.service)
+    replies = await asyncio.wrap_future(call.service.writer.submit_rows(call.stream, _issue, _rows(call.body)))
+    return replies if isinstance(call.body, list) else replies[0]
+
+
+async def post_outcomes(call: Call[OutcomesQuery]) -> Receipt:
+    """Store outcomes. Each settles all the predictions of its target, including any that come later."""
+    service, rows = call.service, _rows(call.body)
+    await _started(service)
+    work = _revise if call.query.revise else _observe
+    fates = await asyncio.wrap_future(service.writer.submit_rows(call.stream, work, rows)) if rows else []
+    if call.query.wait:
+        await _settled(service, call.stream)
+    stored = sum(stored for stored, _ in fates)
+    return Receipt(stored, len(rows) - stored, sum(unmatched for _, unmatched in fates))
+
+
+async def post_events(call: Call[EventsQuery]) -> Applied:
+    """Issue and settle a history in the order given, as a backtest would. Sends no notifications."""
+    if not call.body:
+        return Applied(0, 0, 0, 0)
+    await _started(call.service)
+    await _settled(call.service, call.stream)
+    work = partial(events.apply, events=call.body, seed=call.query.seed)
+    return await asyncio.wrap_future(call.service.writer.submit(call.stream, work, create=True))
+
+
+async def post_rebuild(call: Call[Query]) -> Rebuilding:
+    """Start to rebuild the stream's state from its ledger, with outcomes as revised. The stream goes on serving."""
+    await _started(call.service)
+    await asyncio.wrap_future(call.service.writer.submit(call.stream, rebuild.begin))
+    return await asyncio.to_thread(get_rebuild, call)
+
+
+def get_rebuild(call: Call[Query]) -> Rebuilding:
+    """How far a rebuild has come."""
+    with call.service.database.read() as connection:
+        head = heads.read(connection, call.stream)
+        following = replays.read(connection, head.stream, "next")
+    return Rebuilding(following is not None, *rebuild.progress(following or head, head))
+
+
+def _rows(body: Any) -> list[Any]:
+    return body if isinstance(body, list) else [body]
+
+
+def _issue(stream: OpenStream, records: Sequence[Prediction]) -> list[Reply]:
+    return views.replies(intake.take_predictions(stream, records), stream.editions())
+
+
+def _observe(stream: OpenStream, records: Sequence[Outcome], revise: bool = False) -> list[tuple[bool, bool]]:
+    stored, unmatched = intake.take_outcomes(stream, records, revise)
+    return list(zip(stored.tolist(), unmatched.tolist(), strict=True))
+
+
+_revise = partial(_observe, revise=True)
+
+
+async def _started(service: Service) -> None:
+    deadline = time.monotonic() + START_SECONDS
+    while not service.ready.is_set():
+        if service.stopping.is_set() or time.monotonic() > deadline:
+            raise UnavailableError("the service is still starting")
+        await asyncio.sleep(0.05)
+
+
+async def _settled(service: Service, name: str) -> None:
+    """Wait until all that is queued now has settled. A replica that has a worker settles it without delay."""
+
+    def position(stream: OpenStream) -> tuple[int, int]:
+        if service.role != "api":
+            settle.step(stream)
+        return stream.head.settled, stream.head.queued
+
+    deadline, goal, cause = time.monotonic() + WAIT_SECONDS, None, ""
+    while time.monotonic() < deadline and not service.stopping.is_set():
+        try:
+            settled, queued = await asyncio.wrap_future(service.writer.submit(name, position))
+        except NotFoundError:
+            return
+        except Exception as error:  # The worker meets the same failure, and logs and counts it.
+            cause = f" ({error})" if isinstance(error, UnavailableError) else " (settling fails; see the log)"
+            await asyncio.sleep(0.5)
+            continue
+        goal = queued if goal is None else goal
+        if settled >= goal:
+            return
+        if service.role == "api":
+            await asyncio.sleep(0.05)
+    raise UnavailableError(f"the stream's outcomes are stored, but have not all settled yet{cause}")
+
+
+ROUTES = [
+    Route(
+        "POST",
+        "/v1/streams/{stream}/predictions",
+        post_predictions,
+        Reply | list[Reply],
+        body=Prediction | list[Prediction],
+    ),
+    Route("POST", "/v1/streams/{stream}/outcomes", post_outcomes, Receipt, OutcomesQuery, Outcome | list[Outcome]),
+    Route("POST", "/v1/streams/{stream}/events", post_events, Applied, EventsQuery, list[Event]),
+    Route("POST", "/v1/streams/{stream}/rebuild", post_rebuild, Rebuilding),
+    Route("GET", "/v1/streams/{stream}/rebuild", get_rebuild, Rebuilding),
+]

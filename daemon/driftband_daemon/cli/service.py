@@ -1,0 +1,64 @@
+"""Commands that run the service, or check that it could run."""
+
+import os
+from contextlib import closing
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+from driftband_daemon.cli.options import Config, Database, Json, load_settings
+from driftband_daemon.cli.output import print_json, say
+
+Port = Annotated[int | None, typer.Option(min=0, max=65535, help="0 takes any free port.", show_default="8790")]
+
+
+class RoleName(StrEnum):
+    all = "all"
+    api = "api"
+    worker = "worker"
+
+
+def serve(
+    config: Config = None,
+    database: Database = None,
+    host: Annotated[
+        str | None, typer.Option(help="Any but loopback needs DRIFTBAND_TOKEN.", show_default="127.0.0.1")
+    ] = None,
+    port: Port = None,
+    role: Annotated[
+        RoleName, typer.Option(help="For replicas on PostgreSQL: `api` runs no worker, and `worker` takes no rows.")
+    ] = RoleName.all,
+) -> None:
+    """Migrate the ledger, then run the API, the worker, the metrics and the page.
+
+    SIGTERM stops it cleanly, and SIGHUP reloads the settings.
+    """
+    load_settings(config)  # A mistake in the file is reported before the slow imports.
+    from driftband_daemon import logs, server
+
+    logs.configure()
+    server.serve(lambda: load_settings(config, database, host, port), role.value)
+
+
+def check(config: Config = None, database: Database = None, as_json: Json = False) -> None:
+    """Validate the settings and reach the database. Changes nothing."""
+    settings = load_settings(config, database)
+    from driftband.errors import DriftbandError
+    from driftband_daemon.ledger import database as ledger
+    from driftband_daemon.ledger import heads, migrate
+    from driftband_daemon.service import check_suits
+
+    with closing(ledger.Database(settings.database.url)) as opened:
+        if opened.path and not os.access(opened.path.parent, os.W_OK):
+            raise DriftbandError(f"the database {opened} cannot be opened: its folder is missing or not writable")
+        revision = migrate.revision(opened)
+        if revision == migrate.latest():
+            with opened.read() as connection:
+                for name, head in heads.read_all(connection).items():
+                    check_suits(name, settings.stream(name), head.kind)
+    if as_json:
+        print_json({"settings": "ok", "database": str(opened), "schema": revision, "latest_schema": migrate.latest()})
+    else:
+        state = {None: "is empty; `serve` will set it up", migrate.latest(): "is reachable and up to date"}
+        say(f"The settings are valid.\nThe database {opened} {state.get(revision, 'will be migrated by `serve`')}.")

@@ -1,0 +1,162 @@
+"""Statements over many rows at once, in the form that each database runs fastest.
+
+Rows go in as one relation: a VALUES list on SQLite, `unnest` of arrays on PostgreSQL. Unlike `executemany`, that
+gives up the interpreter's lock once and not for every row. A column with one value throughout is bound once.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
+from itertools import chain
+from typing import Any
+
+import msgspec
+import numpy as np
+from sqlalchemy import Connection, Table
+from sqlalchemy.dialects import postgresql
+
+from driftband.engine.arrays import Array, Integers
+
+Columns = Mapping[str, Any]  # Each value is an array or a list with one entry per row, or one value for all rows.
+Rows = Sequence[Any]  # Of tuples.
+_MOST_ROWS = 512  # In one VALUES list. Lists come in powers of two, so that few statements need preparing.
+
+
+def insert(connection: Connection, table: Table, rows: int, columns: Columns, on_conflict: str = "") -> int:
+    """Insert rows, and return how many were written."""
+    if not rows:
+        return 0
+    constant, varying = _split(columns)
+    if not varying:
+        name, value = constant.popitem()
+        varying[name] = [value] * rows
+    head = f"INSERT INTO {table.name} ({_quoted([*constant, *varying])}) SELECT "
+    head += "".join(f"{_mark(connection, table, name)}, " for name in constant)
+    tail = f" WHERE true ON CONFLICT {on_conflict}" if on_conflict else ""
+    return sum(
+        connection.exec_driver_sql(
+            f"{head}* FROM {relation}{tail}", (*constant.values(), *values), {"preserve_rowcount": True}
+        ).rowcount
+        for relation, values in _relations(connection, table, varying)
+    )
+
+
+def upsert(connection: Connection, table: Table, rows: int, columns: Columns) -> None:
+    """Insert rows, each in place of any with its primary key. No key may come twice."""
+    key = [column.name for column in table.primary_key]
+    changes = ", ".join(f'"{name}" = excluded."{name}"' for name in columns if name not in key)
+    insert(connection, table, rows, columns, f"({_quoted(key)}) DO UPDATE SET {changes}")
+
+
+def lookup(connection: Connection, table: Table, rows: int, keys: Columns, wanted: Sequence[str]) -> Rows:
+    """For each stored row that equals one of the keys: that key's index, and then the wanted columns."""
+    if not rows:
+        return []
+    constant, varying = _split(keys)
+    tests = [f't."{name}" = {_mark(connection, table, name)}' for name in constant]
+    tests += [f't."{name}" = v.column{place}' for place, name in enumerate(varying, 2)]
+    columns, test = ", ".join(f't."{name}"' for name in wanted), " AND ".join(tests)
+    # Both forms make the planner go through the keys and probe the table, and never the other way round.
+    if connection.dialect.name == "sqlite":
+        join = f"CROSS JOIN {table.name} t WHERE {test}"
+    else:
+        join = f"CROSS JOIN LATERAL (SELECT {columns} FROM {table.name} t WHERE {test} OFFSET 0) t"
+    found: list[Any] = []
+    for relation, values in _relations(connection, table, {"": list(range(rows)), **varying}):
+        statement = f"SELECT v.column1, {columns} FROM {relation} {join}"
+        found += connection.exec_driver_sql(statement, (*values, *constant.values())).all()
+    return found
+
+
+def numbered(
+    connection: Connection, statement: str, where: Mapping[str, int], numbers: Integers, *values: object
+) -> Rows:
+    """Run a statement on the rows with these numbers. Its `?` take `values`; the rows it returns are in no order."""
+    if not len(numbers):
+        return []
+    tests = [f"{name} = ?" for name in where]
+    arguments: list[object] = [*values, *where.values()]
+    low, high = int(numbers.min()), int(numbers.max())
+    if high - low + 1 == len(numbers):  # Numbers are distinct, so these are a run.
+        tests.append("number BETWEEN ? AND ?")
+        arguments += [low, high]
+    elif connection.dialect.name == "sqlite":
+        tests.append("number IN (SELECT value FROM json_each(?))")
+        arguments.append(msgspec.json.encode(numbers.tolist()).decode())
+    else:
+        tests.append("number = ANY(?::bigint[])")
+        arguments.append(numbers.tolist())
+    return run(connection, f"{statement} WHERE {' AND '.join(tests)}", *arguments)
+
+
+def run(connection: Connection, statement: str, *values: object) -> Rows:
+    """Run SQL as it is written, with `?` for values. For the statements of every request, where Core's cost shows."""
+    result = connection.exec_driver_sql(marked(connection, statement), values)
+    return result.all() if result.returns_rows else []
+
+
+def marked(connection: Connection, statement: str) -> str:
+    """The statement with the driver's own mark in place of each `?`."""
+    return statement if connection.dialect.name == "sqlite" else statement.replace("?", "%s")
+
+
+def transpose(rows: Rows, names: Sequence[str]) -> dict[str, Sequence[Any]]:
+    return dict(zip(names, zip(*rows, strict=True) if rows else [()] * len(names), strict=True))
+
+
+def blobs(rows: Array) -> list[bytes]:
+    """The bytes of each row of an array."""
+    if not rows.size:
+        return [b""] * len(rows)
+    flat = np.ascontiguousarray(rows).reshape(len(rows), -1)
+    packed: list[bytes] = flat.view(f"V{flat[0].nbytes}").ravel().tolist()
+    return packed
+
+
+def _split(columns: Columns) -> tuple[dict[str, Any], dict[str, list[Any]]]:
+    constant: dict[str, Any] = {}
+    varying: dict[str, list[Any]] = {}
+    for name, column in columns.items():
+        values = column.tolist() if isinstance(column, np.ndarray) else column
+        if not isinstance(values, list):
+            constant[name] = values
+        elif values[0] == values[-1] and values.count(values[0]) == len(values):
+            constant[name] = values[0]
+        else:
+            varying[name] = values
+    return constant, varying
+
+
+def _relations(
+    connection: Connection, table: Table, columns: dict[str, list[Any]]
+) -> Iterator[tuple[str, Sequence[Any]]]:
+    """SQL for a relation `v` with the columns `column1`, `column2`..., and the values to bind."""
+    width = len(columns)
+    if connection.dialect.name != "sqlite":
+        arrays = ", ".join(f"%b::{_type(table, name) if name else 'integer'}[]" for name in columns)
+        yield f"unnest({arrays}) v({', '.join(f'column{n + 1}' for n in range(width))})", list(columns.values())
+        return
+    cells = list(chain.from_iterable(zip(*columns.values(), strict=True)))
+    start = 0
+    while left := (len(cells) - start) // width:
+        rows = left if left <= 16 else min(_MOST_ROWS, 1 << (left.bit_length() - 1))
+        yield _values(rows, width), cells[start : start + rows * width]
+        start += rows * width
+
+
+@lru_cache(512)
+def _values(rows: int, width: int) -> str:
+    row = f"({','.join('?' * width)})"
+    return f"(VALUES {','.join([row] * rows)}) v"
+
+
+def _mark(connection: Connection, table: Table, name: str) -> str:
+    return "?" if connection.dialect.name == "sqlite" else f"%s::{_type(table, name)}"
+
+
+@lru_cache(512)
+def _type(table: Table, name: str) -> str:
+    return table.c[name].type.compile(postgresql.dialect()).partition(" COLLATE")[0]  # type: ignore[no-untyped-call]
+
+
+def _quoted(names: Sequence[str]) -> str:
+    return ", ".join(f'"{name}"' for name in names)

@@ -1,0 +1,113 @@
+"""Connections to SQLite or PostgreSQL, set up so that a commit is durable."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from sqlalchemy import URL, Connection, Engine, create_engine, event, exc, make_url
+
+from driftband.errors import SettingsError
+from driftband_daemon.errors import LedgerError
+
+LOCK_SECONDS = 5  # How long a write waits for a lock before its request gets 503.
+POSTGRESQL_WRITERS = 4
+READERS = 8
+_OUTAGES = (exc.OperationalError, exc.InterfaceError, exc.InternalError, exc.TimeoutError)
+
+
+def parse_url(text: str) -> URL:
+    problem = "the database URL must look like sqlite:///driftband.db or postgresql://user@host/name"
+    try:
+        url = make_url(text)
+    except (exc.ArgumentError, ValueError):
+        raise SettingsError(problem) from None
+    backend = url.drivername.partition("+")[0]
+    if backend in ("postgres", "postgresql"):
+        if "@" in (url.host or ""):  # The rest of the password would be shown as the host.
+            raise SettingsError("in the database URL, write an @ in the password as %40")
+        return url.set(drivername="postgresql+psycopg")
+    if backend != "sqlite" or url.database in (None, "", ":memory:"):
+        raise SettingsError(problem)
+    return URL.create("sqlite", database=str(Path(url.database or "").expanduser().resolve()))
+
+
+class Database:
+    def __init__(self, url: str) -> None:
+        self.url = parse_url(url)
+        self.path = Path(self.url.database or "") if self.url.drivername == "sqlite" else None
+        self.writers = 1 if self.path else POSTGRESQL_WRITERS
+        connect = _sqlite if self.path else _postgresql
+        self._reading = connect(self.url, READERS, writing=False)
+        self._writing = connect(self.url, self.writers, writing=True)
+
+    def __str__(self) -> str:
+        """Safe to show: without the password, which may also be a query parameter."""
+        return str(self.path or self.url.set(drivername="postgresql", query={}).render_as_string(hide_password=True))
+
+    @contextmanager
+    def read(self) -> Iterator[Connection]:
+        """A snapshot."""
+        with self._transaction(self._reading, "BEGIN", "read") as connection:
+            yield connection
+
+    @contextmanager
+    def write(self) -> Iterator[Connection]:
+        """A transaction that is on disk when the block ends."""
+        with self._transaction(self._writing, "BEGIN IMMEDIATE", "written") as connection:
+            yield connection
+
+    def close(self) -> None:
+        self._reading.dispose()
+        self._writing.dispose()
+
+    @contextmanager
+    def _transaction(self, engine: Engine, begin: str, verb: str) -> Iterator[Connection]:
+        try:
+            with engine.begin() as connection:
+                if self.path:
+                    connection.exec_driver_sql(begin)
+                yield connection
+        except exc.SQLAlchemyError as error:
+            cause = getattr(error, "orig", None) or error
+            # A file that is corrupt, or no database at all, raises the base class itself.
+            if isinstance(error, _OUTAGES) or type(cause) is sqlite3.DatabaseError:
+                reason = str(cause).strip().partition("\n")[0]
+                raise LedgerError(f"the database {self} cannot be {verb}: {reason}") from error
+            raise
+
+
+def _sqlite(url: URL, connections: int, *, writing: bool) -> Engine:
+    arguments = {"isolation_level": None, "timeout": LOCK_SECONDS, "cached_statements": 512}
+    engine = create_engine(url, connect_args=arguments, pool_size=connections, max_overflow=0, hide_parameters=True)
+    pragmas = ["query_only = ON"]
+    if writing:
+        pragmas = ["journal_mode = WAL", "synchronous = FULL", "cache_size = -65536", "journal_size_limit = 67108864"]
+
+    @event.listens_for(engine, "connect")
+    def configure(connection: sqlite3.Connection, _: object) -> None:
+        for pragma in pragmas:
+            connection.execute(f"PRAGMA {pragma}")
+
+    return engine
+
+
+def _postgresql(url: URL, connections: int, *, writing: bool) -> Engine:
+    options = [
+        str(url.query.get("options", "")),
+        f"-c lock_timeout={LOCK_SECONDS}s",
+        "-c idle_in_transaction_session_timeout=120s",  # A frozen replica gives up its streams.
+        "-c jit=off",
+        # Every query has an index to use, and a plan made while a table was small would be kept as it grows.
+        "-c enable_seqscan=off",
+    ]
+    defaults = {"connect_timeout": str(LOCK_SECONDS), "application_name": "driftband", "tcp_user_timeout": "30000"}
+    return create_engine(
+        url.set(query={**defaults, **url.query, "options": " ".join(options)}),
+        client_encoding="utf8",
+        isolation_level="READ COMMITTED" if writing else "REPEATABLE READ",
+        pool_size=connections,
+        max_overflow=0,
+        pool_pre_ping=True,
+        hide_parameters=True,
+    )

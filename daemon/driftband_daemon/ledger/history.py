@@ -1,0 +1,126 @@
+"""Predictions in order of issue, filtered. A page costs the same however long the history is."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from itertools import groupby
+from typing import Any
+
+import msgspec
+from sqlalchemy import ColumnElement, Connection, false, func, or_, select
+
+from driftband_daemon.ledger.editions import Editions
+from driftband_daemon.ledger.schema import BLOCK_BITS, blocks, predictions
+from driftband_daemon.ledger.stored import COLUMNS, Stored
+
+Test = ColumnElement[bool]
+row = predictions.c
+PLACED = func.coalesce(row.time, row.issued_at)  # As `predictions.placed`.
+_BLOCKS_AT_ONCE = 128
+
+
+@dataclass(frozen=True)
+class Filter:
+    series: str | None = None
+    horizon: int | None = None
+    id: str | None = None
+    start: int | None = None  # Of `PLACED`; the start is included and the stop is not.
+    stop: int | None = None
+    covered: bool | None = None  # At `level` or, without one, at every level. Pending rows are neither.
+    level: float | None = None
+    labels: Mapping[str, str] = field(default_factory=dict)
+    settled: bool = False  # Leave out the pending rows.
+    seeds: bool = False  # Take in the seeds.
+
+
+def page(
+    connection: Connection,
+    stream: int,
+    editions: Editions,
+    wanted: Filter,
+    limit: int,
+    after: int | None = None,
+    newest_first: bool = False,
+) -> Stored:
+    """Up to `limit` predictions that come after the number `after`."""
+    query = select(*(row[name] for name in COLUMNS)).where(*tests(connection, stream, editions, wanted))
+    order: list[ColumnElement[Any]] = [row.number]
+    if wanted.id is not None:
+        order = [row.number + 0]  # Sorting a few rows beats walking the primary key, which the planner would do.
+    elif wanted.series is not None:
+        order = [row.block, row.number]
+    query = query.order_by(*(column.desc() if newest_first else column for column in order))
+    if after is not None:
+        query = query.where(order[-1] < after if newest_first else order[-1] > after)
+    rows: list[Any] = []
+    for span in spans(connection, stream, wanted, after, newest_first):
+        rows += connection.execute(query.where(*span).limit(limit - len(rows))).all()
+        if len(rows) == limit:
+            break
+    return Stored.from_rows(rows)
+
+
+def tests(connection: Connection, stream: int, editions: Editions, wanted: Filter) -> list[Test]:
+    """The filter as SQL. Use it with `spans`, which lead it to an index."""
+    found = [row.stream == stream]
+    if not wanted.seeds:
+        found.append(~row.seed)
+    if wanted.settled:
+        found.append(row.missed.is_not(None))
+    found += [
+        row[name] == value for name in ("series", "horizon", "id") if (value := getattr(wanted, name)) is not None
+    ]
+    if wanted.id is not None:
+        found.append(row.moment == 0)
+    if wanted.start is not None:
+        found.append(wanted.start <= PLACED)
+    if wanted.stop is not None:
+        found.append(wanted.stop > PLACED)
+    if wanted.covered is not None:
+        found.append(_covered(editions, wanted.level, wanted.covered))
+    position = func.instr if connection.dialect.name == "sqlite" else func.strpos
+    for name, value in wanted.labels.items():
+        if value:
+            pair = msgspec.json.encode({name: value}).decode()[1:-1]
+            found.append(or_(*(position(row.labels, before + pair) > 0 for before in "{,")))
+        else:
+            key = msgspec.json.encode(name).decode() + ":"
+            found += [position(func.coalesce(row.labels, ""), before + key) == 0 for before in "{,"]
+    return found
+
+
+def spans(
+    connection: Connection, stream: int, wanted: Filter, after: int | None = None, newest_first: bool = False
+) -> Iterator[list[Test]]:
+    """Tests that each select a stretch of the history, in order, and together hold every row the filter could."""
+    if wanted.id is not None or (wanted.series, wanted.start, wanted.stop) == (None, None, None):
+        yield []
+        return
+    query = select(blocks.c.block).where(blocks.c.stream == stream)
+    if wanted.start is not None:
+        query = query.where(blocks.c.latest >= wanted.start)
+    if wanted.stop is not None:
+        query = query.where(blocks.c.earliest < wanted.stop)
+    if after is not None:
+        reached = after >> BLOCK_BITS
+        query = query.where(blocks.c.block <= reached if newest_first else blocks.c.block >= reached)
+    candidates = sorted(connection.scalars(query), reverse=newest_first)
+    if wanted.series is not None:
+        for start in range(0, len(candidates), _BLOCKS_AT_ONCE):
+            yield [row.block.in_(candidates[start : start + _BLOCKS_AT_ONCE])]
+        return
+    step = -1 if newest_first else 1
+    for _, pairs in groupby(enumerate(candidates), lambda pair: pair[1] - step * pair[0]):
+        run = [block for _, block in pairs]
+        yield [row.number >= min(run) << BLOCK_BITS, row.number < max(run) + 1 << BLOCK_BITS]
+
+
+def _covered(editions: Editions, level: float | None, covered: bool) -> Test:
+    if level is None:
+        return row.missed == 0 if covered else row.missed > 0
+    bits = {
+        edition: 1 << settings.levels.index(level) for edition, settings in editions.items() if level in settings.levels
+    }
+    cases = (
+        (row.edition == edition) & (row.missed.op("&")(bit) == (0 if covered else bit)) for edition, bit in bits.items()
+    )
+    return or_(false(), *cases)

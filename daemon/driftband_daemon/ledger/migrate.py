@@ -1,0 +1,80 @@
+"""Brings a database to the schema of this version."""
+
+from functools import cache
+from pathlib import Path
+
+from alembic import command
+from alembic.config import Config
+from alembic.runtime.migration import MigrationContext
+from alembic.script import ScriptDirectory
+from sqlalchemy import Connection, inspect, text
+
+from driftband.errors import DriftbandError
+from driftband_daemon.ledger import schema
+from driftband_daemon.ledger.database import Database
+
+VERSION_TABLE = "driftband_version"  # Not Alembic's default, which an application in the same database may use.
+_LOCK = int.from_bytes(b"driftban")
+
+
+def latest() -> str:
+    return str(_scripts().get_current_head())
+
+
+def revision(database: Database) -> str | None:
+    """The database's revision, or None if it is empty. Refuses one that this version does not know."""
+    if database.path and not database.path.exists():
+        return None
+    with database.read() as connection:
+        return _revision(connection)
+
+
+def migrate(database: Database) -> str | None:
+    """Upgrade in one transaction, and return the revision that the database had."""
+    with database.write() as connection:
+        if not database.path:
+            connection.execute(text("SET LOCAL lock_timeout = 0"))  # Replicas that start together take turns.
+            connection.execute(text("SELECT pg_advisory_xact_lock(:key)"), {"key": _LOCK})
+        before = _revision(connection)
+        if before is None and (taken := set(inspect(connection).get_table_names()) & set(schema.metadata.tables)):
+            raise DriftbandError(f"{database} already has a table named {min(taken)}; give driftband its own database")
+        if before != latest():
+            config = _config()
+            config.attributes.update(connection=connection, metadata=schema.metadata, version_table=VERSION_TABLE)
+            command.upgrade(config, "head")
+        if not database.path:
+            _distribute(connection)
+    return before
+
+
+def _revision(connection: Connection) -> str | None:
+    found = MigrationContext.configure(connection, opts={"version_table": VERSION_TABLE}).get_current_revision()
+    if found and found not in {script.revision for script in _scripts().walk_revisions()}:
+        raise DriftbandError(f"the database is newer than this program (schema {found}); upgrade driftband")
+    return found
+
+
+def _distribute(connection: Connection) -> None:
+    """On Citus, shard every table by stream, and copy the two that have no stream of their own to every node."""
+    if not connection.scalar(text("SELECT count(*) FROM pg_extension WHERE extname = 'citus'")):
+        return
+    done = set(connection.scalars(text("SELECT logicalrelid::text FROM pg_dist_partition")))
+    for table in schema.metadata.sorted_tables:
+        if table.name not in done:
+            everywhere = table in (schema.streams, schema.pulse)
+            call = "create_reference_table(:name)" if everywhere else "create_distributed_table(:name, 'stream')"
+            connection.execute(text(f"SELECT {call}"), {"name": table.name})
+
+
+def _config() -> Config:
+    package = Path(__file__).parents[1]
+    in_checkout = package.parent.name == "daemon"
+    folder = (package.parents[1] if in_checkout else package) / "migrations"
+    config = Config()
+    config.set_main_option("script_location", str(folder).replace("%", "%%"))
+    return config
+
+
+@cache
+def _scripts() -> ScriptDirectory:
+    return ScriptDirectory.from_config(_config())

@@ -1,0 +1,31 @@
+"""Small documents by which jobs keep their findings and their place, one of each name for a stream."""
+
+from typing import TypeVar
+
+import msgspec
+from sqlalchemy import Connection, select
+
+from driftband_daemon.ledger import bulk
+from driftband_daemon.ledger.schema import notes
+
+NoteT = TypeVar("NoteT")
+
+
+def write(connection: Connection, stream: int, name: str, content: object) -> None:
+    bulk.upsert(
+        connection, notes, 1, {"stream": stream, "name": name, "content": msgspec.json.encode(content).decode()}
+    )
+
+
+def read(connection: Connection, stream: int, name: str, kind: type[NoteT]) -> NoteT | None:
+    rows = bulk.run(connection, "SELECT content FROM notes WHERE stream = ? AND name = ?", stream, name)
+    return msgspec.json.decode(rows[0][0], type=kind) if rows else None
+
+
+def read_all(connection: Connection, name: str, kind: type[NoteT], stream: int | None = None) -> dict[int, NoteT]:
+    """By stream: for all of them, or for the one given."""
+    query = select(notes.c.stream, notes.c.content).where(notes.c.name == name)
+    if stream is not None:
+        query = query.where(notes.c.stream == stream)
+    decoder = msgspec.json.Decoder(kind)
+    return {stream: decoder.decode(content) for stream, content in connection.execute(query)}

@@ -1,0 +1,109 @@
+"""Writing outcomes, finding them by target, and keeping the values that revisions replace."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from sqlalchemy import Connection
+
+from driftband.engine.arrays import Array, Flags, Integers, Rows, texts
+from driftband.engine.batch import Batch, Kind, Outcomes
+from driftband.records import class_name
+from driftband_daemon.ledger import bulk, schema
+from driftband_daemon.ledger.predictions import target_keys
+
+_VALUE = ("outcome", "outcome_class")
+_TARGET = "stream = ? AND moment = ? AND id = ? AND series = ?"
+
+
+class Found(NamedTuple):
+    """The stored outcomes of a batch's targets."""
+
+    rows: Integers  # The rows of the batch that have one, ascending.
+    outcome: Array
+    known_at: Integers
+    claimed: Flags
+    matched: Flags
+    revisions: Integers
+
+    def only(self, rows: Rows) -> "Found":
+        return Found._make(column[rows] for column in self)
+
+
+class Earlier(NamedTuple):
+    """A value that an outcome had before a revision."""
+
+    outcome: float | str
+    revised_at: int
+
+
+def insert(connection: Connection, stream: int, batch: Outcomes, claimed: Flags, matched: Flags) -> None:
+    rest = {"known_at": batch.known_at, "claimed": claimed, "matched": matched, "revisions": 0}
+    columns = target_keys(stream, batch) | _value_column(batch.outcome) | rest
+    bulk.insert(connection, schema.outcomes, len(batch), columns)
+
+
+def find(connection: Connection, stream: int, batch: Batch, kind: Kind | None) -> Found:
+    wanted = (*_VALUE, "known_at", "claimed", "matched", "revisions")
+    rows = bulk.lookup(connection, schema.outcomes, len(batch), target_keys(stream, batch), wanted)
+    table = bulk.transpose(rows, ("row", *wanted))
+    found = Found(
+        np.array(table["row"], np.int64),
+        _values(table, kind),
+        np.array(table["known_at"], np.int64),
+        np.array(table["claimed"], bool),
+        np.array(table["matched"], bool),
+        np.array(table["revisions"], np.int64),
+    )
+    return found.only(np.argsort(found.rows))
+
+
+def mark_matched(connection: Connection, stream: int, targets: Batch) -> int:
+    """Note that these targets now have a prediction, and return how many distinct ones they are."""
+    distinct = set(targets.targets())
+    _for_each(connection, f"UPDATE outcomes SET matched = true WHERE {_TARGET}", stream, distinct)
+    return len(distinct)
+
+
+def replace(connection: Connection, stream: int, batch: Outcomes, before: Found, revised_at: Integers) -> None:
+    """Revise outcomes; `before` holds the present value of each. `known_at` stays when the outcome was first known."""
+    keys = target_keys(stream, batch)
+    earlier = _value_column(before.outcome) | {"revision": before.revisions, "revised_at": revised_at}
+    bulk.insert(connection, schema.revisions, len(batch), keys | earlier)
+    rest = {"known_at": before.known_at, "claimed": False, "matched": before.matched, "revisions": before.revisions + 1}
+    values = {"outcome": None, "outcome_class": None} | _value_column(batch.outcome)
+    bulk.upsert(connection, schema.outcomes, len(batch), keys | values | rest)
+
+
+def earlier(connection: Connection, stream: int, batch: Batch, kind: Kind | None) -> list[list[Earlier]]:
+    """For each row, the values that its target's outcome had before, oldest first."""
+    wanted = ("revision", *_VALUE, "revised_at")
+    rows = sorted(bulk.lookup(connection, schema.revisions, len(batch), target_keys(stream, batch), wanted))
+    table = bulk.transpose(rows, ("row", *wanted))
+    values: list[list[Earlier]] = [[] for _ in range(len(batch))]
+    columns = (table["row"], _values(table, kind).tolist(), table["revised_at"])
+    for row, *value in zip(*columns, strict=True):
+        values[row].append(Earlier(*value))
+    return values
+
+
+def delete(connection: Connection, stream: int, targets: Batch) -> None:
+    for table in ("outcomes", "revisions"):
+        _for_each(connection, f"DELETE FROM {table} WHERE {_TARGET}", stream, set(targets.targets()))
+
+
+def _for_each(connection: Connection, statement: str, stream: int, targets: set[tuple[int, str, str]]) -> None:
+    if targets:
+        connection.exec_driver_sql(bulk.marked(connection, statement), [(stream, *target) for target in targets])
+
+
+def _value_column(outcome: Array) -> dict[str, object]:
+    return {"outcome_class" if outcome.dtype == object else "outcome": outcome}
+
+
+def _values(table: dict[str, Sequence[Any]], kind: Kind | None) -> Array:
+    if kind != "class":
+        return np.array(table["outcome"], np.float64)
+    # A class such as 1 is stored as a number if it came before the stream's first prediction.
+    pairs = zip(table["outcome"], table["outcome_class"], strict=True)
+    return texts(name or class_name(number) for number, name in pairs)

@@ -1,0 +1,88 @@
+"""Writing predictions, and finding them by number, key or target."""
+
+import numpy as np
+from sqlalchemy import Connection
+
+from driftband.engine.arrays import Integers
+from driftband.engine.batch import NO_TIME, Batch, Predictions
+from driftband_daemon.ledger import bulk, schema
+from driftband_daemon.ledger.stored import COLUMNS, Stored
+
+_SELECT = f"SELECT {', '.join(COLUMNS)} FROM predictions"
+
+
+def target_keys(stream: int, batch: Batch) -> dict[str, object]:
+    return {"stream": stream, "moment": batch.moments(), "id": batch.id, "series": batch.series}
+
+
+def claims(batch: Predictions) -> Integers:
+    """The part that `issued_at` has in the key, for a batch as the client sent it."""
+    return np.where(batch.issued_at == NO_TIME, 0, batch.issued_at)
+
+
+def placed(batch: Predictions) -> Integers:
+    """Where a prediction stands on a time axis: at its time or, if it has none, at its issue."""
+    return np.where(batch.time == NO_TIME, batch.issued_at, batch.time)
+
+
+def insert(connection: Connection, stream: int, stored: Stored, claimed: Integers) -> None:
+    if not len(stored):
+        return
+    blocks = stored.number >> schema.BLOCK_BITS
+    keys = {"stream": stream, "block": blocks, "moment": stored.predictions.moments(), "claimed": claimed}
+    bulk.insert(connection, schema.predictions, len(stored), keys | stored.to_columns())
+
+    times = placed(stored.predictions)
+    least, greatest = ("min", "max") if connection.dialect.name == "sqlite" else ("least", "greatest")
+    statement = (
+        "INSERT INTO blocks (stream, block, earliest, latest) VALUES (?, ?, ?, ?) ON CONFLICT (stream, block) DO UPDATE"
+        f" SET earliest = {least}(blocks.earliest, excluded.earliest),"
+        f" latest = {greatest}(blocks.latest, excluded.latest)"
+    )
+    for block in range(int(blocks[0]), int(blocks[-1]) + 1):
+        within = times[blocks == block]
+        bulk.run(connection, statement, stream, block, int(within.min()), int(within.max()))
+
+
+def load(connection: Connection, stream: int, numbers: Integers) -> Stored:
+    """In the order of `numbers`, which may repeat."""
+    stored = Stored.from_rows(bulk.numbered(connection, _SELECT, {"stream": stream}, np.unique(numbers)))
+    if np.array_equal(stored.number, numbers):
+        return stored
+    order = np.argsort(stored.number)
+    found = stored[order[np.searchsorted(stored.number, numbers, sorter=order)]]
+    if not np.array_equal(found.number, numbers):
+        raise LookupError("a prediction that the ledger refers to is missing")
+    return found
+
+
+def by_key(connection: Connection, stream: int, batch: Predictions) -> tuple[Integers, Integers]:
+    """The rows whose key is taken, and the number of the prediction that has it."""
+    keys = target_keys(stream, batch) | {"horizon": batch.horizon, "claimed": claims(batch)}
+    return _pairs(bulk.lookup(connection, schema.predictions, len(batch), keys, ["number"]))
+
+
+def by_target(connection: Connection, stream: int, batch: Batch) -> tuple[Integers, Integers]:
+    """Each row with the number of each prediction of its target: by row, and then in order of issue."""
+    return _pairs(bulk.lookup(connection, schema.predictions, len(batch), target_keys(stream, batch), ["number"]))
+
+
+def mark(connection: Connection, stream: int, numbers: Integers, missed: Integers) -> None:
+    """Record verdicts."""
+    for value in np.unique(missed).tolist():
+        statement = "UPDATE predictions SET missed = ?"
+        bulk.numbered(connection, statement, {"stream": stream}, numbers[missed == value], value)
+
+
+def set_learned(connection: Connection, stream: int, numbers: Integers, learned: str | None) -> None:
+    bulk.numbered(connection, "UPDATE predictions SET learned = ?", {"stream": stream}, numbers, learned)
+
+
+def delete(connection: Connection, stream: int, numbers: Integers) -> None:
+    bulk.numbered(connection, "DELETE FROM predictions", {"stream": stream}, numbers)
+
+
+def _pairs(found: bulk.Rows) -> tuple[Integers, Integers]:
+    rows, numbers = (np.array(column, np.int64) for column in bulk.transpose(found, ("row", "number")).values())
+    order = np.lexsort((numbers, rows))
+    return rows[order], numbers[order]

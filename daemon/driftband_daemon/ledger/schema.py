@@ -1,0 +1,192 @@
+"""The tables. Times are UTC microseconds.
+
+Every key starts with the stream, so that Citus can shard on it. No key column is nullable, because NULLs never
+collide: an absent series or id is '', and an absent horizon is -1.
+"""
+
+from typing import Any
+
+from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, LargeBinary, MetaData, Table, Text
+
+metadata = MetaData()
+BLOCK_BITS = 14  # Predictions are grouped, by number, into blocks of 16,384.
+
+KeyText = Text().with_variant(Text(collation="C"), "postgresql")  # Compared as bytes, as in SQLite.
+
+
+def _key(name: str, kind: Any) -> Column[Any]:
+    return Column(name, kind, primary_key=True, autoincrement=False)
+
+
+def _required(name: str, kind: Any) -> Column[Any]:
+    return Column(name, kind, nullable=False)
+
+
+def _by_stream(name: str, *parts: Any, large_rows: bool = False) -> Table:
+    # SQLite keeps small rows best inside their primary key's tree, and large ones outside it.
+    return Table(name, metadata, _key("stream", Integer), *parts, sqlite_with_rowid=large_rows)
+
+
+def _target() -> list[Column[Any]]:
+    # The moment comes first so that new rows land together at the end of the index.
+    return [_key("moment", BigInteger), _key("id", KeyText), _key("series", KeyText)]
+
+
+streams = Table(
+    "streams",
+    metadata,
+    Column("stream", Integer, primary_key=True),
+    Column("name", KeyText, nullable=False, unique=True),
+)
+
+# One row that the readiness check writes to.
+pulse = Table("pulse", metadata, _key("slot", Integer), _required("at", BigInteger))
+
+# A stream's counters, described in `ledger.heads`. Every write to a stream holds the lock on this row.
+heads = _by_stream(
+    "heads",
+    Column("kind", Text),
+    _required("edition", Integer),
+    _required("generation", Integer),
+    _required("size", BigInteger),
+    _required("issued", BigInteger),
+    _required("queued", BigInteger),
+    _required("settled", BigInteger),
+    _required("seeds", BigInteger),
+    _required("unmatched", BigInteger),
+    Column("last_settled_at", BigInteger),
+    Column("newest_issued_at", BigInteger),
+    Column("newest_known_at", BigInteger),
+    Column("cut_time", BigInteger),
+)
+
+# Each set of settings that a stream has had, as JSON.
+editions = _by_stream("editions", _key("edition", Integer), _required("settings", Text))
+
+# The series, groups, classes, and label and feature names that a stream has seen.
+names = _by_stream("names", _key("field", KeyText), _key("name", KeyText))
+
+# Small JSON documents by which jobs keep their findings and their place.
+notes = _by_stream("notes", _key("name", KeyText), _required("content", Text), large_rows=True)
+
+predictions = _by_stream(
+    "predictions",
+    _key("number", BigInteger),  # The order of issue, from 0 and without gaps.
+    _required("block", Integer),
+    _required("moment", BigInteger),  # The time where that names the target, otherwise 0.
+    _required("id", KeyText),
+    _required("series", KeyText),
+    _required("horizon", Integer),
+    _required("claimed", BigInteger),  # `issued_at` if the client sent it, otherwise 0.
+    Column("time", BigInteger),
+    _required("issued_at", BigInteger),
+    _required("edition", Integer),
+    _required("seed", Boolean),  # Calibrates, but is not counted or shown.
+    Column("missed", Integer),  # A bit for each of the edition's levels; NULL while pending.
+    _required("warming", Integer),  # Likewise.
+    _required("settled_before", BigInteger),
+    _required("issued", LargeBinary),  # Little-endian doubles, lower and upper by level; or the sets as JSON.
+    Column("prediction", Double),
+    Column("prediction_lower", Double),
+    Column("prediction_upper", Double),
+    Column("prediction_scale", Double),
+    Column("weight", Double),
+    Column("labels", Text),  # JSON, like the next three.
+    Column("features", Text),
+    Column("probabilities", Text),
+    Column("learned", Text),  # The outcome that the calibrator took in, where it has been revised since.
+    Index("predictions_by_key", "stream", "moment", "id", "series", "horizon", "claimed", unique=True),
+    # With the block first, a batch touches only the newest pages and not one page for each series.
+    Index("predictions_by_series", "stream", "block", "series", "number"),
+)
+
+# The span of each block's times, so that a query for a period skips the other blocks.
+blocks = _by_stream(
+    "blocks", _key("block", Integer), _required("earliest", BigInteger), _required("latest", BigInteger)
+)
+
+outcomes = _by_stream(
+    "outcomes",
+    *_target(),
+    Column("outcome", Double),
+    Column("outcome_class", Text),
+    _required("known_at", BigInteger),
+    _required("claimed", Boolean),  # The client sent `known_at`, so a repeat must agree with it.
+    _required("matched", Boolean),
+    _required("revisions", Integer),
+)
+
+# The values that an outcome had before it was revised, from revision 0.
+revisions = _by_stream(
+    "revisions",
+    *_target(),
+    _key("revision", Integer),
+    Column("outcome", Double),
+    Column("outcome_class", Text),
+    _required("revised_at", BigInteger),
+)
+
+# The order of settling: runs of prediction numbers, each ending just before the position `stop`.
+settlements = _by_stream(
+    "settlements",
+    _key("stop", BigInteger),
+    _required("numbers", LargeBinary),
+    _required("queued_at", BigInteger),
+    large_rows=True,
+)
+
+tallies = _by_stream(
+    "tallies",
+    _key("level", Double),
+    _required("covered", BigInteger),
+    _required("below", BigInteger),
+    _required("above", BigInteger),
+    _required("outside", BigInteger),
+    _required("recent_settled", BigInteger),
+    Column("recent_coverage", Double),
+    Column("recent_width", Double),
+    Column("recent_unbounded", Double),
+    _required("last", LargeBinary),
+    _required("minutes", LargeBinary),
+    large_rows=True,
+)
+
+# A checkpoint is one generation's pages and tickets. The head names the generation in force, and `replays` the others.
+pages = _by_stream(
+    "pages",
+    _key("generation", Integer),
+    _key("name", KeyText),
+    _key("number", Integer),
+    _required("settled", BigInteger),  # When it was written, so that a replica reads only what is new to it.
+    _required("data", LargeBinary),
+    Index("pages_by_settled", "stream", "generation", "settled"),
+    large_rows=True,
+)
+
+tickets = _by_stream(
+    "tickets", _key("generation", Integer), _key("number", BigInteger), _required("ticket", LargeBinary)
+)
+
+replays = _by_stream(
+    "replays",
+    _key("role", KeyText),
+    _required("edition", Integer),
+    _required("generation", Integer),
+    _required("size", BigInteger),
+    _required("issued", BigInteger),
+    _required("settled", BigInteger),
+    _required("as_revised", Boolean),
+)
+
+alerts = _by_stream(
+    "alerts",
+    _key("number", BigInteger),
+    _required("alarm", Text),
+    _required("subject", Text),
+    _required("started_at", BigInteger),
+    Column("ended_at", BigInteger),
+    _required("summary", Text),
+    _required("evidence", Text),
+    Index("alerts_by_end", "stream", "ended_at"),
+    large_rows=True,
+)

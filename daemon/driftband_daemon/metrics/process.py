@@ -1,0 +1,46 @@
+"""What this process measures of itself. What it reads from the ledger is in `streams`."""
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+
+_BUCKETS = (0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10, 30)
+
+
+class Meters:
+    def __init__(self) -> None:
+        self.registry = registry = CollectorRegistry()
+        ProcessCollector(registry=registry)
+        self.request_duration = Histogram(
+            "driftband_request_duration_seconds",
+            "Time to answer an HTTP request.",
+            ["route"],
+            buckets=_BUCKETS,
+            registry=registry,
+        )
+        self.request_errors = Counter(
+            "driftband_request_errors_total", "HTTP requests refused or failed.", ["route", "code"], registry=registry
+        )
+        self.task_duration = Histogram(
+            "driftband_task_duration_seconds",
+            "Time to run a scheduled task.",
+            ["task"],
+            buckets=_BUCKETS,
+            registry=registry,
+        )
+        self.task_errors = Counter(
+            "driftband_task_errors_total",
+            "Failures of a scheduled task, on one stream or as a whole.",
+            ["task", "stream"],
+            registry=registry,
+        )
+        self.task_last_success = Gauge(
+            "driftband_task_last_success_timestamp_seconds",
+            "When a scheduled task last succeeded in this process.",
+            ["task"],
+            registry=registry,
+        )
+        self.settings_loaded = Gauge(
+            "driftband_config_last_reload_successful",
+            "Whether the last attempt to load the settings file succeeded.",
+            registry=registry,
+        )
+        self.settings_loaded.set(1)

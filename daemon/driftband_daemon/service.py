@@ -1,0 +1,132 @@
+"""One running service: its ledger, its writer and its schedule, from start to stop."""
+
+import contextlib
+import threading
+from collections.abc import Callable
+from functools import partial
+from typing import Literal
+
+import structlog
+
+from driftband.engine.batch import Kind
+from driftband.engine.calibrator import Calibrator
+from driftband.errors import DriftbandError, SettingsError
+from driftband.settings import Settings, StreamSettings, seconds
+from driftband_daemon.health import Health
+from driftband_daemon.ledger import editions, heads, replays
+from driftband_daemon.ledger.database import Database
+from driftband_daemon.metrics.process import Meters
+from driftband_daemon.metrics.streams import StreamCollector
+from driftband_daemon.worker import jobs, rebuild
+from driftband_daemon.worker.stream import OpenStream
+from driftband_daemon.worker.tasks import Schedule
+from driftband_daemon.worker.warm import compile_kernels
+from driftband_daemon.worker.writer import Writer
+
+Role = Literal["all", "api", "worker"]
+
+log = structlog.get_logger()
+
+
+class Service:
+    """Call `adopt`, which is quick and may refuse the settings; then `prepare`, which is slow; and last `close`."""
+
+    def __init__(self, database: Database, settings: Settings, role: Role = "all") -> None:
+        self.database, self.role = database, role
+        self.ready, self.stopping = threading.Event(), threading.Event()
+        self.writer = Writer(database, settings)
+        self.health = Health(self.writer)
+        self.meters = Meters()
+        self.meters.registry.register(StreamCollector(database))
+        self.schedule = Schedule(self.meters, self.stopping)
+        self._reloading = threading.Lock()
+
+    @property
+    def settings(self) -> Settings:
+        return self.writer.settings
+
+    def adopt(self, settings: Settings) -> None:
+        """Put settings in force, and start to rebuild each stream whose own differ from them."""
+        with self.database.read() as connection:
+            streams, in_force = heads.read_all(connection), editions.in_force(connection)
+            rebuilding = replays.rebuilding(connection)
+        changed = [
+            name
+            for name, head in streams.items()
+            if name in rebuilding or in_force[head.stream] != settings.stream(name).calibration()
+        ]
+        for name in changed:
+            check_suits(name, settings.stream(name), streams[name].kind)
+        self.writer.settings = settings
+        for name in changed:
+            self.writer.run(name, rebuild.adopt)
+
+    def prepare(self) -> None:
+        """Compile the kernels, read every checkpoint, finish any rebuild, and start the schedule."""
+        task = self.schedule.task("start")
+        task.run(lambda task, now: self._compile(self.settings))
+        task.run(lambda task, now: task.each(self._streams(), self._load))
+        task.run(partial(jobs.rebuild_streams, self.writer))
+        with self._reloading:
+            self._plan()
+        self.ready.set()
+
+    def reload(self, load: Callable[[], Settings]) -> None:
+        """Take in a changed settings file. A bad one leaves the old settings in force."""
+        with self._reloading:
+            try:
+                settings = load()
+                self._compile(settings)
+                if (settings.server, settings.database) != (self.settings.server, self.settings.database):
+                    log.warning("restart_needed", cause="[server] and [database] are read only at the start")
+                self.adopt(settings)
+            except DriftbandError as error:
+                log.error("reload_failed", cause=str(error))
+                self.meters.settings_loaded.set(0)
+            else:
+                log.info("settings_reloaded")
+                self.meters.settings_loaded.set(1)
+                self._plan()
+
+    def close(self) -> None:
+        self.stopping.set()
+        self.writer.close()
+        self.schedule.close()
+        self.health.close()
+
+    def _plan(self) -> None:
+        if self.role == "api" or self.stopping.is_set():
+            return
+        worker, writer = self.settings.worker, self.writer
+        tick = seconds(worker.settle_every)
+        retained = [seconds(s.retain) for s in (self.settings.defaults, *self.settings.streams.values()) if s.retain]
+        self.schedule.every(tick, "settle", partial(jobs.settle_streams, writer))
+        self.schedule.every(1, "rebuild", partial(jobs.rebuild_streams, writer))
+        self.schedule.every(seconds(worker.segments_every), "segments", partial(jobs.find_weak_segments, writer))
+        self.schedule.every(min([60, *retained]), "retain", partial(jobs.delete_old_rows, writer))
+
+    def _streams(self) -> list[str]:
+        with self.database.read() as connection:
+            return list(heads.read_all(connection))
+
+    def _load(self, name: str) -> None:
+        def load(stream: OpenStream) -> tuple[StreamSettings, Kind] | None:
+            return stream.head.kind and (stream.engine().calibrator.settings, stream.head.kind)
+
+        if in_use := self.writer.run(name, load):
+            compile_kernels(*in_use)
+
+    def _compile(self, settings: Settings) -> None:
+        for stream in {stream.calibration() for stream in (settings.defaults, *settings.streams.values())}:
+            for kind in ("number", "class"):
+                with contextlib.suppress(DriftbandError):  # These settings are for the other kind.
+                    compile_kernels(stream, kind)
+
+
+def check_suits(name: str, settings: StreamSettings, kind: Kind | None) -> None:
+    """Refuse settings that cannot calibrate what the stream already holds."""
+    if kind:
+        try:
+            Calibrator(settings, kind)
+        except DriftbandError as error:
+            raise SettingsError(f"the settings for `streams.{name}` do not suit that stream: {error}") from None

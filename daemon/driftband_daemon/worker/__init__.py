@@ -1,0 +1,1 @@
+"""Everything that changes a stream: taking rows in, settling, revising, rebuilding and retention."""

@@ -1,0 +1,58 @@
+"""Settling: judge each prediction as it was issued, and let the calibrator and the alarms learn."""
+
+import numpy as np
+
+from driftband.engine.arrays import Array, Integers
+from driftband_daemon.ledger import checkpoints, notes, outcomes, predictions, settlements, tallies
+from driftband_daemon.ledger.stored import Stored
+from driftband_daemon.status import Summary
+from driftband_daemon.worker.stream import Engine, OpenStream
+from driftband_daemon.worker.verdicts import judge
+
+STEP = 1000  # Predictions in one transaction: about 10 ms, which is how long a request can wait behind it.
+EXPORTED_GROUPS = 30  # Values of the horizon, and of each of `export_labels`, that become metric labels.
+
+
+def step(stream: OpenStream) -> bool:
+    """Settle the next predictions in the queue, and return whether any are left."""
+    connection, head = stream.connection, stream.head
+    if head.settled < head.queued:
+        engine = stream.engine(to_learn=True)
+        numbers, _ = settlements.read(connection, stream.id, head.settled, min(head.queued, head.settled + STEP))
+        stored = predictions.load(connection, stream.id, numbers)
+        found = outcomes.find(connection, stream.id, stored.predictions, head.kind)
+        if not 0 < len(found.rows) == len(stored):
+            raise LookupError("the ledger lacks an outcome that it has queued")
+        tickets = engine.calibrator.blank_tickets(len(stored))
+        checkpoints.take_tickets(connection, head, numbers, tickets)
+        engine.calibrator.learn(stored.predictions, tickets, found.outcome)
+        record(stream, engine, stored, found.outcome, found.known_at, live=True)
+    return head.settled < head.queued
+
+
+def record(stream: OpenStream, engine: Engine, stored: Stored, values: Array, known_at: Integers, live: bool) -> None:
+    """Write verdicts, counters, alerts and the checkpoint for predictions that the calibrator has just learned."""
+    connection, head = stream.connection, stream.head
+    judgement = judge(stored, values, stream.editions())
+    predictions.mark(connection, stream.id, stored.number, judgement.missed)
+
+    counters, keep = tallies.load(connection, stream.id), stream.configured.stream(stream.name).recent
+    for level, rows, (verdicts, widths, unbounded, _) in judgement.counted():
+        counters[level].add(stored.number[rows], verdicts[rows], widths[rows], unbounded[rows], known_at[rows], keep)
+        tallies.save(connection, stream.id, level, counters[level])
+
+    if not stored.seed.all():
+        changes = engine.watch.observe(judgement.for_alarms(stream.settings.levels, head.settled)).changes
+        times = np.full(len(stored), stream.now) if live else known_at[~stored.seed]
+        for change in changes:
+            stream.announce(change, int(times[change.row]), notify=live)
+        head.last_settled_at = stream.now
+    stream.keep(head, engine, len(stored))
+    summarise(stream, engine)
+
+
+def summarise(stream: OpenStream, engine: Engine) -> None:
+    """Leave what the status and the metrics need of the engine where any replica can read it."""
+    dimensions = ["horizon", *(f"label_{name}" for name in stream.configured.stream(stream.name).export_labels)]
+    groups = {dimension: engine.watch.groups(dimension, EXPORTED_GROUPS) for dimension in dimensions}
+    notes.write(stream.connection, stream.id, "summary", Summary(engine.calibrator.method.describe(), groups))

@@ -1,0 +1,69 @@
+"""Small histories for tests of the service."""
+
+from datetime import UTC, datetime, timedelta
+
+import numpy as np
+
+from driftband_daemon.ledger import bulk, heads
+
+ROLLING = '[defaults]\nmethod = "rolling"\n'
+
+
+def hour(step):
+    return (datetime(2026, 1, 1, tzinfo=UTC) + timedelta(hours=step)).isoformat().replace("+00:00", "Z")
+
+
+def teach(service, errors, stream="s", prefix="taught", **fields):
+    """Settle predictions of 0 with these errors."""
+    ids = [f"{prefix}{index}" for index in range(len(errors))]
+    service.predict(stream, [{"id": id, "prediction": 0} | fields for id in ids])
+    series = {"series": fields["series"]} if "series" in fields else {}
+    service.observe(stream, [{"id": id, "outcome": error} | series for id, error in zip(ids, errors, strict=True)])
+
+
+def bounds(reply):
+    return [[interval["lower"], interval["upper"]] for interval in reply["intervals"]]
+
+
+def rounds(count, series=3, seed=0):
+    """For each hour, the outcomes that become known, late and shuffled, and then forecasts for the next two hours."""
+    rng = np.random.default_rng(seed)
+    names = [f"s{index}" for index in range(series)]
+    delays = rng.integers(0, 4, (count, series))
+    for step in range(count):
+        due = [(time, index) for time, index in np.argwhere(np.arange(count)[:, None] + delays == step).tolist() if time]
+        outcomes = [
+            {"series": names[index], "time": hour(time), "outcome": round(rng.normal(index, 1 + step / 20), 3)}
+            for time, index in rng.permutation(due).tolist()
+        ]
+        predictions = [
+            {"series": name, "time": hour(step + horizon), "horizon": horizon, "prediction": round(rng.normal(), 3)}
+            for name in names
+            for horizon in (1, 2)
+        ]
+        yield outcomes, predictions
+
+
+def play(service, steps, stream="s"):
+    """Send rounds, and return every reply."""
+    replies = []
+    for outcomes, predictions in steps:
+        service.observe(stream, outcomes)
+        replies += service.predict(stream, predictions)
+    return replies
+
+
+def checkpoint(service, stream="s"):
+    """The pages and tickets in force, without what differs between generations."""
+    with service.database.read() as connection:
+        head = heads.read(connection, stream)
+        where = "WHERE stream = ? AND generation = ?"
+        return [
+            sorted(map(tuple, bulk.run(connection, f"SELECT {columns} {where}", head.stream, head.generation)))
+            for columns in ("name, number, data FROM pages", "number, ticket FROM tickets")
+        ]
+
+
+def sql(service, statement, *values):
+    with service.database.write() as connection:
+        return [tuple(row) for row in bulk.run(connection, statement, *values)]
