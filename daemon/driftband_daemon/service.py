@@ -66,7 +66,7 @@ class Service:
         task = self.schedule.task("start")
         task.run(lambda task, now: self._compile(self.settings))
         task.run(lambda task, now: task.each(self._streams(), self._load))
-        task.run(partial(jobs.rebuild_streams, self.writer))
+        self.schedule.task("rebuild").run(partial(jobs.rebuild_streams, self.writer))
         with self._reloading:
             self._plan()
         self.ready.set()

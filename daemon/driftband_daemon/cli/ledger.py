@@ -10,13 +10,15 @@ import typer
 
 from driftband.errors import DriftbandError
 from driftband_daemon.cli.options import Config, Database, Json, Stream, Url, load_settings
-from driftband_daemon.cli.output import print_json, progress_bar, say
+from driftband_daemon.cli.output import print_json, say
+from driftband_daemon.cli.progress import progress_bar
 
 if TYPE_CHECKING:
     from driftband.settings import Settings
     from driftband_daemon.ledger.database import Database as Ledger
 
 Report = Callable[[int, int], None]
+_TICKS = 1000  # Of the progress bar: the number of events grows while a live stream is rebuilt.
 
 
 def migrate(config: Config = None, database: Database = None, as_json: Json = False) -> None:
@@ -62,7 +64,15 @@ def rebuild(
     """
     from driftband_daemon.ledger.ownership import OwnedError
 
-    with progress_bar(f"Rebuilding {stream}") as report:
+    with progress_bar("Rebuilding", total=_TICKS) as advance:
+        shown = 0
+
+        def report(done: int, total: int) -> None:
+            nonlocal shown
+            step = _TICKS * done // max(total, 1) - shown
+            advance(step)
+            shown += step
+
         if url:
             _rebuild_by_service(url, stream, report)
         else:
