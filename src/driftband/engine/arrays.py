@@ -22,6 +22,11 @@ def texts(values: Iterable[str]) -> Texts:
     return np.fromiter(values, object)
 
 
+def plain(array: Array) -> Array:
+    """The array, or a copy if it is read-only or strided, for which a kernel would be compiled again."""
+    return array if array.flags.carray else array.copy()
+
+
 def factorize(keys: Iterable[KeyT]) -> tuple[Integers, list[KeyT]]:
     """Each key's code, and the distinct keys in order of first appearance."""
     codes: defaultdict[KeyT, int] = defaultdict(count().__next__)

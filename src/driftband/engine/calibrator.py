@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from driftband.engine import events as order
 from driftband.engine import methods
-from driftband.engine.arrays import Array, Integers
+from driftband.engine.arrays import Array, Integers, plain
 from driftband.engine.batch import Kind, Predictions, absent
 from driftband.engine.issued import Intervals, Issued, Sets
 from driftband.engine.state import Page, State
@@ -41,7 +41,7 @@ class Calibrator:
 
     def learn(self, predictions: Predictions, tickets: Tickets, outcomes: Array) -> None:
         """Take in one outcome for each prediction, in the order given."""
-        self._run(predictions, outcomes, order.settling(len(predictions)), tickets)
+        self._run(predictions, outcomes, order.settling(len(predictions)), plain(tickets))
 
     def replay(self, predictions: Predictions, outcomes: Array, events: Integers, tickets: Tickets) -> Issued:
         """Issue and learn in any order, as `issue` and `learn` would one event at a time.
@@ -50,7 +50,7 @@ class Calibrator:
         """
         issued = self._run(predictions, outcomes, events, tickets)
         if isinstance(issued, Sets):
-            np.logical_or.accumulate(issued.members, axis=1, out=issued.members)
+            self._finish_sets(issued, predictions)
         else:
             self._finish(issued, predictions)
         return issued
@@ -78,8 +78,14 @@ class Calibrator:
             issued = Intervals(np.zeros((*shape, 2)), np.zeros(shape, bool))
         if len(events):
             typed: Array = np.ndarray(len(predictions), self.method.ticket, buffer=tickets.data)
-            self.method.replay(predictions, outcomes, events, typed, issued)
+            self.method.replay(predictions, plain(outcomes), plain(events), typed, issued)
         return issued
+
+    def _finish_sets(self, sets: Sets, predictions: Predictions) -> None:
+        if self.settings.contain_prediction and len(predictions):
+            probabilities = predictions.classes()[1]
+            sets.members[:, 0] |= probabilities == np.nanmax(probabilities, axis=1, keepdims=True)
+        np.logical_or.accumulate(sets.members, axis=1, out=sets.members)
 
     def _finish(self, intervals: Intervals, predictions: Predictions) -> None:
         settings, lower, upper = self.settings, intervals.bounds[:, :, 0], intervals.bounds[:, :, 1]

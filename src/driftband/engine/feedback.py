@@ -27,8 +27,8 @@ def update_lag(records: Floats, slot: int, issued_count: float) -> float:
     A mean, because an outcome's own delay often goes with its error, as for a late flight, and steps that depended
     on it would bias coverage.
     """
-    lag: float = records[slot, LAG]
-    lag += (records[slot, COUNT] - issued_count - lag) / (_LAG_MEMORY + lag)
+    lag, delay = float(records[slot, LAG]), float(records[slot, COUNT]) - issued_count
+    lag += (delay - lag) / (_LAG_MEMORY + lag)
     records[slot, LAG] = lag
     return lag
 

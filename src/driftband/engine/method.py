@@ -40,8 +40,8 @@ class Method(ABC):
         """
 
     def describe(self) -> dict[str, object]:
-        """Facts for the status, such as the number of calibration scores. Called after every settled batch."""
-        return {}
+        """Facts for the status, as JSON values: at least the number of `scores`. Called after every settled batch."""
+        return {"scores": 0}
 
     def calibrators(self, predictions: Predictions) -> list[Array]:
         """The columns that tell one calibrator from another: series, horizon and the `group_by` labels."""

@@ -1,5 +1,6 @@
 """Conformal ranks: which of n scores bounds the next one with the promised probability."""
 
+import bisect
 import functools
 import math
 from fractions import Fraction
@@ -37,6 +38,16 @@ def weighted_rank(cumulative: Floats, own: float, level: float) -> int:
         else:
             low = middle + 1
     return low + 1
+
+
+@functools.lru_cache(maxsize=256)
+def scores_needed(level: float) -> int:
+    """The fewest scores that give a finite bound.
+
+    >>> scores_needed(0.9), scores_needed(0.95)
+    (9, 19)
+    """
+    return bisect.bisect_left(range(2**53), True, key=lambda scores: rank(scores, level) <= scores)
 
 
 def tail_level(level: float, tails: int) -> float:

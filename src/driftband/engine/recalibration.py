@@ -25,7 +25,9 @@ _SPANS = (4.0, 32.0, 256.0)  # Outcomes.
 _FEATURES = 2 + len(_SPANS)
 _FLOOR = 1e-4  # Added to a probability before its log is taken: a class that the model rules out can still occur.
 _MEMORY = 2000  # Outcomes over which the weights are fitted.
-_PRIOR = (20.0, 1.0, 0.25, 0.06, 0.02)
+# The evidence for 0 that each weight starts with, as 1 / variance. The log probability's weight is likely to stay
+# within a quarter of it and the latest outcome's within a half; a surplus is small, and its weight may be 1 or more.
+_PRIOR = (16.0, 4.0, 1.0, 1.0, 1.0)
 
 # A series remembers the classes of its latest outcomes, newest first, so that its record and the tickets have one
 # size however many classes there are. Each entry is the class's mark, then its surplus over each span.
@@ -48,9 +50,7 @@ class Recalibration:
         marks = np.array([1.0 + zlib.crc32(name.encode()) for name in classes])  # 0 is an empty entry.
         corrected, features = np.full_like(probabilities, np.nan), np.empty((len(classes), _FEATURES))
         states = (self.series.records, series, self.fits.records, fits)
-        _replay(
-            events.copy(), probabilities, marks, class_codes(classes, outcomes), states, tickets, features, corrected
-        )
+        _replay(events, probabilities, marks, class_codes(classes, outcomes), states, tickets, features, corrected)
         return dict(zip(classes, corrected.T, strict=True))
 
 

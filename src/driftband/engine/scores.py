@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 
-from driftband.engine.arrays import Array, Floats
+from driftband.engine.arrays import Array, Floats, plain
 from driftband.engine.batch import Kind, Predictions
 from driftband.engine.compiled import jit, kernel
 from driftband.engine.issued import Intervals, Issued, Sets, class_codes
@@ -56,7 +56,9 @@ class Distance(Score):
 
     def measure(self, predictions: Predictions, outcomes: Array) -> Floats:
         scores = np.empty((len(outcomes), self.tails))
-        _measure(self._band(predictions), np.array(outcomes, np.float64), self.below, self.above, scores)
+        _measure(
+            self._band(predictions), plain(outcomes.astype(np.float64, copy=False)), self.below, self.above, scores
+        )
         return scores
 
     def fill(self, out: Issued, predictions: Predictions, thresholds: Floats) -> None:

@@ -11,7 +11,7 @@ from driftband.engine.batch import Kind, Predictions
 from driftband.engine.events import settled_rows
 from driftband.engine.issued import Issued
 from driftband.engine.method import Method
-from driftband.engine.ranks import tail_level
+from driftband.engine.ranks import scores_needed, tail_level
 from driftband.engine.state import State
 from driftband.engine.windows import Windows
 from driftband.settings import StreamSettings
@@ -59,7 +59,7 @@ class ThresholdMethod(Method):
     def replay(self, predictions: Predictions, outcomes: Array, events: Integers, tickets: Array, out: Issued) -> None:
         rows, tails = len(predictions), self.score.tails
         slots = self.table.slots(self.calibrators(predictions), rows, settled_rows(events))
-        events = self.heeded(_plain(events), slots)
+        events = self.heeded(events, slots)
         settled = settled_rows(events)
         issues = len(settled) < len(events)
         measured = self.score.measure(predictions, outcomes) if len(settled) else np.empty((rows, tails))
@@ -69,7 +69,7 @@ class ThresholdMethod(Method):
         kept = windows.reserve(records, self.arena, self.settings.window, self.columns, slots[settled])
         thresholds = np.zeros((rows * tails, len(self.levels)))
         flat_tickets = tickets.reshape(rows * tails, tickets.shape[2])
-        work = Work(events, slots, measured.ravel(), self.levels, _plain(flat_tickets), thresholds)
+        work = Work(events, slots, measured.ravel(), self.levels, flat_tickets, thresholds)
         self.track(work, kept, predictions)
         if issues:
             self.score.fill(out, predictions, thresholds.reshape(rows, tails, -1))
@@ -80,12 +80,6 @@ class ThresholdMethod(Method):
         return sizes
 
     def describe(self) -> dict[str, object]:
-        """`scores` is the total that all calibrators hold, and `fewest_scores` what the poorest of them holds."""
+        """`scores` is the total that the `calibrators` hold. Each needs `scores_needed` to serve every level."""
         sizes = self.sizes()
-        fewest = int(sizes.min()) if len(sizes) else 0
-        return {"scores": int(sizes.sum()), "calibrators": len(sizes), "fewest_scores": fewest}
-
-
-def _plain(array: Array) -> Array:
-    """The array, or a copy if it is read-only or strided, for which a kernel would be compiled again."""
-    return array if array.flags.carray else array.copy()
+        return {"scores": int(sizes.sum()), "calibrators": len(sizes), "scores_needed": scores_needed(self.levels[-1])}

@@ -7,11 +7,13 @@ price is an unbounded interval whenever the running alpha is too small for the w
 That bound is for outcomes that arrive before the next prediction. Late ones take smaller steps: see `feedback`.
 """
 
+import functools
 import math
 
 import numpy as np
 
 from driftband.engine import feedback, windows
+from driftband.engine.arrays import Floats
 from driftband.engine.batch import Predictions
 from driftband.engine.compiled import kernel
 from driftband.engine.feedback import CONTROLS, ISSUED_COUNT, JUDGED
@@ -21,15 +23,20 @@ from driftband.engine.windows import COUNT, Windows
 
 
 class Aci(ThresholdMethod):
+    @functools.cached_property
+    def gammas(self) -> Floats:
+        """The step at each level."""
+        return np.full(len(self.levels), float(self.settings.gamma))
+
     def fields(self, levels: int) -> tuple[int, int]:
         return CONTROLS + levels, JUDGED + levels  # Each running alpha's shift from its target; each threshold.
 
     def track(self, work: Work, kept: Windows, predictions: Predictions) -> None:
-        _track(work, kept, float(self.settings.gamma))
+        _track(work, kept, self.gammas)
 
 
 @kernel
-def _track(work: Work, kept: Windows, gamma: float) -> None:
+def _track(work: Work, kept: Windows, gammas: Floats) -> None:
     events, slots, scores, levels, tickets, thresholds = work
     records = kept.records
     for event in events:
@@ -49,7 +56,7 @@ def _track(work: Work, kept: Windows, gamma: float) -> None:
                 threshold, shift = tickets[row, JUDGED + index], records[slot, CONTROLS + index]
                 if not math.isnan(threshold):
                     missed = scores[row] > threshold
-                    records[slot, CONTROLS + index] = feedback.stepped(shift, level, missed, gamma, lag)
+                    records[slot, CONTROLS + index] = feedback.stepped(shift, level, missed, gammas[index], lag)
             windows.add(kept, slot, scores[row])
 
 

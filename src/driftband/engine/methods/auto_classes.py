@@ -7,13 +7,14 @@ bound is for each horizon and `group_by` group as a whole.
 """
 
 import dataclasses
+import functools
 import math
 
 import msgspec
 import numpy as np
 
 from driftband import limits
-from driftband.engine.arrays import Array, Integers
+from driftband.engine.arrays import Array, Floats, Integers
 from driftband.engine.batch import Kind, Predictions
 from driftband.engine.issued import Issued
 from driftband.engine.method import Method
@@ -22,11 +23,17 @@ from driftband.engine.recalibration import TICKET_FIELDS, Recalibration
 from driftband.engine.state import State
 from driftband.settings import StreamSettings
 
-_WINDOW_MISSES = 100  # The window is long enough to expect this many, which fixes the miss rate to about a tenth.
-_STEP = 0.03  # Of alpha: about 30 misses more than expected lead to the full set.
+# A threshold that wanders makes larger sets, and drift is met by the correction and the step, so the window is long.
+_WINDOW = 3000
+_FEWEST_MISSES = 10  # At the highest levels the window grows until it is expected to hold this many.
+_STEP = 0.03  # Of alpha, so that at any level it takes some 30 misses too many to reach the full set.
 
 
 class _Pooled(Aci):
+    @functools.cached_property
+    def gammas(self) -> Floats:
+        return np.array([_STEP * (1 - level) for level in self.settings.levels])
+
     def calibrators(self, predictions: Predictions) -> list[Array]:
         return [predictions.horizon, *map(predictions.label, self.settings.group_by)]
 
@@ -36,9 +43,8 @@ class AutoClasses(Method):
 
     def __init__(self, settings: StreamSettings, kind: Kind, state: State) -> None:
         super().__init__(settings, kind, state)
-        alpha = 1 - max(settings.levels)
-        window = min(math.floor(_WINDOW_MISSES / alpha), limits.WINDOW)
-        self.sets = _Pooled(msgspec.structs.replace(settings, window=window, gamma=_STEP * alpha), kind, state)
+        window = min(max(_WINDOW, math.ceil(_FEWEST_MISSES / (1 - max(settings.levels)))), limits.WINDOW)
+        self.sets = _Pooled(msgspec.structs.replace(settings, window=window), kind, state)
         self.recalibration = Recalibration(state)
         self.ticket = np.dtype([("recalibration", np.float64, TICKET_FIELDS), ("sets", self.sets.ticket)])
 

@@ -9,7 +9,7 @@ import numpy as np
 from driftband.engine import windows
 from driftband.engine.batch import Predictions
 from driftband.engine.compiled import kernel
-from driftband.engine.ranks import coverage_range, rank
+from driftband.engine.ranks import coverage_range, rank, scores_needed
 from driftband.engine.thresholds import ThresholdMethod, Work
 from driftband.engine.windows import Windows
 
@@ -19,16 +19,16 @@ class Rolling(ThresholdMethod):
         _track(work, kept)
 
     def describe(self) -> dict[str, object]:
-        """Adds, for each level, where the true coverage of the calibrator with the fewest scores lies."""
-        facts = super().describe()
-        size = facts["fewest_scores"]
-        assert isinstance(size, int)
-        ranges = []
+        """Adds, for each level, where true coverage lies for the calibrator that is ready on the fewest scores."""
+        sizes, ranges = self.sizes(), []
         for level, tail in zip(self.settings.levels, self.levels.tolist(), strict=True):
-            outside = self.score.tails * (size + 1 - rank(size, tail))  # Of the n + 1 gaps between the scores.
-            lower, upper = coverage_range(size, size + 1 - outside) if 0 < outside <= size else (None, None)
-            ranges.append({"level": level, "lower": lower, "upper": upper})
-        return facts | {"coverage_range": ranges}
+            ready = sizes[sizes >= scores_needed(tail)]
+            if len(ready):
+                size = int(ready.min())
+                inside = size + 1 - self.score.tails * (size + 1 - rank(size, tail))  # Of the gaps between scores.
+                lower, upper = coverage_range(size, inside) if inside else (0.0, 0.0)
+                ranges.append({"level": level, "scores": size, "lower": lower, "upper": upper})
+        return super().describe() | {"coverage_range": ranges}
 
 
 @kernel
