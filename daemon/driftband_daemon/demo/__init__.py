@@ -1,0 +1,1 @@
+"""`driftband demo`: the real service, fed with a replay of real data."""
