@@ -7,7 +7,7 @@ from typing import Any
 from litestar import Litestar, Request, Response
 from litestar.handlers import HTTPRouteHandler
 
-from driftband_daemon.api import coverage, history, openapi, operations, problems, streams, writes
+from driftband_daemon.api import alerts, coverage, history, openapi, operations, problems, streams, writes
 from driftband_daemon.api.guard import Guard, Tokens
 from driftband_daemon.api.routes import Call, Query, Route, json_response
 from driftband_daemon.service import Service
@@ -18,7 +18,7 @@ def create_app(service: Service, tokens: Tokens) -> Guard:
         """This document."""
         return openapi.document(routes)
 
-    routes = [*streams.ROUTES, *history.ROUTES, *coverage.ROUTES, *operations.ROUTES]
+    routes = [*streams.ROUTES, *history.ROUTES, *coverage.ROUTES, *alerts.ROUTES, *operations.ROUTES]
     if service.role != "worker":
         routes += writes.ROUTES
     routes.append(Route("GET", "/openapi.json", get_openapi, dict[str, Any]))

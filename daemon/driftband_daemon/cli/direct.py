@@ -5,6 +5,7 @@ from typing import Any
 import msgspec
 
 from driftband_daemon import status
+from driftband_daemon.api.alerts import AlertsQuery, read_alerts
 from driftband_daemon.api.history import HistoryQuery, read_page
 from driftband_daemon.ledger.database import Database
 
@@ -21,6 +22,9 @@ class LedgerReader:
 
     def status(self, stream: str) -> Any:
         return self.streams(stream)[0]
+
+    def alerts(self, *, limit: int, **filters: Any) -> Any:
+        return msgspec.to_builtins(read_alerts(self._database, AlertsQuery(limit=limit, **filters)).items)
 
     def history(self, stream: str, *, end: str | None, limit: int, newest_first: bool, **filters: Any) -> Any:
         query = HistoryQuery(to=end, order="newest" if newest_first else "oldest", **filters)

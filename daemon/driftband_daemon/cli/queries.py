@@ -11,6 +11,7 @@ from driftband_daemon.cli.options import Config, Database, Json, Stream, Url, lo
 from driftband_daemon.cli.output import print_json, print_table, say
 
 Row = dict[str, Any]
+MOST_FIRING, MOST_ENDED = 1_000, 10  # Alerts in a status.
 
 
 def status(
@@ -20,11 +21,13 @@ def status(
     url: Url = None,
     as_json: Json = False,
 ) -> None:
-    """Show each stream's coverage, backlog and alarms."""
+    """Show each stream's coverage, backlog and alarms, then the alerts that fire and the latest that ended."""
     with _reader(config, database, url) as reader:
         streams = [reader.status(stream)] if stream else reader.streams()
+        alerts = reader.alerts(stream=stream, firing=True, limit=MOST_FIRING)
+        alerts += reader.alerts(stream=stream, firing=False, limit=MOST_ENDED)
     if as_json:
-        print_json(streams[0] if stream else {"items": streams})
+        print_json((streams[0] if stream else {"items": streams}) | {"alerts": alerts})
         return
     if not streams:
         say("No streams yet. The first prediction sent creates one.")
@@ -34,6 +37,9 @@ def status(
     for one in streams:
         for segment in one["segments"]:
             say(f"Weak segment in {one['stream']}: {segment['text']}")
+    if alerts:
+        say("")
+        print_table(["stream", "alarm", "subject", "started", "ended", "evidence"], map(_alert_row, alerts))
 
 
 def history(
@@ -105,6 +111,11 @@ def _status_rows(stream: Row) -> Iterator[list[object]]:
         shares = [None if level[name] is None else f"{level[name]:.1%}" for name in ("coverage", "recent_coverage")]
         yield [*first, f"{level['level'] * 100:g}%", *shares, level["recent_width"], alarms]
         first, alarms = [""] * len(first), ""
+
+
+def _alert_row(alert: Row) -> list[object]:
+    started, ended = (f"{alert[key][:19]}Z" if alert[key] else "FIRING" for key in ("started_at", "ended_at"))
+    return [alert["stream"], alert["alarm"], alert["subject"] or None, started, ended, alert["summary"]]
 
 
 def _issued(part: Row) -> str:

@@ -4,10 +4,10 @@ from collections import defaultdict
 from typing import Any, NamedTuple
 
 import msgspec
-from sqlalchemy import Connection, func, select
+from sqlalchemy import Connection, func, select, tuple_
 
 from driftband.engine.alarms.signals import Change
-from driftband_daemon.ledger.schema import alerts
+from driftband_daemon.ledger.schema import alerts, streams
 
 
 class Alert(NamedTuple):
@@ -19,6 +19,11 @@ class Alert(NamedTuple):
     ended_at: int | None
     summary: str
     evidence: dict[str, Any]
+
+    @property
+    def place(self) -> tuple[int, int, int]:
+        """In the order of starting."""
+        return self.started_at, self.stream, self.number
 
 
 def record(connection: Connection, stream: int, change: Change, at: int) -> Alert | None:
@@ -53,5 +58,22 @@ def firing(connection: Connection, stream: int | None = None) -> defaultdict[int
     return found
 
 
+def page(
+    connection: Connection, stream: int | None, is_firing: bool | None, limit: int, before: tuple[int, ...] | None
+) -> list[tuple[str, Alert]]:
+    """Alerts with their streams' names, newest first, going on from the place `before`."""
+    place = alerts.c.started_at, alerts.c.stream, alerts.c.number
+    query = select(alerts, streams.c.name).where(streams.c.stream == alerts.c.stream)
+    if stream is not None:
+        query = query.where(alerts.c.stream == stream)
+    if is_firing is not None:
+        query = query.where(alerts.c.ended_at.is_(None) if is_firing else alerts.c.ended_at.is_not(None))
+    if before:
+        query = query.where(tuple_(*place) < before)
+    rows = connection.execute(query.order_by(*(column.desc() for column in place)).limit(limit))
+    return [(row.name, _alert(row)) for row in rows]
+
+
 def _alert(row: Any) -> Alert:
-    return Alert(**row._asdict() | {"evidence": msgspec.json.decode(row.evidence)})
+    values = {field: getattr(row, field) for field in Alert._fields}
+    return Alert(**values | {"evidence": msgspec.json.decode(row.evidence)})

@@ -1,0 +1,1 @@
+"""How alarms reach a person, and the one alarm that needs the clock."""

@@ -1,0 +1,86 @@
+"""A Prometheus and an Alertmanager of the tests' own, on loopback."""
+
+import subprocess
+from pathlib import Path
+
+import httpx
+import yaml
+
+from tests.support.programs import eventually, free_port, require
+
+
+class _Server:
+    def _start(self, folder, program, config, *arguments, port=None):
+        Path(folder).mkdir(parents=True, exist_ok=True)
+        name, address = Path(program).name, f"127.0.0.1:{port or free_port()}"
+        settings, self.log = Path(folder, f"{name}.yml"), Path(folder, f"{name}.log")
+        settings.write_text(yaml.safe_dump(config))
+        self.url = f"http://{address}"
+        self.http = httpx.Client(base_url=self.url, timeout=60, verify=False, trust_env=False)
+        with self.log.open("a") as log:
+            line = [program, f"--config.file={settings}", f"--web.listen-address={address}", *arguments]
+            self._process = subprocess.Popen(line, stdout=log, stderr=log)
+        try:
+            eventually(self._is_ready)
+        except BaseException:
+            self.close()
+            raise
+
+    def _is_ready(self):
+        assert self._process.poll() is None, self.log.read_text()
+        try:
+            return self.http.get("/-/ready").status_code == 200
+        except httpx.TransportError:
+            return False
+
+    def close(self):
+        self.http.close()
+        self._process.kill()
+        self._process.wait()
+
+
+class Prometheus(_Server):
+    """Scrapes `targets` (URLs, or host:port) every second as the job `driftband`, and evaluates the file `rules`.
+
+    It takes up its targets some five seconds after it starts, so wait for results with `eventually`.
+    """
+
+    def __init__(self, folder, targets, rules=None, alertmanager=None, token=None):
+        job = {"job_name": "driftband", "static_configs": _static(targets)}
+        config = {
+            "global": {"scrape_interval": "1s", "evaluation_interval": "500ms"},
+            "scrape_configs": [job | ({"authorization": {"credentials": token}} if token else {})],
+            "rule_files": [str(rules)] if rules else [],
+            "alerting": {"alertmanagers": [{"static_configs": _static([alertmanager])}] if alertmanager else []},
+        }
+        storage = f"--storage.tsdb.path={Path(folder, 'prometheus-data')}"
+        self._start(
+            folder, require("prometheus", package="prometheus"), config, storage, "--rules.alert.resend-delay=1s"
+        )
+
+    def query(self, expression):
+        """The samples of an instant query, each as `{"metric": labels, "value": [time, text]}`."""
+        response = self.http.post("/api/v1/query", data={"query": expression})
+        assert response.status_code == 200, response.text
+        return response.json()["data"]["result"]
+
+
+class Alertmanager(_Server):
+    """Passes each alert on by itself, and at once, to the URL `webhook`."""
+
+    def __init__(self, folder, webhook=None, port=None):
+        config = {
+            "route": {"receiver": "test", "group_by": ["..."], "group_wait": "0s", "group_interval": "1s"},
+            "receivers": [{"name": "test", "webhook_configs": [{"url": webhook}] if webhook else []}],
+        }
+        program = require("prometheus-alertmanager", "alertmanager", package="prometheus-alertmanager")
+        storage = f"--storage.path={Path(folder, 'alertmanager-data')}"
+        self._start(folder, program, config, storage, "--cluster.listen-address=", port=port)
+
+    def alerts(self):
+        """Those that fire."""
+        return self.http.get("/api/v2/alerts").json()
+
+
+def _static(targets):
+    return [{"targets": [getattr(target, "url", target).removeprefix("http://") for target in targets]}]
