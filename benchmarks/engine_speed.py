@@ -1,0 +1,132 @@
+"""The engine's cost per row issued and learned, beside MAPIE's and river's in the same run.
+
+    uv run --group bench python benchmarks/engine_speed.py
+
+Everyone gets the same errors at a level of 90%, with a model that costs nothing, and each outcome arrives before the
+next prediction. The engine takes the whole history in one call, as in a backtest; the peers have no such call and go
+row by row. The last column is the engine called row by row too. Times are CPU time, the best of three, once compiled.
+The exit status is 1 if a target is missed.
+"""
+
+import time
+import warnings
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+from mapie.regression import TimeSeriesRegressor
+from rich.console import Console
+from rich.table import Table
+from river import base, conf
+from sklearn.base import BaseEstimator, RegressorMixin
+
+from driftband.config import stream_settings
+from driftband.engine.batch import Predictions
+from driftband.engine.calibrator import Calibrator
+
+METHODS = ("auto", "split", "rolling", "weighted", "aci", "dtaci", "pid")
+WINDOW, MILLION = 500, 1_000_000
+HOUR = 3_600_000_000
+
+
+def errors(rows: int) -> np.ndarray:
+    """Their size swells and shrinks, so that the adaptive methods have work to do."""
+    return np.random.default_rng(0).normal(size=rows) * (2 + np.sin(np.arange(rows) / 2000))
+
+
+def history(rows: int) -> Predictions:
+    return Predictions.of(rows, prediction=np.zeros(rows), time=np.arange(rows) * HOUR)
+
+
+def engine(method: str, rows: int) -> Callable[[], object]:
+    calibrator, predictions, outcomes = Calibrator(stream_settings(method=method)), history(rows), errors(rows)
+    events = np.column_stack([np.arange(rows), ~np.arange(rows)]).ravel()
+    return lambda: calibrator.replay(predictions, outcomes, events, calibrator.blank_tickets(rows))
+
+
+def engine_by_row(method: str, rows: int) -> Callable[[], object]:
+    calibrator, predictions = Calibrator(stream_settings(method=method)), history(rows)
+    singles = [(predictions[row : row + 1], outcome) for row, outcome in enumerate(errors(rows)[:, None])]
+    return lambda: [calibrator.learn(single, calibrator.issue(single)[1], outcome) for single, outcome in singles]
+
+
+class SklearnZero(RegressorMixin, BaseEstimator):
+    def fit(self, X, y):
+        self.fitted_ = True
+        return self
+
+    def predict(self, X):
+        return np.zeros(len(X))
+
+
+class RiverZero(base.Regressor):
+    def learn_one(self, x, y):
+        pass
+
+    def predict_one(self, x):
+        return 0.0
+
+
+def mapie_aci(rows: int) -> Callable[[], object]:
+    outcomes, inputs = errors(WINDOW + rows), np.zeros((WINDOW, 1))
+    model = TimeSeriesRegressor(SklearnZero().fit(None, None), method="aci", cv="prefit").fit(inputs, outcomes[:WINDOW])
+
+    def go() -> None:
+        with warnings.catch_warnings(action="ignore"):  # `update` warns on every call.
+            for outcome in outcomes[WINDOW:, None]:
+                model.predict(inputs[:1], confidence_level=0.9, allow_infinite_bounds=True)
+                model.adapt_conformal_inference(inputs[:1], outcome, gamma=0.005)
+                model.update(inputs[:1], outcome)
+
+    return go
+
+
+def river_jackknife(rows: int) -> Callable[[], object]:
+    model, outcomes = conf.RegressionJackknife(RiverZero(), 0.9, window_size=WINDOW), errors(rows).tolist()
+
+    def go() -> None:
+        for outcome in outcomes:
+            model.predict_one({}, with_interval=True)
+            model.learn_one({}, outcome)
+
+    return go
+
+
+def microseconds(prepare: Callable[[int], Callable[[], object]], rows: int) -> float:
+    """Per row."""
+    prepare(10)()
+    best = np.inf
+    for _ in range(3):
+        go = prepare(rows)
+        start = time.process_time()
+        go()
+        best = min(best, time.process_time() - start)
+    return best / rows * 1e6
+
+
+def main() -> int:
+    mapie, river = microseconds(mapie_aci, 1000), microseconds(river_jackknife, 200_000)
+    costs = Table("Method", "µs a row", "µs a row, row by row", box=None)
+    costs.add_row("MAPIE's ACI", "", f"{mapie:.0f}")
+    costs.add_row("river's windowed jackknife", "", f"{river:.2f}")
+    cost = {method: microseconds(partial(engine, method), MILLION) for method in METHODS}
+    for method in METHODS:
+        costs.add_row(method, f"{cost[method]:.2f}", f"{microseconds(partial(engine_by_row, method), 1000):.0f}")
+
+    ratios = [
+        ("MAPIE's ACI over auto", mapie / cost["auto"], "at least", 100),
+        ("river's jackknife over rolling", river / cost["rolling"], "at least", 4),
+    ]
+    for method in ("auto", "rolling"):
+        growth = 10 * microseconds(partial(engine, method), 10 * MILLION) / cost[method]
+        ratios.append((f"10 million rows over 1 million, {method}", growth, "at most", 12))
+    met = [ratio >= target if bound == "at least" else ratio <= target for _, ratio, bound, target in ratios]
+    targets = Table("Ratio of times", "Measured", "Target", "", box=None)
+    for (name, ratio, bound, target), good in zip(ratios, met, strict=True):
+        targets.add_row(name, f"{ratio:.1f}", f"{bound} {target}", "met" if good else "MISSED")
+    Console().print(costs, "", targets)
+    return 0 if all(met) else 1
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())

@@ -1,0 +1,227 @@
+"""What the regressor and the classifier share: fitting folds, calibrating, groups, weights and seeding."""
+
+import dataclasses
+import functools
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, MetaEstimatorMixin, is_classifier
+from sklearn.exceptions import NotFittedError
+from sklearn.model_selection import check_cv
+from sklearn.utils import _safe_indexing, check_consistent_length, get_tags, indexable
+from sklearn.utils.parallel import Parallel, delayed
+from sklearn.utils.validation import check_is_fitted
+
+from driftband.checks import check_predictions
+from driftband.client import Client
+from driftband.engine.arrays import Array, Floats, Integers, Texts, factorize, texts
+from driftband.engine.batch import Predictions
+from driftband.engine.ranks import tail_level
+from driftband.engine.scores import Score
+from driftband.errors import InputError, SettingsError
+from driftband.rows import Row, from_batch
+from driftband.settings import read_level
+from driftband.sklearn.heldout import HeldOut, quantiles
+
+GroupBy = str | int | Sequence[str | int] | Callable[[Any], Any] | None
+Levels = float | Sequence[float] | None
+Quantiles = Callable[[Floats], Floats]  # From values for the held-out entries to (rows, levels).
+_CELLS = 2_000_000  # New rows times held-out entries that cross-conformal prediction compares at a time.
+
+
+class Conformal(MetaEstimatorMixin, BaseEstimator, ABC):  # type: ignore[misc]
+    estimator: Any
+    level: float
+    cv: Any
+    prefit: bool
+    group_by: GroupBy
+    weight_by: Callable[[Any], Any] | None
+    n_jobs: int | None
+    held_out_: HeldOut
+
+    @abstractmethod
+    def _score(self) -> Score:
+        """The score that the parameters ask for."""
+
+    @abstractmethod
+    def _check_y(self, y: Any) -> Array:
+        """The outcomes as one column."""
+
+    @abstractmethod
+    def _train(self, X: Any, y: Any, params: dict[str, Any]) -> Any:
+        """A model, whose `estimator` is fitted on these rows; with `prefit`, one made of the estimators as given."""
+
+    @abstractmethod
+    def _ask(self, model: Any, X: Any) -> Predictions:
+        """What a model says about these rows."""
+
+    def _outcomes(self, y: Array) -> Array:
+        """Outcomes as the engine takes them."""
+        return y
+
+    def fit(self, X: Any, y: Any, *, groups: Any = None, **params: Any) -> Self:
+        """Train the model. With `cv` this calibrates as well; otherwise call `calibrate` next, on other rows.
+
+        `groups` goes to the splitter, and the other keywords to the estimator's `fit`.
+        """
+        self._check_parameters()
+        y = self._check_y(y)
+        if hasattr(self, "held_out_"):  # Another model's errors say nothing about this one.
+            del self.held_out_
+        if self.cv is None:
+            self.model_ = self._train(X, y, params)
+            return self
+        X, y, groups = indexable(X, y, groups)
+        splits = list(check_cv(self.cv, y, classifier=is_classifier(self)).split(X, y, groups))
+        if not splits or any(np.intersect1d(train, test).size for train, test in splits):
+            raise SettingsError("`cv`: each split must hold out rows that it does not train on")
+        whole = self._train(X, y, params) if len(splits) > 1 else None
+        self.fold_models_ = Parallel(n_jobs=self.n_jobs)(
+            delayed(self._train)(_safe_indexing(X, train), y[train], _take(params, train, len(y)))
+            for train, _ in splits
+        )
+        self.model_ = whole or self.fold_models_[0]
+        self._hold_out(X, y, [test for _, test in splits])
+        return self
+
+    def calibrate(self, X: Any, y: Any) -> Self:
+        """Measure the errors on rows that the model was not trained on, in place of any measured before."""
+        self._check_parameters()
+        X, y = indexable(X, self._check_y(y))
+        if self.prefit:
+            self.model_ = self._train(X, y, {})
+        check_is_fitted(self, "model_")
+        self.fold_models_ = [self.model_]
+        self._hold_out(X, y, [np.arange(len(y))])
+        return self
+
+    def predict(self, X: Any) -> Any:
+        check_is_fitted(self, "model_")
+        return self.model_.estimator.predict(X)
+
+    def records(self, X: Any, **fields: Any) -> list[Row]:
+        """The model's predictions as `Client.predict` takes them, each with `fields` such as `series` added."""
+        check_is_fitted(self, "model_")
+        return [row | fields for row in from_batch(self._predictions(self.model_, X))]
+
+    def seed(self, client: Client, stream: str, *, shuffle: bool = True, **fields: Any) -> Row:
+        """Calibrate a stream in the service on the held-out errors, so that its first live interval is finite.
+
+        Give the `series` and `horizon` that live predictions will have. The service takes the last rows to be the
+        newest, so they are shuffled; turn that off if they are in order of time.
+        """
+        held = self._held_out()
+        entries = np.unique(held.rows, return_index=True)[1]
+        if shuffle:
+            np.random.default_rng(0).shuffle(entries)  # Always alike, so that seeding again sends duplicates.
+        pairs = zip(from_batch(held.predictions[entries]), held.outcomes[entries].tolist(), strict=True)
+        return client.seed(stream, [row | fields | {"outcome": outcome} for row, outcome in pairs])
+
+    @property
+    def estimator_(self) -> Any:
+        return self.model_.estimator
+
+    @property
+    def n_features_in_(self) -> Any:
+        return self.estimator_.n_features_in_
+
+    @property
+    def feature_names_in_(self) -> Any:
+        return self.estimator_.feature_names_in_
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags = get_tags(self.estimator).input_tags  # X goes to the estimator untouched.
+        return tags
+
+    def _check_parameters(self) -> None:
+        self._levels(None)
+        if self.cv is not None and self.prefit:
+            raise SettingsError("`cv` trains a model for each fold, so it cannot be used with `prefit`")
+        if self.cv is not None and get_tags(self.estimator).input_tags.pairwise:
+            raise SettingsError("`cv` needs features, not a precomputed kernel; use `fit` and then `calibrate`")
+
+    def _levels(self, level: Levels) -> list[float]:
+        """The level for each tail of the score."""
+        tails = self._score().tails
+        try:
+            levels = np.array(self.level if level is None else level, np.float64).ravel().tolist()
+            if not levels:
+                raise ValueError("give at least one")
+            return [tail_level(read_level(value), tails) for value in levels]
+        except (TypeError, ValueError) as error:
+            raise SettingsError(f"`level`: {error}") from None
+
+    def _by_level(self, results: Array, level: Levels) -> Array:
+        """Results without their axis of levels, if a single number was asked for."""
+        return results if np.ndim(self.level if level is None else level) else results[:, 0]
+
+    def _predictions(self, model: Any, X: Any) -> Predictions:
+        predictions = self._ask(model, X)
+        weight = predictions.weight if self.weight_by is None else np.array(self.weight_by(X), np.float64).ravel()
+        if self.weight_by is not None and np.isnan(weight).any():
+            raise InputError("must be above 0", field="weight", row=int(np.isnan(weight).argmax()))
+        labels = _labels(self.group_by, X)
+        check_consistent_length(predictions.series, weight, *labels.values())
+        predictions = dataclasses.replace(predictions, weight=weight, labels=labels)
+        check_predictions(predictions)
+        self._score().check(predictions)
+        return predictions
+
+    def _hold_out(self, X: Any, y: Array, tests: list[Integers]) -> None:
+        folds = zip(self.fold_models_, tests, strict=True)
+        predictions = Predictions.concat([self._predictions(model, _safe_indexing(X, test)) for model, test in folds])
+        rows = np.concatenate(tests)
+        outcomes = self._outcomes(y[rows])
+        self.score_ = self._score()  # Kept, since the scores would not fit another that `set_params` asked for.
+        scores = self.score_.measure(predictions, outcomes)
+        numbers = np.repeat(np.arange(len(tests)), [len(test) for test in tests])
+        self.held_out_ = HeldOut(predictions, outcomes, scores, rows, numbers)
+
+    def _held_out(self) -> HeldOut:
+        if not hasattr(self, "held_out_"):
+            raise NotFittedError("call `calibrate` on rows that the model was not trained on, or set `cv` and `fit`")
+        return self.held_out_
+
+    def _parts(self, new: Predictions, levels: list[float]) -> Iterator[tuple[Integers, Integers, Quantiles]]:
+        """New rows of one group, that group's held-out entries, and how to take their quantiles."""
+        held = self._held_out()
+        both = Predictions.concat([held.predictions, new])
+        codes = factorize(zip(both.series, *both.labels.values(), strict=True))[0]
+        old_codes, new_codes = np.split(codes, [len(held.rows)])
+        weights, own = held.weights(new)
+        for code in np.unique(new_codes):
+            rows, entries = np.flatnonzero(new_codes == code), np.flatnonzero(old_codes == code)
+            size = max(1, _CELLS // max(len(entries), 1)) if len(self.fold_models_) > 1 else len(rows)
+            for part in np.split(rows, range(size, len(rows), size)):
+                take = functools.partial(quantiles, weights=weights[entries], own=own[part], levels=levels)
+                yield part, entries, take
+
+
+def _take(params: dict[str, Any], rows: Integers, total: int) -> dict[str, Any]:
+    """The keywords of `fit` for some rows: those with an entry for each row, such as `sample_weight`, are cut."""
+    return {
+        name: _safe_indexing(value, rows) if np.shape(value)[:1] == (total,) else value
+        for name, value in params.items()
+    }
+
+
+def _labels(group_by: GroupBy, X: Any) -> dict[str, Texts]:
+    if group_by is None:
+        return {}
+    if callable(group_by):
+        columns = {"group": group_by(X)}
+    else:
+        keys = [group_by] if isinstance(group_by, str | int) else group_by
+        try:
+            columns = {str(key): _safe_indexing(X, key, axis=1) for key in keys}
+        except (IndexError, KeyError, ValueError) as error:
+            raise SettingsError(f"`group_by`: {error}") from None
+    return {name: texts(map(name_of, np.asarray(column).tolist())) for name, column in columns.items()}
+
+
+def name_of(value: Any) -> str:
+    """A group or a class as text. 1 and 1.0 are the same, since a column's type can differ from frame to frame."""
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)

@@ -1,0 +1,113 @@
+"""Sets of classes around a classifier."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import softmax
+from sklearn.base import ClassifierMixin, clone
+from sklearn.utils import assert_all_finite, column_or_1d, get_tags
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted
+
+from driftband.engine.arrays import Array, Flags, Floats, texts
+from driftband.engine.batch import Predictions
+from driftband.engine.scores import CLASS_SCORES, Doubt
+from driftband.errors import SettingsError
+from driftband.sklearn.base import Conformal, GroupBy, Levels, name_of
+
+
+class _Model(NamedTuple):
+    estimator: Any
+
+
+class ConformalClassifier(ClassifierMixin, Conformal):  # type: ignore[misc]
+    """Sets that hold the true class with probability `level`, if new rows are exchangeable with the held-out ones.
+
+    `conformity_score` is `lac`, for the smallest sets, or `aps`, whose sets are never empty. With `cv` the sets are
+    cross-conformal (Vovk 2015; Romano et al. 2020). The other parameters are those of `ConformalRegressor`.
+    """
+
+    def __init__(
+        self,
+        estimator: Any,
+        *,
+        level: float = 0.9,
+        cv: Any = None,
+        prefit: bool = False,
+        conformity_score: str = "lac",
+        group_by: GroupBy = None,
+        weight_by: Callable[[Any], Any] | None = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.estimator, self.level, self.cv, self.prefit = estimator, level, cv, prefit
+        self.conformity_score = conformity_score
+        self.group_by, self.weight_by, self.n_jobs = group_by, weight_by, n_jobs
+
+    @property
+    def classes_(self) -> Any:
+        return self.estimator_.classes_
+
+    @available_if(lambda self: hasattr(self.estimator, "predict_proba"))  # type: ignore[untyped-decorator]
+    def predict_proba(self, X: Any) -> Any:
+        check_is_fitted(self, "model_")
+        return self.estimator_.predict_proba(X)
+
+    def predict_set(self, X: Any, level: Levels = None) -> Flags:
+        """Which of `classes_` are in each set, as (rows, classes), or as (rows, levels, classes) for a list of levels.
+
+        A set holds every class where its row's group has too few held-out rows for the level.
+        """
+        held, levels = self._held_out(), self._levels(level)
+        folds = [self._predictions(model, X) for model in self.fold_models_]
+        assert isinstance(self.score_, Doubt)
+        new = np.stack([self.score_.of_classes(np.column_stack([*fold.probabilities.values()])) for fold in folds], 2)
+        members = np.empty((len(new), len(levels), len(self.classes_)), bool)
+        for rows, entries, quantiles in self._parts(folds[0], levels):
+            scores = held.scores[entries, 0]
+            if len(folds) == 1:
+                members[rows] = new[rows, None, :, 0] <= quantiles(scores[None])[:, :, None]
+                continue
+            for code in range(len(self.classes_)):  # Each entry is compared with its own fold's score for the class.
+                members[rows, :, code] = quantiles(scores - new[rows, code][:, held.folds[entries]]) >= 0
+        return self._by_level(members, level)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        if inner := get_tags(self.estimator).classifier_tags:
+            tags.classifier_tags.multi_class = inner.multi_class
+        return tags
+
+    def _score(self) -> Doubt:
+        if self.conformity_score not in CLASS_SCORES:
+            raise SettingsError(f"`conformity_score`: {self.conformity_score!r} is not one of lac, aps")
+        return Doubt(self.conformity_score)
+
+    def _check_y(self, y: Any) -> Array:
+        column: Array = column_or_1d(y, warn=True)
+        assert_all_finite(column, input_name="y")
+        return column
+
+    def _outcomes(self, y: Array) -> Array:
+        names = {label: name_of(label) for label in self.classes_.tolist()}
+        return texts(names.get(label) or name_of(label) for label in y.tolist())
+
+    def _train(self, X: Any, y: Any, params: dict[str, Any]) -> _Model:
+        return _Model(self.estimator if self.prefit else clone(self.estimator).fit(X, y, **params))
+
+    def _ask(self, model: _Model, X: Any) -> Predictions:
+        table = _probabilities(model.estimator, X)
+        known = dict(zip(model.estimator.classes_.tolist(), table.T, strict=True))
+        # A fold may have been trained without a rare class.
+        columns = {name_of(label): known.get(label, np.zeros(len(table))) for label in self.classes_.tolist()}
+        return Predictions.of(len(table), probabilities=columns)
+
+
+def _probabilities(estimator: Any, X: Any) -> Floats:
+    """Coverage holds for any numbers that rank the classes, so margins or a bare prediction will do if need be."""
+    if hasattr(estimator, "predict_proba"):
+        return np.asarray(estimator.predict_proba(X), np.float64)
+    if hasattr(estimator, "decision_function") and len(estimator.classes_) > 1:
+        margins = np.asarray(estimator.decision_function(X), np.float64)
+        return np.asarray(softmax(np.column_stack([-margins, margins]) if margins.ndim == 1 else margins, axis=1))
+    return np.asarray(np.asarray(estimator.predict(X))[:, None] == estimator.classes_, np.float64)

@@ -1,0 +1,112 @@
+"""The wrappers as scikit-learn estimators."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from sklearn.compose import make_column_transformer
+from sklearn.datasets import load_iris
+from sklearn.dummy import DummyRegressor
+from sklearn.exceptions import NotFittedError
+from sklearn.feature_extraction.text import CountVectorizer
+from sklearn.linear_model import LinearRegression, LogisticRegression, RidgeClassifier
+from sklearn.multiclass import OutputCodeClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder
+from sklearn.tree import DecisionTreeClassifier
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+from driftband.errors import InputError, SettingsError
+from driftband.sklearn import ConformalClassifier, ConformalRegressor, ShiftWeights
+
+X, Y = np.arange(40.0)[:, None], np.arange(40.0) % 7
+
+
+@parametrize_with_checks(
+    [
+        ConformalRegressor(LinearRegression()),
+        ConformalRegressor(LinearRegression(), cv=2, scale_estimator=LinearRegression()),
+        ConformalClassifier(DecisionTreeClassifier(random_state=0)),
+        ConformalClassifier(RidgeClassifier(), cv=2),
+    ]
+)
+def test_estimator_checks(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])
+def test_a_pipeline_gets_the_frame_as_it_is(frame):
+    rng = np.random.default_rng(0)
+    data = frame({"shop": ["big", "small"] * 200, "price": rng.normal(size=400)})
+    sales = rng.normal(size=400) * np.tile([10, 1], 200)
+    encode = make_column_transformer((OneHotEncoder(), ["shop"]), remainder="passthrough")
+    shift = ShiftWeights(data[:200], data[200:], make_pipeline(encode, LogisticRegression()))
+    model = ConformalRegressor(make_pipeline(encode, LinearRegression()), cv=4, group_by="shop", weight_by=shift)
+    model = pickle.loads(pickle.dumps(model.fit(data, sales)))
+
+    widths = np.diff(model.predict_interval(data[:2])).ravel()
+    assert widths == pytest.approx([32.9, 3.29], rel=0.2)
+    assert model.feature_names_in_.tolist() == ["shop", "price"]
+
+
+def test_a_pipeline_on_texts():
+    reviews, verdicts = ["fine film", "dull film"] * 20, ["good", "bad"] * 20
+    model = ConformalClassifier(make_pipeline(CountVectorizer(), LogisticRegression()), cv=4).fit(reviews, verdicts)
+    assert [model.classes_[row].tolist() for row in model.predict_set(reviews[:2])] == [["good"], ["bad"]]
+
+
+@pytest.mark.parametrize("estimator", [RidgeClassifier(), OutputCodeClassifier(RidgeClassifier(), random_state=1)])
+def test_a_classifier_without_probabilities(estimator):
+    inputs, species = load_iris(return_X_y=True)
+    model = ConformalClassifier(estimator, level=0.6).fit(inputs[::3], species[::3])
+    members = model.calibrate(inputs[1::3], species[1::3]).predict_set(inputs[2::3])
+    assert members[np.arange(50), species[2::3]].mean() > 0.5
+    assert members.sum(axis=1).mean() <= 1
+    assert not hasattr(model, "predict_proba")
+
+
+def test_keywords_of_fit_reach_each_fold():
+    model = ConformalRegressor(DummyRegressor(), cv=2).fit(X, Y, sample_weight=(Y == 3) * 1.0)
+    assert model.predict_interval(X[:1]).tolist() == [[0, 6]]
+
+
+def test_intervals_need_the_present_model_to_be_calibrated():
+    model = ConformalRegressor(LinearRegression())
+    with pytest.raises(NotFittedError):
+        model.calibrate(X, Y)
+    with pytest.raises(NotFittedError, match="call `calibrate`"):
+        model.fit(X, Y).calibrate(X, Y).fit(X, -Y).predict_interval(X)
+
+
+def test_a_prefitted_model_is_not_trained_again():
+    fitted = DummyRegressor().fit(X, np.zeros(40))
+    model = ConformalRegressor(fitted, prefit=True).fit(X, Y).calibrate(X[:19], np.arange(1, 20))
+    assert model.predict_interval(X[:1], [50, 0.9, 0.99]).tolist() == [[[-10, 10], [-18, 18], [-np.inf, np.inf]]]
+
+
+@pytest.mark.parametrize(
+    ("options", "name"),
+    [
+        ({"level": 1}, "level"),
+        ({"level": "high"}, "level"),
+        ({"level": []}, "level"),
+        ({"sides": "left"}, "sides"),
+        ({"signed": True, "scale_estimator": LinearRegression()}, "signed"),
+        ({"quantile_estimators": LinearRegression()}, "quantile_estimators"),
+        ({"prefit": True}, "prefit"),
+        ({"group_by": "shop"}, "group_by"),
+        ({"group_by": 3}, "group_by"),
+        ({"cv": [(np.arange(30), np.arange(20, 40))]}, "cv"),
+    ],
+)
+def test_a_bad_parameter_is_named(options, name):
+    with pytest.raises(SettingsError, match=f"`{name}`"):
+        ConformalRegressor(LinearRegression(), **{"cv": 2} | options).fit(X, Y)
+
+
+@pytest.mark.parametrize("weight", [0, -1, np.nan, np.inf])
+def test_a_bad_weight_is_refused(weight):
+    with pytest.raises(InputError, match="`weight`"):
+        ConformalRegressor(LinearRegression(), cv=2, weight_by=lambda rows: np.full(len(rows), weight)).fit(X, Y)
