@@ -59,7 +59,8 @@ def _check_target(batch: Batch) -> None:
 
 def _check_probabilities(batch: Predictions) -> None:
     names, probabilities = batch.classes()
-    _refuse(np.all(np.isnan(probabilities), axis=1), "probabilities", "missing, while other rows predict classes")
+    classless = np.all(np.isnan(probabilities), axis=1)
+    _refuse(classless != classless[:1], "probabilities", "must be given in every row or in none, as in the first row")
     for name, column in zip(names, probabilities.T, strict=True):
         _refuse((column < 0) | (column > 1 + PROBABILITY_SLACK), f"probabilities.{name}", "must be from 0 to 1")
     totals = np.nansum(probabilities, axis=1)

@@ -31,10 +31,11 @@ def rounds(count, series=3, seed=0):
     names = [f"s{index}" for index in range(series)]
     delays = rng.integers(0, 4, (count, series))
     for step in range(count):
-        due = [(time, index) for time, index in np.argwhere(np.arange(count)[:, None] + delays == step).tolist() if time]
+        due = np.argwhere(np.arange(count)[:, None] + delays == step)
         outcomes = [
             {"series": names[index], "time": hour(time), "outcome": round(rng.normal(index, 1 + step / 20), 3)}
             for time, index in rng.permutation(due).tolist()
+            if time
         ]
         predictions = [
             {"series": name, "time": hour(step + horizon), "horizon": horizon, "prediction": round(rng.normal(), 3)}

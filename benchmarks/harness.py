@@ -1,0 +1,142 @@
+"""What the benchmarks of the service share: a real process, a lean HTTP client, rows, and the SQLite baseline."""
+
+import asyncio
+import http.client
+import json
+import socket
+import sqlite3
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+START = np.datetime64("2026-01-01T00:00:00")
+
+
+class Served:
+    """`driftband serve` with the default settings, in a folder."""
+
+    def __init__(self, folder: Path, database: str | None = None, settings: str = "") -> None:
+        with socket.create_server(("127.0.0.1", 0)) as listener:
+            self.port = listener.getsockname()[1]
+        (folder / "config.toml").write_text(settings)
+        command = [Path(sys.executable).with_name("driftband"), "serve", "--port", str(self.port)]
+        command += ["--database", database or f"sqlite:///{folder}/ledger.db"]
+        self.process = subprocess.Popen(command, cwd=folder, stderr=subprocess.DEVNULL)
+        while True:
+            try:
+                self.request("/-/ready")
+                return
+            except (OSError, RuntimeError):
+                assert self.process.poll() is None, "the service did not start"
+                time.sleep(0.2)
+
+    def request(self, path: str, body: bytes | None = None) -> bytes:
+        with closing(http.client.HTTPConnection("127.0.0.1", self.port)) as connection:
+            connection.request("GET" if body is None else "POST", path, body, {"content-type": "application/json"})
+            response = connection.getresponse()
+            content = response.read()
+        if response.status != 200:
+            raise RuntimeError(content)
+        return content
+
+    def status(self, stream: str) -> dict:
+        return json.loads(self.request(f"/v1/streams/{stream}"))
+
+    def peak_memory(self) -> int:
+        """In bytes. Linux only, like the next two."""
+        return 1024 * self._figure("status", "VmHWM")
+
+    def bytes_written(self) -> int:
+        return self._figure("io", "wchar")
+
+    def cpu_seconds(self) -> float:
+        return sum(map(int, Path(f"/proc/{self.process.pid}/stat").read_text().split()[13:15])) / 100
+
+    def close(self) -> None:
+        self.process.terminate()
+        self.process.wait()
+
+    def _figure(self, file: str, name: str) -> int:
+        lines = Path(f"/proc/{self.process.pid}/{file}").read_text().splitlines()
+        return next(int(line.split()[1]) for line in lines if line.startswith(name))
+
+
+def rows(first: int, count: int, series: int) -> tuple[list[dict], list[dict]]:
+    """Predictions and their outcomes for a panel of so many series, a minute apart."""
+    rng, numbers = np.random.default_rng(first), np.arange(first, first + count)
+    times = np.datetime_as_string(START + numbers // series * np.timedelta64(1, "m"), timezone="UTC").tolist()
+    names = [f"s{number:05}" for number in (numbers % series).tolist()]
+    predicted = rng.normal(100, 10, count)
+    happened = (predicted + rng.normal(0, 3, count)).tolist()
+    return (
+        [
+            {"series": s, "time": t, "horizon": 1, "prediction": p}
+            for s, t, p in zip(names, times, predicted.tolist(), strict=True)
+        ],
+        [{"series": s, "time": t, "outcome": o} for s, t, o in zip(names, times, happened, strict=True)],
+    )
+
+
+def fill(service: Served, stream: str, first: int, count: int, series: int, batch: int = 10_000) -> None:
+    for start in range(first, first + count, batch):
+        predictions, outcomes = rows(start, min(batch, first + count - start), series)
+        service.request(f"/v1/streams/{stream}/predictions", msgspec.json.encode(predictions))
+        service.request(f"/v1/streams/{stream}/outcomes?wait=true", msgspec.json.encode(outcomes))
+
+
+@contextmanager
+def baseline(path: Path) -> Iterator:
+    """Yields a function that inserts predictions into one indexed table, as durably as the ledger does."""
+    with closing(sqlite3.connect(path, isolation_level=None)) as connection:
+        connection.executescript(
+            "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;"
+            "CREATE TABLE p (stream, series, time, horizon, prediction, lower, upper);"
+            "CREATE UNIQUE INDEX p_key ON p (stream, time, series, horizon)"
+        )
+
+        def insert(predictions: list[dict]) -> float:
+            """The seconds that it took, with the rows already made into tuples."""
+            values = [("s", *row.values(), row["prediction"] - 5, row["prediction"] + 5) for row in predictions]
+            started = time.perf_counter()
+            connection.execute("BEGIN IMMEDIATE")
+            connection.executemany("INSERT INTO p VALUES (?, ?, ?, ?, ?, ?, ?)", values)
+            connection.execute("COMMIT")
+            return time.perf_counter() - started
+
+        yield insert
+
+
+def hammer(port: int, path: str, bodies: Iterator[bytes] | None, seconds: float, clients: int = 16) -> np.ndarray:
+    """The latency of each request from clients that send one after another, on connections kept open."""
+    latencies: list[float] = []
+
+    async def client() -> None:
+        reader, writer = await asyncio.open_connection("127.0.0.1", port)
+        while (started := time.perf_counter()) < end:
+            body = next(bodies) if bodies else b""
+            head = f"{'POST' if bodies else 'GET'} {path} HTTP/1.1\r\nhost: 127.0.0.1\r\n"
+            writer.write(f"{head}content-type: application/json\r\ncontent-length: {len(body)}\r\n\r\n".encode() + body)
+            reply = await reader.readuntil(b"\r\n\r\n")
+            assert reply.startswith(b"HTTP/1.1 200"), reply
+            await reader.readexactly(int(reply.partition(b"content-length: ")[2].partition(b"\r")[0]))
+            latencies.append(time.perf_counter() - started)
+        writer.close()
+
+    async def together() -> None:
+        await asyncio.gather(*(client() for _ in range(clients)))
+
+    end = time.perf_counter() + seconds
+    asyncio.run(together())
+    return np.array(latencies)
+
+
+def timed(function, *arguments) -> float:
+    started = time.perf_counter()
+    function(*arguments)
+    return time.perf_counter() - started

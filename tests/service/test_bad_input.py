@@ -1,0 +1,137 @@
+"""Bad input gets a 4xx that names the row and the field, and changes nothing."""
+
+import pytest
+
+from driftband import limits
+from tests.support.streams import ROLLING, checkpoint, teach
+
+JSON = {"content-type": "application/json"}
+GOOD = {"predictions": '{"id": "fine", "prediction": 1}', "outcomes": '{"id": "fine", "outcome": 1}'}
+BAD_ROWS = [
+    ("predictions", '{"prediction": NaN}', "prediction"),
+    ("predictions", '{"prediction": -Infinity}', "prediction"),
+    ("predictions", '{"prediction": 1e999}', "prediction"),
+    ("predictions", '{"prediction": "1"}', "prediction"),
+    ("predictions", '{"prediction": true}', "prediction"),
+    ("predictions", '{"id": "a"}', "prediction"),
+    ("predictions", '{"prediction": 1, "horizn": 1}', "horizn"),
+    ("predictions", '{"prediction": 1, "horizon": -1}', "horizon"),
+    ("predictions", '{"prediction": 1, "horizon": 1.5}', "horizon"),
+    ("predictions", '{"prediction": 1, "time": "yesterday"}', "time"),
+    ("predictions", '{"prediction": 1, "time": "0001-01-01T00:00+10:00"}', "time"),
+    ("predictions", '{"prediction": 1, "time": "2026-10-25T02:30"}', "time"),  # Twice in Paris.
+    ("predictions", '{"prediction": 1, "issued_at": "2026-03-29T02:30"}', "issued_at"),  # Never in Paris.
+    ("predictions", '{"prediction": 1, "series": "a\\u0000"}', "series"),
+    ("predictions", '{"prediction": 1, "id": "' + "é" * 300 + '"}', "id"),
+    ("predictions", '{"prediction": 1, "prediction_scale": 0}', "prediction_scale"),
+    ("predictions", '{"prediction": 1, "prediction_lower": 2, "prediction_upper": 1}', "prediction_lower"),
+    ("predictions", '{"prediction": 1, "features": {"a": NaN}}', "features"),
+    ("predictions", '{"prediction": 1, "labels": {"a": ' + "[" * 100_000 + "}}", "labels"),
+    ("predictions", '{"probabilities": {"a": 1}}', "probabilities"),
+    ("outcomes", '{"id": "a", "outcome": NaN}', "outcome"),
+    ("outcomes", '{"id": "a", "outcome": ' + "9" * 400 + "}", "outcome"),
+    ("outcomes", '{"id": "a", "outcome": "up"}', "outcome"),
+    ("outcomes", '{"id": "a", "outcome": null}', "outcome"),
+    ("outcomes", '{"id": "a"}', "outcome"),
+    ("outcomes", '{"outcome": 1}', "id"),
+    ("outcomes", '{"id": "a", "outcome": 1, "known_at": 5}', "known_at"),
+]
+
+
+def send(service, route, body, stream="s"):
+    return service.http.post(f"/v1/streams/{stream}/{route}", content=body, headers=JSON)
+
+
+def test_a_bad_row_is_named_and_its_batch_is_not_stored(database_url, start):
+    service = start(ROLLING + 'timezone = "Europe/Paris"')
+    teach(service, range(10))
+    before = service.status("s"), checkpoint(service)
+    for route, row, field in BAD_ROWS:
+        response = send(service, route, f"[{GOOD[route]}, {row}]")
+        problem = response.json()
+        assert response.status_code == problem["status"] == (413 if "é" in row else 422), row[:80]
+        assert response.headers["content-type"] == "application/problem+json"
+        assert (problem["row"], problem["field"]) == (1, field), row[:80]
+        assert f"row 1, field `{field}`" in problem["detail"]
+    assert (service.status("s"), checkpoint(service)) == before
+
+
+def test_a_refused_batch_creates_no_stream(database_url, start):
+    service = start(ROLLING + 'score = "scaled"')
+    assert send(service, "predictions", GOOD["predictions"]).json()["field"] == "prediction_scale"
+    assert send(service, "outcomes", '{"id": "a", "outcome": "3.9"}').json()["field"] == "outcome"
+    assert service.get("/v1/streams") == {"items": []}
+    assert service.http.get("/v1/streams/s").status_code == 404
+    assert service.predict("s", {"prediction": 1, "prediction_scale": 1})["status"] == "warming_up"
+
+
+def test_bodies_that_are_not_rows(start):
+    service = start(ROLLING)
+    for body in (b"", b"{", b'{"prediction": 1,}', b'{"id": "\xff", "prediction": 1}', b'{"id": "\\ud800"}'):
+        assert send(service, "predictions", body).status_code == 400, body
+    for body in (b"3", b"null", b"[[]]", b"[" * 100_000):
+        assert send(service, "predictions", body).status_code == 422, body[:10]
+    assert send(service, "predictions", b"[]").json() == []
+    assert send(service, "predictions", b'\xef\xbb\xbf{"prediction": 1}').status_code == 200
+    for stream in ("-s", "s" * 65, "a%20b"):
+        assert send(service, "predictions", GOOD["predictions"], stream).json()["field"] == "stream"
+
+
+def test_bad_queries_name_the_parameter(database_url, start):
+    service = start(ROLLING)
+    teach(service, [1])
+    for route, name, value in [
+        ("history", "limit", "0"),
+        ("history", "limit", "10001"),
+        ("history", "cursor", "x"),
+        ("history", "cursor", "9" * 30),
+        ("history", "horizon", "9" * 30),
+        ("history", "from", "soon"),
+        ("history", "series", "\0"),
+        ("history", "covered", "maybe"),
+        ("history", "level", "0.5"),
+        ("history", "serie", "a"),
+        ("coverage", "step", "0d"),
+        ("coverage", "by", "id"),
+    ]:
+        problem = service.http.get(f"/v1/streams/s/{route}", params={name: value}).json()
+        assert (problem["status"], problem["field"]) == (400, name)
+
+
+def test_limits_on_a_request(start):
+    service = start(ROLLING)
+    rows = "[" + ",".join(['{"prediction":1}'] * (limits.BATCH_ROWS + 1)) + "]"
+    empty_rows = "[" + "{}," * 2_000_000 + "{}]"
+    spaces = b" " * 2**20
+    unannounced = (spaces for _ in range(limits.BODY_BYTES // 2**20 + 1))
+    for body in (rows, empty_rows, b" " * (limits.BODY_BYTES + 1), unannounced):
+        assert send(service, "predictions", body).status_code == 413
+    assert service.get("/v1/streams") == {"items": []}
+
+
+@pytest.mark.parametrize(
+    ("field", "row"),
+    [
+        ("series", lambda n: {"series": n}),
+        ("group_by", lambda n: {"horizon": n}),
+        ("labels", lambda n: {"labels": {f"l{n}": "x"}}),
+        ("features", lambda n: {"features": {f"f{n}": 1}}),
+    ],
+)
+def test_limits_on_a_stream_hold_across_requests(start, monkeypatch, field, row):
+    from driftband_daemon.worker import admit
+
+    monkeypatch.setitem(admit._LIMITS, field, 2)
+    service = start(ROLLING)
+    statuses = [
+        service.http.post("/v1/streams/s/predictions", json={"prediction": 1} | row(n)).status_code
+        for n in (1, 2, 3, 3, 1)
+    ]
+    assert statuses == [200, 200, 413, 413, 200]
+
+
+def test_the_limit_on_streams(start, monkeypatch):
+    monkeypatch.setattr(limits, "STREAMS", 1)
+    service = start(ROLLING)
+    statuses = [send(service, "predictions", '{"prediction": 1}', stream).status_code for stream in "aba"]
+    assert statuses == [200, 413, 200]

@@ -1,0 +1,45 @@
+import httpx
+
+from tests.support.streams import ROLLING
+
+ROW = {"prediction": 1}
+WRITE = "/v1/streams/s/predictions"
+
+
+def test_without_a_token_a_foreign_page_can_neither_write_nor_read(start):
+    http = start(ROLLING).http
+    for host in ("example.com", "127.0.0.1.example.com:8790", "localhost.example.com"):
+        assert http.get("/v1/streams", headers={"host": host}).status_code == 403
+        assert http.post(WRITE, json=ROW, headers={"host": host}).status_code == 403
+    for host in ("localhost:8790", "LOCALHOST", "[::1]:8790", "127.0.0.2"):
+        assert http.get("/v1/streams", headers={"host": host}).status_code == 200
+    for kind in ("text/plain", "text/plain; application/json", "application/x-www-form-urlencoded"):
+        assert http.post(WRITE, content='{"prediction": 1}', headers={"content-type": kind}).status_code == 415
+    preflight = http.options(WRITE, headers={"origin": "http://example.com", "access-control-request-method": "POST"})
+    assert "access-control-allow-origin" not in preflight.headers
+    assert http.get("/v1/streams").json() == {"items": []}
+
+
+def test_with_a_token_every_route_but_the_health_checks_needs_it(start):
+    service = start(ROLLING, token="writer", read_token="reader")
+    service.predict("s", ROW)
+    paths = service.get("/openapi.json")["paths"]
+    with httpx.Client(base_url=service.url, trust_env=False) as http:
+        for path, operations in paths.items():
+            for method in operations:
+                statuses = [
+                    http.request(method, path.format(stream="s"), json=[], headers=headers).status_code
+                    for headers in (
+                        {},
+                        {"authorization": "Bearer"},
+                        {"authorization": "Bearer wrong"},
+                        {"authorization": "Basic writer"},
+                        {"authorization": "Bearer reader"},
+                        {"authorization": "bearer writer", "host": "example.com"},
+                    )
+                ]
+                if path.startswith("/-/"):
+                    assert statuses == [200] * 6
+                else:
+                    assert statuses == [401, 401, 401, 401, 403 if method == "post" else 200, 200], path
+        assert http.get("/metrics").headers["www-authenticate"] == "Bearer"

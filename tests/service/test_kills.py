@@ -1,0 +1,9 @@
+from tests.support import kills
+
+
+def test_nothing_acknowledged_is_lost_to_sigkill(database_url):
+    assert kills.run(database_url, kills=5).retries > 0
+
+
+def test_three_replicas_with_racing_duplicates_and_kills(postgres_url):
+    assert kills.run(postgres_url, kills=3, replicas=3).retries > 0

@@ -1,0 +1,102 @@
+"""`driftband serve` and the commands beside it, as real processes."""
+
+import json
+import signal
+import socket
+import sqlite3
+from contextlib import closing
+
+import pytest
+from typer.testing import CliRunner
+
+from driftband.errors import DriftbandError
+from driftband_daemon.cli import app
+from driftband_daemon.cli.options import load_settings
+from driftband_daemon.server import serve
+from tests.support.programs import eventually
+from tests.support.services import command
+from tests.support.streams import ROLLING, bounds, teach
+
+
+def run(*arguments):
+    """In this process, which is quicker."""
+    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False).stdout
+
+
+def assert_refused(result, *words):
+    assert result.returncode == 1
+    assert len(result.stderr.splitlines()) == 1, result.stderr
+    assert all(word in result.stderr for word in words), result.stderr
+
+
+def test_signals_and_commands_beside_a_live_service(launch, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    config = tmp_path / "config.toml"
+    config.write_text(ROLLING)
+    service = launch("serve")
+    teach(service, range(1, 20), series="[bold]\x1b[2J")
+    probe = {"series": "[bold]\x1b[2J", "prediction": 0}
+
+    assert_refused(command("serve", "--port", 0, cwd=tmp_path), "in use by another driftband", service.url)
+    for source in ([], ["--url", service.url]):
+        assert json.loads(run("status", "s", "--json", *source))["settled"] == 19
+        assert "100.0%" in run("status", *source)
+        assert json.loads(run("history", "s", "--limit", 2, "--json", *source))["items"] == service.history("s")[-2:]
+        assert "[bold]\\x1b[2J" in run("history", "s", *source)
+    assert "already" in run("migrate")
+    assert "up to date" in run("check")
+    service.observe("s", {"series": probe["series"], "id": "taught0", "outcome": 100}, revise=True)
+    run("rebuild", "s")
+    assert bounds(service.predict("s", probe)) == [[-19, 19]]
+    run("backup", "copy.db")
+    assert json.loads(run("status", "s", "--json", "--database", "sqlite:///copy.db"))["predictions"] == 20
+    with pytest.raises(DriftbandError, match="exists"):
+        run("backup", "copy.db")
+
+    config.write_text(ROLLING + "level = [0.5]")
+    service.process.send_signal(signal.SIGHUP)
+    eventually(lambda: service.metrics()["driftband_config_last_reload_successful"] == 0)
+    assert bounds(service.predict("s", probe)) == [[-19, 19]]
+    config.write_text(ROLLING + "levels = [0.5]")
+    service.process.send_signal(signal.SIGHUP)
+    eventually(lambda: service.status("s")["levels"][0]["level"] == 0.5)
+    assert bounds(service.predict("s", probe)) == [[-11, 11]]
+    assert service.metrics()["driftband_config_last_reload_successful"] == 1
+    assert service.stop() == 0
+
+    config.unlink()  # With no file, a rebuild keeps the settings that the ledger has.
+    assert command("rebuild", "s", cwd=tmp_path).returncode == 0
+    assert json.loads(run("status", "s", "--json"))["method"] == "rolling"
+
+
+def test_a_mistake_gets_one_line_and_bad_usage_another_status(tmp_path):
+    (tmp_path / "bad.toml").write_text("[streams.demand]\nlevles = [0.9]")
+    assert_refused(command("serve", "--config", tmp_path / "bad.toml"), "demand.levles", "demand.levels")
+    assert command("serve", "--port", "high").returncode == 2
+
+
+def test_what_stops_the_start_is_named(tmp_path, monkeypatch):
+    def refusal(database=None, host=None, port=0):
+        with pytest.raises(DriftbandError) as caught:
+            serve(lambda: load_settings(None, database, host, port))
+        assert "\n" not in str(caught.value)
+        return str(caught.value)
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("DRIFTBAND_TOKEN", raising=False)
+    assert "needs a token" in refusal(host="0.0.0.0")
+    assert "cannot be opened" in refusal("sqlite:///missing/ledger.db")
+    (tmp_path / "notes.txt").write_text("some text" * 100)
+    assert "not a database" in refusal("sqlite:///notes.txt")
+    with socket.socket() as taken:
+        taken.bind(("127.0.0.1", 0))
+        port = taken.getsockname()[1]
+        message = refusal(f"postgresql://me:secret@127.0.0.1:{port}/x?password=secret")
+        assert "Connection refused" in message
+        assert "secret" not in message + refusal("postgresql://me:top@secret@127.0.0.1/x") + refusal("secret")
+        taken.listen()
+        assert f"port {port} on 127.0.0.1 is already in use" in refusal(port=port)
+    run("migrate", "--database", "sqlite:///newer.db")
+    with closing(sqlite3.connect("newer.db")) as newer, newer:
+        newer.execute("UPDATE driftband_version SET version_num = '9999'")
+    assert "newer than this program" in refusal("sqlite:///newer.db")

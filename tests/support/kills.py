@@ -1,0 +1,207 @@
+"""Kills services with SIGKILL at random moments under load, and then checks that the ledger lost nothing.
+
+A long run: uv run python -m tests.support.kills [--postgres] [--kills 200] [--replicas 3]
+"""
+
+import argparse
+import itertools
+import multiprocessing
+import random
+import tempfile
+import threading
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
+
+import httpx
+import numpy as np
+
+from driftband_daemon.ledger import heads, settlements
+from tests.support import replica
+from tests.support.postgres import Postgres
+from tests.support.programs import eventually, free_port
+from tests.support.services import ThreadService
+from tests.support.streams import checkpoint, hour
+
+SETTINGS = '[defaults]\nlevels = [0.8, 0.95]\n[worker]\nsettle_every = "20ms"\n'
+STREAMS = ("a", "b")
+CLIENTS = 4
+
+
+class Replica:
+    def __init__(self, database_url, role):
+        port = free_port()
+        self.url = f"http://127.0.0.1:{port}"
+        self._arguments = f'{SETTINGS}[server]\nport = {port}\n[database]\nurl = "{database_url}"', role
+        self.start()
+
+    def start(self):
+        context = multiprocessing.get_context("forkserver")
+        context.set_forkserver_preload([replica.__name__])
+        self._process = context.Process(target=replica.serve, args=self._arguments)
+        self._process.start()
+
+    def kill(self):
+        assert self._process.is_alive(), "the service died by itself"
+        self._process.kill()
+        self._process.join()
+
+
+class Load:
+    """Clients that retry until each request is acknowledged, and remember what was."""
+
+    def __init__(self, urls, seed):
+        self.intervals, self.outcomes = {}, {}
+        self.acknowledged = self.retries = 0
+        self.stop = threading.Event()
+        self._urls, self._seed = urls, seed
+        self._http = httpx.Client(timeout=60, verify=False, trust_env=False)
+        self._racers = ThreadPoolExecutor(2 * CLIENTS)
+
+    def close(self):
+        self.stop.set()
+        self._racers.shutdown()
+        self._http.close()
+
+    def client(self, number):
+        rng, stream, owed = random.Random(f"{self._seed} {number}"), STREAMS[number % len(STREAMS)], []
+        for step in itertools.count():
+            if self.stop.is_set():
+                return
+            targets = [{"series": f"c{number}s{n}", "time": hour(step)} for n in range(rng.choice([1, 5, 40]))]
+            outcomes = [target | {"outcome": rng.gauss(0, 1 + step % 50 / 10)} for target in targets]
+            if rng.random() < 0.1:  # Before their predictions.
+                self._observe(rng, stream, outcomes)
+            rows = [
+                target | {"horizon": horizon, "prediction": rng.random()} for target in targets for horizon in (1, 2)
+            ]
+            for replies in self._send(rng, f"{stream}/predictions", rows):
+                for reply in replies:
+                    assert self.intervals.setdefault(key(stream, reply), reply["intervals"]) == reply["intervals"]
+            owed.append(outcomes)
+            if len(owed) > 3:  # Late, and out of order.
+                self._observe(rng, stream, owed.pop(rng.randrange(len(owed))))
+            if rng.random() < 0.003:
+                self._send(rng, f"{stream}/rebuild", {})
+
+    def _observe(self, rng, stream, outcomes):
+        self._send(rng, f"{stream}/outcomes?wait={rng.choice(['true', 'false'])}", outcomes)
+        self.outcomes |= {(stream, row["series"], row["time"]): row["outcome"] for row in outcomes}
+
+    def _send(self, rng, path, body):
+        """With several replicas, the same request races to two of them."""
+        first = rng.sample(range(len(self._urls)), min(2, len(self._urls)))
+        return list(self._racers.map(lambda index: self._insist(index, path, body), first))
+
+    def _insist(self, index, path, body):
+        deadline = time.monotonic() + 120
+        while time.monotonic() < deadline:
+            try:
+                response = self._http.post(f"{self._urls[index % len(self._urls)]}/v1/streams/{path}", json=body)
+                if response.status_code != 503:
+                    assert response.status_code == 200, response.text
+                    self.acknowledged += 1
+                    return response.json()
+            except httpx.TransportError:
+                pass
+            self.retries, index = self.retries + 1, index + 1
+            time.sleep(0.02)
+        raise AssertionError("the service did not come back")
+
+
+def key(stream, row):
+    return stream, row["series"], row["time"], row["horizon"]
+
+
+def run(database_url, kills, replicas=1, seed=0):
+    """Returns the load, for its counts. Raises `AssertionError` if anything was lost."""
+    rng = random.Random(seed)
+    with ExitStack() as stack:
+        fleet = [Replica(database_url, "api" if index == 1 else "all") for index in range(replicas)]
+        for member in fleet:
+            stack.callback(member.kill)
+        load = stack.enter_context(closing(Load([member.url for member in fleet], seed)))
+        pool = stack.enter_context(ThreadPoolExecutor(CLIENTS))
+        stack.callback(load.stop.set)
+        clients = [pool.submit(load.client, number) for number in range(CLIENTS)]
+        for _ in range(kills):
+            if rng.random() < 0.9:  # Otherwise the kill lands during the start.
+                goal = load.acknowledged + 10
+                eventually(lambda goal=goal: load.acknowledged >= goal or any(client.done() for client in clients), 120)
+            time.sleep(rng.random() * 0.2)
+            victim = rng.choice(fleet)
+            victim.kill()
+            victim.start()
+        load.stop.set()
+        for client in clients:
+            client.result()
+    service = ThreadService(database_url, SETTINGS)
+    try:
+        for stream in STREAMS:
+            verify(service, stream, load)
+    finally:
+        service.stop()
+    return load
+
+
+def verify(service, stream, load):
+    service.observe(stream, [])
+    items, cursor = [], ""
+    while cursor is not None:
+        page = service.get(f"/v1/streams/{stream}/history", limit=10_000, cursor=cursor)
+        items, cursor = items + page["items"], page["next_cursor"]
+
+    # Every acknowledged prediction is there once, with the interval that was returned, and with its outcome.
+    stored = {
+        key(stream, item): [{k: v for k, v in part.items() if k != "covered"} for part in item["intervals"]]
+        for item in items
+    }
+    assert len(stored) == len(items)
+    assert stored == {found: intervals for found, intervals in load.intervals.items() if found[0] == stream}
+    assert all(item["outcome"] == load.outcomes.get(key(stream, item)[:3]) for item in items)
+
+    # Each prediction that has an outcome was learned exactly once.
+    with service.database.read() as connection:
+        head = heads.read(connection, stream)
+        learned, _ = settlements.read(connection, head.stream, 0, head.settled)
+    assert np.sort(learned).tolist() == [number for number, item in enumerate(items) if item["outcome"] is not None]
+
+    # The counters equal a recount.
+    status, covered = service.status(stream), Counter()
+    for item in (item for item in items if item["outcome"] is not None):
+        for part in item["intervals"]:
+            lower, upper = (item["outcome"] if part[side] is None else part[side] for side in ("lower", "upper"))
+            assert part["covered"] == (lower <= item["outcome"] <= upper)
+            covered[part["level"]] += part["covered"]
+    counted = [status[name] for name in ("predictions", "settled", "pending", "unmatched")]
+    assert counted == [len(items), len(learned), len(items) - len(learned), 0]
+    assert {level["level"]: level["covered"] for level in status["levels"]} == covered
+
+    # The checkpoint equals a replay.
+    before = checkpoint(service, stream)
+    service.rebuild(stream)
+    assert checkpoint(service, stream) == before
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--postgres", action="store_true")
+    parser.add_argument("--kills", type=int, default=200)
+    parser.add_argument("--replicas", type=int, default=1)
+    parser.add_argument("--seed", type=int, default=0)
+    options = parser.parse_args()
+    with ExitStack() as stack:
+        if options.postgres:
+            url = stack.enter_context(closing(Postgres())).url
+        else:
+            url = f"sqlite:///{stack.enter_context(tempfile.TemporaryDirectory())}/ledger.db"
+        load = run(url, options.kills, options.replicas, options.seed)
+    print(
+        f"Nothing lost in {options.kills} kills: {len(load.intervals):,} predictions, {len(load.outcomes):,} outcomes, "
+        f"{load.retries:,} requests retried."
+    )
+
+
+if __name__ == "__main__":
+    main()

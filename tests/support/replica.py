@@ -1,0 +1,19 @@
+"""What a forked replica runs. The fork server imports this, so that a restart need not load the kernels again."""
+
+import os
+import tomllib
+
+from driftband.config import parse
+from driftband.settings import StreamSettings
+from driftband_daemon import logs, server
+from driftband_daemon.worker.warm import compile_kernels
+
+for kind in ("number", "class"):
+    compile_kernels(StreamSettings(), kind)
+
+
+def serve(settings, role):
+    for name in ("DRIFTBAND_TOKEN", "DRIFTBAND_READ_TOKEN"):
+        os.environ.pop(name, None)
+    logs.configure(logs.QUIET)
+    server.serve(lambda: parse(tomllib.loads(settings)), role)

@@ -1,0 +1,54 @@
+import re
+import tomllib
+from pathlib import Path
+
+import pytest
+
+from driftband.config import load, parse, stream_settings
+from driftband.errors import SettingsError
+from driftband.settings import Section, Settings, percent
+
+CONFIG = Path(__file__).parents[1] / "config.toml"
+
+
+def test_the_example_file_holds_the_defaults_and_names_every_setting():
+    assert load(CONFIG) == Settings()
+    for text in (CONFIG.read_text(), (CONFIG.parent / "docs/settings.md").read_text()):
+        for section in Section.__subclasses__():
+            for key in section.__struct_fields__:
+                assert re.search(rf"^(# )?{key} = |`{key}`|\.{key}\]", text, re.MULTILINE), key
+
+
+def test_a_stream_overrides_the_defaults_key_by_key():
+    settings = parse(tomllib.loads("[defaults]\nwindow = 9\nlevels = [0.5]\n[streams.a]\nlevels = [97.5, 0.8]"))
+    assert (settings.stream("a").window, settings.stream("a").levels) == (9, (0.8, 0.975))
+    assert settings.stream("other").levels == (0.5,)
+    assert [percent(level) for level in (0.9, 0.975, 0.57, 0.999)] == ["90", "97.5", "57", "99.9"]
+
+
+@pytest.mark.parametrize("level", [-0.9, 0, 1, 100, 1.5, 49, float("nan")])
+def test_a_bad_level_is_refused_by_name(level):
+    with pytest.raises(SettingsError, match="`levels`"):
+        stream_settings(levels=[level])
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("[sever]", "`sever`; the nearest known one is `server`"),
+        ("[server]\nport = 'x'", "`server.port`"),
+        ("server = 1", "`server` must be a table"),
+        ("[worker]\nsettle_every = '0s'", "`worker.settle_every`"),
+        ("[defaults]\nmethod = 'acy'", "`defaults.method`: .*choose from aci, auto"),
+        ("[defaults]\nlevels = [0.9, 90]", "`defaults.levels`: a level is given twice"),
+        ("[defaults]\ntimezone = 'Europe'", "`defaults.timezone`"),
+        ("[defaults]\nminimum = 1\n[streams.a]\nmaximum = 0", "`streams.a.minimum`"),
+        ("[streams.'a b']", "`streams.a b`"),
+        ("[defaults", "settings.toml"),
+    ],
+)
+def test_a_bad_file_names_its_key(tmp_path, text, message):
+    path = tmp_path / "settings.toml"
+    path.write_text(text, encoding="utf-8-sig")
+    with pytest.raises(SettingsError, match=message):
+        load(path)
