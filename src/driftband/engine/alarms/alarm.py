@@ -9,6 +9,8 @@ from driftband.engine.arrays import Array, Floats, Integers
 from driftband.engine.batch import Predictions
 from driftband.engine.issued import Verdicts
 
+Evidence = dict[str, float | int | str]
+
 
 class Judged(NamedTuple):
     """Settled predictions that were ready at one level or more."""
@@ -16,8 +18,8 @@ class Judged(NamedTuple):
     predictions: Predictions
     outcomes: Array
     verdicts: Verdicts  # UNJUDGED also where the row was warming up.
-    times: Integers
-    delays: Floats  # Over how many rows each one's error may be felt again.
+    times: Integers  # With rounds in place of those that a panel lacks.
+    delays: Floats
 
 
 class Alarm(ABC):

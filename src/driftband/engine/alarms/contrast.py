@@ -11,14 +11,15 @@ import numpy as np
 
 from driftband.engine.alarms import cusum
 from driftband.engine.alarms.cusum import CUSUM, Weights
-from driftband.engine.alarms.dispersion import NOISE, Record, dispersion, learn, measured, note_layout, shuffled_square
+from driftband.engine.alarms.detector import PATIENCE_POWER
+from driftband.engine.alarms.dispersion import Record, dispersion, learn, measured, note_layout, shuffled_square
 from driftband.engine.arrays import Array, Floats, Integers
 from driftband.engine.compiled import jit, kernel
 from driftband.engine.issued import COVERED, UNJUDGED, Verdicts
 from driftband.engine.state import BLANK
 
 ODDS = 2.25  # At a level of 90%: looks for 80%, and gathers evidence under 85.5%.
-THRESHOLD, RESOLVE, LONGEST_BURST = 10.0, 5.0, 16.0
+THRESHOLD, RESOLVE, LONGEST_BURST = 9.0, 5.0, 16.0
 MOST_FIRING = 20
 WINDOW = 250  # Recent coverage is over a group's last 250 to 500 outcomes.
 _OWN_SCALE, _OWN_PRIOR = 4, 12.0  # A group's own blocks of 16 adjust the pooled dispersion, after about 5 pairs.
@@ -84,7 +85,8 @@ def advance(
     while row < rows:
         changed = False
         if column == width:
-            changed = _close_row(board, episodes, totals[1], groups, verdicts[row])
+            # Rows count from the first group on, so that a stream without groups need not come here at all.
+            changed = board.groups > 0 and _close_row(board, episodes, totals[1], groups, verdicts[row])
         elif slots[row, column] != BLANK:
             slot = slots[row, column]
             board.groups = max(board.groups, slot)
@@ -192,7 +194,7 @@ def _begin(board: Record, episodes: Array, groups: Array, slot: int, level: int,
     while episodes[place].firing:
         place += 1
     episode, group = episodes[place], groups[slot, level]
-    episode.group, episode.level, episode.patience = slot, level, RESOLVE * spread**0.75
+    episode.group, episode.level, episode.patience = slot, level, RESOLVE * spread**PATIENCE_POWER
     episode.count, episode.misses = group.cusum.count, group.cusum.misses
     episode.start.count, episode.start.misses = group.start.count, group.start.misses
     return _switch(board, episodes, groups, place)

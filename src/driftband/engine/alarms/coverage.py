@@ -3,8 +3,8 @@
 import math
 from functools import partial
 
-from driftband.engine.alarms.alarm import Alarm, Judged, follow, share
-from driftband.engine.alarms.detector import DETECTOR, Rule, detect, rule
+from driftband.engine.alarms.alarm import Alarm, Evidence, Judged, follow, share
+from driftband.engine.alarms.detector import DETECTOR, Rule, detect, rule, stretch
 from driftband.engine.alarms.signals import Change
 from driftband.engine.arrays import Array, Floats, Integers
 from driftband.engine.compiled import kernel
@@ -45,14 +45,13 @@ class Coverage(Alarm):
     def _tell(self, index: int, row: int) -> Change:
         detector, level = self._detectors()[index], self._levels[index]
         firing = bool(detector["firing"])
-        stretch = detector if firing else detector["mild_recovery"]
-        settled = int(stretch["count"])
-        coverage = 1 - int(stretch["misses"]) / settled
+        settled, misses = stretch(detector)
+        coverage = 1 - misses / settled
         summary = (
             f"Coverage is {'' if firing else 'back at '}{share(coverage, level)} over the last {settled:,} outcomes, "
             f"against a level of {percent(level)}%."
         )
-        evidence: dict[str, float | int | str] = {"level": level, "coverage": coverage, "settled": settled}
+        evidence: Evidence = {"level": level, "coverage": coverage, "settled": settled}
         evidence["dispersion"] = float(detector["dispersion"])
         return Change(row, "coverage", f"level {level}", firing, summary, evidence)
 

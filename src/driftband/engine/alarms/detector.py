@@ -1,7 +1,8 @@
 """Decides whether one sequence of hits and misses holds too many misses. `coverage` and `drift` both use it.
 
 Two CUSUMs look for a sharp drop and for a mild one, and two more for the recovery from each. Their thresholds are
-multiplied by the dispersion of the misses, which is learned while the detector is quiet.
+multiplied by the dispersion of the misses, which is learned while the detector is quiet. In a panel, one more CUSUM
+runs over whole time steps.
 """
 
 from typing import NamedTuple
@@ -10,12 +11,20 @@ import numpy as np
 
 from driftband.engine.alarms import cusum
 from driftband.engine.alarms.cusum import CUSUM, Weights
-from driftband.engine.alarms.dispersion import NOISE, SCALES, Record, dispersion, learn, note_layout
+from driftband.engine.alarms.dispersion import NOISE, SCALES, Record, dispersion, forget, learn, note_layout, unlearn
 from driftband.engine.compiled import jit
 
-# Odds of a miss as multiples of those allowed. At a level of 90% they are coverages of 72%, 85% and 80%.
-SHARP_ODDS, MILD_ODDS, RECOVERY_ODDS = 3.5, 1.6, 2.25
-SHARP_RESOLVE, MILD_RESOLVE = 3.5, 6.0
+# Odds of a miss as multiples of those allowed. At a level of 90% they are coverages of 72%, 85%, 80% and 64%.
+SHARP_ODDS, MILD_ODDS, RECOVERY_ODDS, COLLAPSE_ODDS = 3.5, 1.6, 2.25, 5.0
+SHARP_RESOLVE, MILD_RESOLVE = 3.5, 6.5
+PATIENCE_POWER = 0.68  # Of the dispersion. Under 1, as resolving too soon costs less than firing too soon.
+# A blip is an episode that ended about as soon as it fired. Each raises the thresholds, which then sink back.
+BLIP_EVIDENCE, BLIP_LENGTH = 1.5, 80  # Times the threshold, and outcomes for each unit of dispersion.
+BLIP_CAUTION, MOST_CAUTION, CAUTION_KEEP = 0.3, 1.5, 1 - 1 / 50_000
+SHOCK_STEPS = 2.5  # A fault of fewer time steps was a shock that the series share.
+# In a panel, bursts can be so large that a threshold above them hides a collapse; but they do not last.
+PANEL_CROWD, STEP_ROWS = 30, 150
+COLLAPSE, MOST_PER_STEP = 3.3, 1.5  # A step at the collapse's odds counts 1, so it takes three steps at least.
 
 DETECTOR = np.dtype(
     [
@@ -25,6 +34,11 @@ DETECTOR = np.dtype(
         ("time", "i8"),
         ("run", "i8"),
         ("dispersion", "f8"),
+        ("patience", "f8"),  # Multiplies the evidence needed to resolve.
+        ("caution", "f8"),
+        ("peak", "f8"),  # The most evidence in this episode, as a multiple of the threshold.
+        ("step", CUSUM),  # The panel's present time step. Its sum may be negative.
+        ("collapse", "f8"),  # A CUSUM over time steps.
         ("sharp", CUSUM),
         ("mild", CUSUM),
         ("sharp_recovery", CUSUM),
@@ -45,20 +59,36 @@ class Rule(NamedTuple):
     sharp_threshold: float
     mild_threshold: float
     sharp_rate: float  # A fault with more misses than this is a sharp one.
+    collapse_evidence: float  # For each outcome of a time step at the collapse's odds.
     longest_burst: float
 
 
 def rule(alpha: float, sharp_threshold: float, mild_threshold: float, longest_burst: float) -> Rule:
-    weights = (cusum.weights(alpha, odds) for odds in (SHARP_ODDS, MILD_ODDS, RECOVERY_ODDS))
-    sharp_rate = alpha * RECOVERY_ODDS / (1 + alpha * (RECOVERY_ODDS - 1))
-    return Rule(*weights, sharp_threshold, mild_threshold, sharp_rate, longest_burst)
+    sharp, mild, recovery = (cusum.weights(alpha, odds) for odds in (SHARP_ODDS, MILD_ODDS, RECOVERY_ODDS))
+    sharp_rate, collapse_rate = (alpha * odds / (1 + alpha * (odds - 1)) for odds in (RECOVERY_ODDS, COLLAPSE_ODDS))
+    collapse_evidence = sharp[0] + collapse_rate * (sharp[1] - sharp[0])
+    return Rule(sharp, mild, recovery, sharp_threshold, mild_threshold, sharp_rate, collapse_evidence, longest_burst)
+
+
+def stretch(detector: Record) -> tuple[int, int]:
+    """The outcomes that show the fault, or once it is over the recovery, and the misses among them."""
+    parts = [detector] if detector["firing"] else [detector["sharp_recovery"], detector["mild_recovery"]]
+    return max((int(part["count"]), int(part["misses"])) for part in parts)
 
 
 @jit
 def detect(detector: Record, rule: Rule, missed: bool, time: int, delay: float) -> bool:
     """Take in one outcome, and say whether that started or stopped the firing."""
     note_layout(detector.noise, detector, time, delay)
-    switched = _recovered(detector, rule, missed) if detector.firing else _failed(detector, rule, missed)
+    cusum.add(detector.sharp, missed, rule.sharp, 1.0)
+    cusum.add(detector.mild, missed, rule.mild, 1.0)
+    evidence = max(detector.sharp.sum / rule.sharp_threshold, detector.mild.sum / rule.mild_threshold)
+    evidence /= 1 + detector.caution
+    if detector.firing:
+        detector.peak = max(detector.peak, evidence / detector.dispersion)
+        switched = _recovered(detector, rule, missed)
+    else:
+        switched = _failed(detector, rule, missed, evidence)
     if switched:
         switch(detector)
     return switched
@@ -66,28 +96,57 @@ def detect(detector: Record, rule: Rule, missed: bool, time: int, delay: float) 
 
 @jit
 def switch(detector: Record) -> None:
+    """Start or stop firing. What led to it stays, to be told."""
+    if detector.firing:
+        length = detector.count - detector.sharp_recovery.count
+        blip = detector.peak < BLIP_EVIDENCE and length < BLIP_LENGTH * detector.dispersion
+        if blip:
+            detector.caution = min(detector.caution + BLIP_CAUTION, MOST_CAUTION)
+        if length < SHOCK_STEPS * detector.noise.crowd:  # The firing hid this shock from the dispersion.
+            forget(detector.noise, detector.noise.crowd)
+        elif not blip:
+            unlearn(detector.noise, detector.noise.seen - detector.count)
+        cusum.clear(detector.sharp)
+        cusum.clear(detector.mild)
+        cusum.clear(detector.step)
+        detector.quiet, detector.collapse = 0, 0.0  # Unfinished blocks are dropped, so that none spans a fault.
+    else:
+        # A drop that is hardly sharper than the long shortfall before it belongs to that shortfall.
+        fault = detector.mild if detector.mild.sum > 0.8 * detector.sharp.sum else detector.sharp
+        detector.count, detector.misses, detector.peak = fault.count, fault.misses, 0.0
+        cusum.clear(detector.sharp_recovery)
+        cusum.clear(detector.mild_recovery)
     detector.firing = 1 - detector.firing
-    detector.quiet = 0  # Unfinished blocks are dropped, so that none spans a fault.
-    cusum.clear(detector.sharp if not detector.firing else detector.sharp_recovery)
-    cusum.clear(detector.mild if not detector.firing else detector.mild_recovery)
 
 
 @jit
-def _failed(detector: Record, rule: Rule, missed: bool) -> bool:
+def _failed(detector: Record, rule: Rule, missed: bool, evidence: float) -> bool:
     learn(detector.noise, detector.waiting, detector.quiet, missed)
     detector.quiet += 1
-    cusum.add(detector.sharp, missed, rule.sharp, 1.0)
-    cusum.add(detector.mild, missed, rule.mild, 1.0)
-    evidence = max(detector.sharp.sum / rule.sharp_threshold, detector.mild.sum / rule.mild_threshold)
+    detector.caution = CAUTION_KEEP * detector.caution if detector.caution > 0.01 else 0.0
+    collapsed = detector.noise.crowd >= PANEL_CROWD and _collapsed(detector, rule, missed)
+    if evidence <= 1:
+        detector.patience = 0.0
     if evidence <= 1 or not missed:
         return False
     detector.dispersion = dispersion(detector.noise, rule.longest_burst)
-    if evidence <= detector.dispersion:
-        return False
-    # A drop that is hardly sharper than the long shortfall before it belongs to that shortfall.
-    fault = detector.mild if detector.mild.sum > 0.8 * detector.sharp.sum else detector.sharp
-    detector.count, detector.misses = fault.count, fault.misses
-    return True
+    if detector.patience == 0:  # Set now, before the start of the fault can inflate the dispersion.
+        detector.patience = detector.dispersion**PATIENCE_POWER
+    return bool(collapsed or evidence > detector.dispersion)
+
+
+@jit
+def _collapsed(detector: Record, rule: Rule, missed: bool) -> bool:
+    """Whether several time steps in a row were each far under the level."""
+    step = detector.step
+    if detector.run == 1 and step.count >= STEP_ROWS:
+        detector.collapse = max(
+            0.0, detector.collapse + min(step.sum / step.count / rule.collapse_evidence, MOST_PER_STEP)
+        )
+        cusum.clear(step)
+    step.sum += rule.sharp[1] if missed else rule.sharp[0]
+    step.count += 1
+    return bool(detector.collapse >= COLLAPSE)
 
 
 @jit
@@ -97,9 +156,7 @@ def _recovered(detector: Record, rule: Rule, missed: bool) -> bool:
     sharp, mild = detector.sharp_recovery, detector.mild_recovery
     cusum.add(sharp, missed, rule.recovery, -1.0)
     cusum.add(mild, missed, rule.mild, -1.0)
-    if sharp.sum < SHARP_RESOLVE and mild.sum < MILD_RESOLVE:
-        return False
-    patience = detector.dispersion**0.75
+    patience = detector.patience
     # A mild fault has many good stretches, so its end takes longer to tell.
     was_sharp = detector.misses - sharp.misses > rule.sharp_rate * (detector.count - sharp.count)
     return bool(mild.sum > MILD_RESOLVE * patience or (was_sharp and sharp.sum > SHARP_RESOLVE * patience))

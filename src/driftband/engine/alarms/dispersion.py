@@ -19,6 +19,8 @@ Record = Any  # One element of a structured array, as compiled code sees it.
 SCALES = 20  # Blocks of up to 2**19 outcomes.
 KEEP = 1 - 1 / 400  # Each scale remembers about 400 pairs of blocks.
 PRIOR_CORRELATION = 0.15  # Between misses that share a time, until data says otherwise.
+LARGEST_PRIOR = 150.0  # Or a huge panel could fail for several times over before that counted as evidence.
+STEPS = 32  # How many time steps of a panel are searched for dependence.
 JUMP, JUMP_EVIDENCE = 3.0, 8.0  # A scale starts afresh on this much evidence that its dispersion has tripled.
 
 # Over pairs of blocks: squared differences, their expectation under shuffling, and how many pairs there were.
@@ -28,8 +30,10 @@ NOISE = np.dtype(
         ("usual", "f8", (SCALES, 3)),
         ("lately", "f8", (SCALES, 3)),  # The same since the evidence of a jump was last zero.
         ("jump", "f8", SCALES),
+        ("latest", "f8", (SCALES, 3)),  # The last pair alone, and `seen` at its end.
+        ("latest_end", "i8", SCALES),
         ("crowd", "f8"),  # The fading maximum of outcomes in a row that share a time.
-        ("delay", "f8"),  # The mean number of outcomes over which one error can be felt again.
+        ("delay", "f8"),  # The mean number of outcomes that settle while one is awaited.
         ("seen", "i8"),
     ]
 )
@@ -52,6 +56,26 @@ def shuffled_square(misses: float, size: float) -> float:
 
 
 @jit
+def forget(noise: Record, shortest: float) -> None:
+    """Drop what is known of blocks this long or longer."""
+    for scale in range(SCALES):
+        if 1 << scale >= shortest:
+            noise.jump[scale], noise.latest_end[scale] = 0.0, 0
+            for column in range(3):
+                noise.usual[scale, column], noise.lately[scale, column] = 0.0, 0.0
+
+
+@jit
+def unlearn(noise: Record, start: int) -> None:
+    """Take back each scale's last pair if it reached into a fault, whose start would pass for a long burst."""
+    for scale in range(SCALES):
+        if noise.latest_end[scale] > start:
+            noise.latest_end[scale] = 0
+            for column in range(3):
+                noise.usual[scale, column] -= noise.latest[scale, column]
+
+
+@jit
 def learn_pair(noise: Record, scale: int, left: float, right: float) -> None:
     """Take in the misses of two adjacent blocks of `2**scale` outcomes."""
     square, shuffled = (left - right) ** 2, shuffled_square(left + right, float(2 << scale))
@@ -62,15 +86,15 @@ def learn_pair(noise: Record, scale: int, left: float, right: float) -> None:
     # Capped, so that the one pair which straddles the start of a fault cannot pass for a jump.
     step = min((square / shuffled / expected * (1 - 1 / JUMP) - math.log(JUMP)) / 2, 0.4 * JUMP_EVIDENCE)
     noise.jump[scale] = max(0.0, noise.jump[scale] + step)
+    noise.latest_end[scale] = noise.seen
     for column, value in enumerate((square, shuffled, 1.0)):
+        noise.latest[scale, column] = value
         usual[scale, column] = KEEP * usual[scale, column] + value
         lately[scale, column] = lately[scale, column] + value if noise.jump[scale] else 0.0
     if noise.jump[scale] > JUMP_EVIDENCE:  # What the longer blocks knew is out of date too.
-        for longer in range(scale, SCALES):
-            noise.jump[longer] = 0.0
-            for column in range(3):
-                usual[longer, column] = lately[longer, column] if longer == scale else 0.0
-                lately[longer, column] = 0.0
+        squares, shuffled, pairs = lately[scale, _SQUARES], lately[scale, _SHUFFLED], lately[scale, _PAIRS]
+        forget(noise, float(1 << scale))
+        usual[scale, _SQUARES], usual[scale, _SHUFFLED], usual[scale, _PAIRS] = squares, shuffled, pairs
 
 
 @jit
@@ -97,11 +121,17 @@ def dispersion(noise: Record, longest: float) -> float:
     Bursts that exceed `longest`, and that the stream's layout does not explain, are faults and not noise.
     """
     level, growth, limit = 1.0, 2.0, 1.0
+    prior = min(PRIOR_CORRELATION * noise.crowd, LARGEST_PRIOR)
     for scale in range(1, SCALES - 1):
         block, pairs = float(1 << scale), noise.usual[scale, _PAIRS]
         if block > max(32.0, 8 * limit, 2 * noise.crowd, 2 * noise.delay):
-            break
-        estimate = max(level * growth, PRIOR_CORRELATION * noise.crowd if block >= noise.crowd else 0.0)
+            if block > STEPS * noise.crowd or pairs < 8:
+                break
+            # The series of a panel may each persist over its time steps. That counts once it is clearly seen.
+            if measured(noise, scale) > level * (1 + 2.5 / math.sqrt(pairs)):
+                level, limit = measured(noise, scale), max(limit, 2 * measured(noise, scale) - level)
+            continue
+        estimate = max(level * growth, prior if block >= noise.crowd else 0.0)
         if pairs > 0:
             found = 1 + (measured(noise, scale) - 1) * (
                 1 + 0.5 / math.sqrt(pairs)

@@ -6,8 +6,8 @@ from functools import partial
 import numpy as np
 
 from driftband.engine.alarms import reference
-from driftband.engine.alarms.alarm import Alarm, Judged, follow
-from driftband.engine.alarms.detector import rule
+from driftband.engine.alarms.alarm import Alarm, Evidence, Judged, follow
+from driftband.engine.alarms.detector import rule, stretch
 from driftband.engine.alarms.dispersion import Record
 from driftband.engine.alarms.signals import Change
 from driftband.engine.arrays import Floats
@@ -16,11 +16,9 @@ from driftband.engine.issued import class_codes
 from driftband.engine.state import State
 
 # Above that of `coverage`, since the reference is itself an estimate. A mild change is no reason to warn.
-_RULE = rule(reference.ALPHA, sharp_threshold=14.0, mild_threshold=math.inf, longest_burst=48.0)
+_RULE = rule(reference.ALPHA, sharp_threshold=12.0, mild_threshold=math.inf, longest_burst=16.0)
 _LEAST_PROBABILITY = 1e-9
 _EDGES = np.sinh((np.arange(reference.BINS + 1) - reference.BINS / 2) * reference.BIN_WIDTH)
-
-Evidence = dict[str, float | int | str]
 
 
 class Drift(Alarm):
@@ -39,8 +37,8 @@ class Drift(Alarm):
             errors = judged.outcomes / 8 - predictions.prediction / 8
             sizes, lower_tail = np.abs(predictions.prediction) / 8, reference.ALPHA / 2
         state = self._reference.records, self._series.records, slots
-        advance = partial(reference.advance, *state, _RULE, lower_tail, errors, sizes, judged.times, judged.delays)
-        return follow(rows, advance, self._tell)
+        columns = errors, sizes, np.array(predictions.time), judged.times, judged.delays
+        return follow(rows, partial(reference.advance, *state, _RULE, lower_tail, *columns), self._tell)
 
     def firing(self) -> list[Change]:
         return [self._tell(0)] if self.count() else []
@@ -54,8 +52,8 @@ class Drift(Alarm):
     def _tell(self, row: int) -> Change:
         record, firing = self._record(), bool(self.count())
         if not firing and record["count"]:
-            settled = int(record["detector"]["mild_recovery"]["count"])
-            summary = f"The errors are back to their usual size over the last {settled:,} outcomes."
+            settled, _ = stretch(record["detector"])
+            summary = f"The errors are back to normal over the last {settled:,} outcomes."
             return Change(row, "drift", "", False, summary, {"settled": settled})
         change, evidence = _compare_classes(record) if self._kind == "class" else _compare_numbers(record)
         evidence["settled"] = settled = int(record["lately_count"])

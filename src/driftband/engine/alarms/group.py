@@ -3,11 +3,12 @@
 import json
 from collections import defaultdict
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from driftband.engine.alarms import contrast, cusum
-from driftband.engine.alarms.alarm import Alarm, Judged, follow, share
+from driftband.engine.alarms.alarm import Alarm, Evidence, Judged, follow, share
 from driftband.engine.alarms.dispersion import NOISE, Record
 from driftband.engine.alarms.signals import Change, GroupCoverage
 from driftband.engine.arrays import Array, Integers, factorize
@@ -17,6 +18,12 @@ from driftband.settings import percent
 
 MOST_VALUES = 1_000  # Of the horizon and of each label. Values that first appear after these are not watched.
 _ABSENT = ("", NO_HORIZON)
+
+
+class _Coded(NamedTuple):
+    codes: Integers  # Each row's place in `keys`.
+    keys: list[Key]  # Empty for a value that is not watched.
+    new: list[tuple[int, Key]]  # Those that have no record yet, each with its first row.
 
 
 class Group(Alarm):
@@ -32,9 +39,11 @@ class Group(Alarm):
         self._indexed = 1
 
     def observe(self, judged: Judged) -> list[Change]:
+        dimensions, slots = self._place(judged.predictions)
+        if not len(self._groups):
+            return []
         for table in (self._board, self._episodes, self._totals):
             table.slot((), write=True)
-        dimensions, slots = self._place(judged.predictions)
         board = self._board.records, self._episodes.records[1]
         state = *board, self._totals.records, self._noises.records, self._groups.records
         columns = judged.verdicts, judged.times, judged.delays
@@ -80,42 +89,37 @@ class Group(Alarm):
         """The slot of each dimension that the rows have, and of each row's group in each; BLANK where it has none."""
         columns: dict[str, Array] = {"horizon": predictions.horizon, "series": predictions.series}
         columns |= {f"label_{name}": values for name, values in predictions.labels.items()}
-        coded = {name: _code(columns[name]) for name in sorted(columns)}
-        self._admit(coded)
-        dimensions, slots = [], []
-        for name, (codes, values) in coded.items():
-            known = [self._groups.slot((name, value)) for value in values]
-            if any(known):
-                self._touch(known)
-                dimensions.append(self._noises.slot((name,), write=True))
-                slots.append(np.array(known)[codes])
-        return np.array(dimensions, np.int64), np.array(slots, np.int64).reshape(-1, len(predictions)).T.copy()
-
-    def _admit(self, coded: dict[str, tuple[Integers, list[str | int]]]) -> None:
-        """Add new groups by row and then by name, an order that does not depend on the batch."""
-        new: list[tuple[int, Key]] = []
-        for name, (codes, values) in coded.items():
-            room = len(values) if name == "series" else MOST_VALUES - len(self._index()[name])
-            fresh = [
-                code
-                for code, value in enumerate(values if room else ())
-                if value not in _ABSENT and self._groups.slot((name, value)) == BLANK
-            ][:room]
-            if fresh:
-                first_rows = np.unique(codes, return_index=True)[1].tolist()
-                new += [(first_rows[code], (name, values[code])) for code in fresh]
-        for _, key in sorted(new):
+        coded = {name: column for name in sorted(columns) if (column := self._code(name, columns[name]))}
+        # New groups are added by row and then by name, an order that does not depend on the batch.
+        for _, key in sorted(new for column in coded.values() for new in column.new):
             self._noises.slot(key[:1], write=True)
             self._groups.slot(key, write=True)
+        slots = np.empty((len(predictions), len(coded)), np.int64)
+        for place, column in enumerate(coded.values()):
+            known = [self._groups.slot(key, write=True) if key else BLANK for key in column.keys]
+            slots[:, place] = np.array(known)[column.codes]
+        return np.array([self._noises.slot((name,), write=True) for name in coded], np.int64), slots
 
-    def _touch(self, slots: list[int]) -> None:
-        for slot in slots:
-            if slot != BLANK:
-                self._groups.slot(self._groups.keys[slot], write=True)
+    def _code(self, name: str, column: Array) -> _Coded | None:
+        """The groups in one column, or None if it has none that are watched."""
+        values = column.tolist()
+        if values[0] in _ABSENT and values.count(values[0]) == len(values):
+            return None
+        codes, values = factorize(values)
+        keys: list[Key] = [() if value in _ABSENT else (name, value) for value in values]
+        fresh = [code for code, key in enumerate(keys) if key and self._groups.slot(key) == BLANK]
+        new = []
+        if fresh:
+            room = len(fresh) if name == "series" else MOST_VALUES - len(self._index()[name])
+            first_rows = np.unique(codes, return_index=True)[1].tolist()
+            new = [(first_rows[code], keys[code]) for code in fresh[:room]]
+            for code in fresh[room:]:
+                keys[code] = ()
+        return _Coded(codes, keys, new) if any(keys) else None
 
     def _tell_change(self, row: int) -> Change:
         episode = self._episodes.records[1, self._record()["changed"]]
-        self._touch([int(episode["group"])])  # A group that has gone is in no row of this batch.
+        self._groups.slot(self._groups.keys[episode["group"]], write=True)  # One that has gone is in no row.
         return self._tell(episode, row, just_now=True)
 
     def _tell(self, episode: Record, row: int, just_now: bool = False) -> Change:
@@ -125,7 +129,7 @@ class Group(Alarm):
         subject = f"{json.dumps(dimension, ensure_ascii=False) if ' ' in str(dimension) else dimension} {value}"
         stretch = episode if firing else episode["recovery"]
         settled, misses = int(stretch["count"]), int(stretch["misses"])
-        evidence: dict[str, float | int | str] = {"dimension": dimension, "value": str(value), "level": level}
+        evidence: Evidence = {"dimension": dimension, "value": str(value), "level": level}
         evidence["settled"] = settled
         if not settled:
             return Change(row, "group", subject, False, f"No outcomes are settling for {subject} any more.", evidence)
@@ -142,11 +146,3 @@ class Group(Alarm):
             evidence["other_coverage"] = elsewhere = 1 - others_misses / others
             summary += f" and {share(elsewhere, level)} elsewhere"
         return Change(row, "group", subject, firing, f"{summary}.", evidence)
-
-
-def _code(column: Array) -> tuple[Integers, list[str | int]]:
-    """As `factorize`, but quick for the usual column that holds one value."""
-    values = column.tolist()
-    if values[0] == values[-1] and values.count(values[0]) == len(values):
-        return np.zeros(len(values), np.int64), values[:1]
-    return factorize(values)

@@ -1,7 +1,8 @@
 """The slow reference that `drift` judges the model's errors against.
 
 Each series and horizon has its usual centre and scale. Errors in those units share one histogram, and the reference
-interval holds the middle 90% of it. A sharp rise in that interval's misses is drift.
+interval holds the middle 90% of it. A sharp rise in that interval's misses is drift. A new reference is the plain
+average of its first outcomes; after those it hardly moves, or it would hide a gradual decay.
 """
 
 import math
@@ -11,29 +12,41 @@ import numpy as np
 from driftband.engine.alarms.detector import DETECTOR, Rule, detect, switch
 from driftband.engine.alarms.dispersion import Record
 from driftband.engine.arrays import Array, Floats, Integers
+from driftband.engine.batch import NO_TIME
 from driftband.engine.compiled import jit, kernel
 
 ALPHA = 0.1
-MEMORY = 10_000  # Outcomes, so that a decay over thousands of them still shows.
 SERIES_WARMING, WARMING = 6, 100  # Outcomes before a series is judged, and before the stream is.
-ACCEPT_AFTER = 1_000  # Outcomes of firing, after which the new errors become the reference.
+SERIES_YOUTH, YOUTH = 500, 1_000  # Outcomes that are averaged, likewise.
+MEMORY = 10  # In periods.
+PERIOD, LONGEST_PERIOD = 2_000, 1_000_000  # In outcomes. Between the two a period lasts a day, to span its cycle.
+ACCEPT_AFTER = 500  # Outcomes of firing, after which the new errors become the reference.
+CALM = 0.2  # A period with less than this share of the expected misses renews the reference without an alarm.
 BINS, BIN_WIDTH = 161, 0.1  # In asinh(error in scales), which reaches 1,500 scales.
 OUTLIER = 10.0  # Errors are cut to this many scales before they move a centre or a scale.
 _REFRESH = 32  # Outcomes between readings of the histogram.
+_DAY = 86_400e6
 
 SERIES = np.dtype([("centre", "f8"), ("scale", "f8"), ("count", "i4"), ("epoch", "i4")])
 REFERENCE = np.dtype(
     [
         ("detector", DETECTOR),
-        ("usual", "f8", BINS),
-        ("lately", "f8", BINS),  # Since the change began.
-        ("usual_mean", "f8"),  # Of the errors themselves, like the next; told only for classes.
-        ("lately_mean", "f8"),
-        ("lately_count", "i8"),
-        ("count", "i8"),
-        ("lowest", "i8"),  # The reference interval, as bins.
-        ("highest", "i8"),
         ("epoch", "i8"),  # Raised to make every series start afresh without touching its record.
+        ("count", "i8"),  # Outcomes learned in this epoch.
+        ("usual", "f8", BINS),
+        ("usual_total", "f8"),
+        ("usual_mean", "f8"),  # Of the errors themselves; told only for classes.
+        ("lowest", "i8"),  # The reference interval, as bins, and the share of the histogram outside it.
+        ("highest", "i8"),
+        ("outside", "f8"),
+        ("lately", "f8", BINS),  # Since the change began.
+        ("lately_count", "i8"),
+        ("lately_mean", "f8"),
+        ("firing_for", "i8"),
+        ("period_start", "f8"),
+        ("period_count", "i8"),
+        ("period_misses", "i8"),
+        ("last_period", "i8"),
     ]
 )
 
@@ -47,40 +60,44 @@ def advance(
     lower_tail: float,
     errors: Floats,
     sizes: Floats,
+    dates: Integers,
     times: Integers,
     delays: Floats,
     start: int,
 ) -> int:
-    """Go on from `start`, and return the first row at which drift starts or stops, or the number of rows."""
+    """Go on from `start`, and return the first row at which drift starts or stops, or the number of rows.
+
+    `dates` are the times as given, and `times` have rounds in place of those that are absent.
+    """
     reference = references[1]
     detector = reference.detector
     for row in range(start, len(errors)):
         own, error = series[slots[row]], errors[row]
         if own.epoch != reference.epoch:
             own.centre, own.scale, own.count, own.epoch = 0.0, 0.0, 0, reference.epoch
-        scale = max(own.scale, 1e-9 * sizes[row], 1e-300)  # Rounding noise in a constant error is no change.
+        memory = MEMORY * max(PERIOD, reference.period_count, reference.last_period)
         if own.count >= SERIES_WARMING:
-            place = _bin((error - own.centre) / scale)
+            scale = max(own.scale, 1e-9 * sizes[row], 1e-300)  # Rounding noise in a constant error is no change.
+            place = int(min(max(math.asinh((error - own.centre) / scale) / BIN_WIDTH + BINS / 2, 0.0), BINS - 1.0))
             if reference.count >= WARMING:
                 missed = not reference.lowest <= place <= reference.highest
                 _note_lately(reference, place, error)
                 if detect(detector, rule, missed, times[row], delays[row]):
+                    reference.firing_for, reference.period_count = 0, 0
                     return row
-            if detector.firing:
-                if detector.count < ACCEPT_AFTER + 4 * max(detector.noise.crowd, 10 * detector.dispersion):
+                if detector.firing:
+                    reference.firing_for += 1
+                    if reference.firing_for < ACCEPT_AFTER + 4 * detector.noise.crowd:
+                        continue
+                    switch(detector)
+                    reference.epoch, reference.count = reference.epoch + 1, 0
+                    return row
+                if _ends_calm_period(reference, missed, dates[row]):
+                    reference.epoch, reference.count = reference.epoch + 1, 0
                     continue
-                switch(detector)
-                reference.epoch += 1
-                reference.count = 0
-                return row
-            _learn_reference(reference, place, error, lower_tail)
-        _learn_series(own, error)
+            _learn_reference(reference, place, error, lower_tail, memory)
+        _learn_series(own, error, memory)
     return len(errors)
-
-
-@jit
-def _bin(scales: float) -> int:
-    return int(min(max(math.asinh(scales) / BIN_WIDTH + BINS / 2, 0.0), BINS - 1.0))
 
 
 @jit
@@ -95,35 +112,62 @@ def _note_lately(reference: Record, place: int, error: float) -> None:
 
 
 @jit
-def _learn_series(own: Record, error: float) -> None:
-    own.count = min(own.count + 1, MEMORY)
-    gap = error - own.centre
-    if own.count > SERIES_WARMING and own.scale > 0:
-        gap = min(max(gap, -OUTLIER * own.scale), OUTLIER * own.scale)
-    own.centre += gap / own.count
-    if own.count > 1:
-        own.scale += (abs(gap) - own.scale) / (own.count - 1)
+def _ends_calm_period(reference: Record, missed: bool, date: int) -> bool:
+    """Whether the errors have been far narrower for a whole period. That needs no warning, but a new reference."""
+    if reference.period_count == 0:
+        reference.period_start, reference.period_misses = date, 0
+    reference.period_count += 1
+    reference.period_misses += missed
+    count = reference.period_count
+    if count < PERIOD + 20 * reference.detector.noise.crowd:
+        return False
+    if date != NO_TIME and abs(date - reference.period_start) < _DAY and count < LONGEST_PERIOD:
+        return False
+    reference.last_period, reference.period_count = count, 0
+    return bool(reference.outside > ALPHA / 3 and reference.period_misses < CALM * reference.outside * count)
 
 
 @jit
-def _learn_reference(reference: Record, place: int, error: float, lower_tail: float) -> None:
+def _learn_series(own: Record, error: float, memory: int) -> None:
+    young = own.count < SERIES_YOUTH
+    own.count += young
+    gap = error - own.centre
+    if own.count > 2 and own.scale > 0:
+        gap = min(max(gap, -OUTLIER * own.scale), OUTLIER * own.scale)
+    own.centre += gap / (own.count if young else memory)
+    if own.count > 1:
+        own.scale += (abs(gap) - own.scale) / (own.count - 1 if young else memory)
+
+
+@jit
+def _learn_reference(reference: Record, place: int, error: float, lower_tail: float, memory: int) -> None:
     usual = reference.usual
     if reference.count == 0:
+        reference.usual_total = 0.0
         for other in range(BINS):
             usual[other] = 0.0
     reference.count += 1
-    usual[place] += 1
-    reference.usual_mean += (error - reference.usual_mean) / min(reference.count, MEMORY)
-    if reference.count % _REFRESH:
-        return
-    total, keep = 0.0, 1 - _REFRESH / (MEMORY + 10 * reference.detector.noise.crowd)
-    for other in range(BINS):
-        usual[other] *= keep
-        total += usual[other]
-    below = 0.0
-    for other in range(BINS):
-        if below <= lower_tail * total:
-            reference.lowest = other if lower_tail else 0
-        if below < (1 - ALPHA + lower_tail) * total:
-            reference.highest = other
-        below += usual[other]
+    young = reference.count <= YOUTH + 20 * reference.detector.noise.crowd
+    # Weights grow in place of the older ones shrinking; each reading scales the total back to 1.
+    share = 1 / (reference.count if young else memory)
+    weight = reference.usual_total * share / (1 - share) if reference.count > 1 else 1.0
+    usual[place] += weight
+    reference.usual_total += weight
+    reference.usual_mean += (error - reference.usual_mean) * share
+    if reference.count % _REFRESH == 0:
+        _read_interval(reference, lower_tail)
+
+
+@jit
+def _read_interval(reference: Record, lower_tail: float) -> None:
+    """Its ends take in whole bins, so that errors which are mostly one value all lie inside."""
+    below, inside = 0.0, 0.0
+    for place in range(BINS):
+        reference.usual[place] /= reference.usual_total
+        if place == 0 or (lower_tail > 0 and below <= lower_tail):
+            reference.lowest, inside = place, 0.0
+        if below < 1 - ALPHA + lower_tail:
+            reference.highest = place
+            inside += reference.usual[place]
+        below += reference.usual[place]
+    reference.usual_total, reference.outside = 1.0, 1 - inside

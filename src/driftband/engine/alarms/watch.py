@@ -6,6 +6,7 @@ from driftband.engine.alarms.alarm import Judged
 from driftband.engine.alarms.coverage import Coverage
 from driftband.engine.alarms.drift import Drift
 from driftband.engine.alarms.group import Group
+from driftband.engine.alarms.rounds import Rounds
 from driftband.engine.alarms.signals import Change, GroupCoverage, Observed, Settled
 from driftband.engine.batch import Kind
 from driftband.engine.issued import UNJUDGED
@@ -16,7 +17,7 @@ from driftband.settings import StreamSettings
 class Watch:
     def __init__(self, settings: StreamSettings, kind: Kind, state: State) -> None:
         self.settings = settings
-        self._group = Group(settings.levels, state)
+        self._rounds, self._group = Rounds(state), Group(settings.levels, state)
         self._alarms = Coverage(settings.levels, state), Drift(kind, state), self._group  # In the order of ALARMS.
 
     def observe(self, settled: Settled) -> Observed:
@@ -30,8 +31,7 @@ class Watch:
         predictions, outcomes, delays = settled.predictions, settled.outcomes, settled.delays
         if len(rows) < len(firing):
             predictions, outcomes, verdicts, delays = predictions[rows], outcomes[rows], verdicts[rows], delays[rows]
-        # Copies, so that the kernels always see one type of array and are compiled once.
-        times, delays = np.array(predictions.time, np.int64), np.array(delays, np.float64)
+        times, delays = self._rounds.times(predictions), delays.astype(np.float64)
         judged = Judged(predictions, outcomes, np.ascontiguousarray(verdicts), times, delays)
 
         changes = []
