@@ -133,7 +133,8 @@ def _first_rows(keys: Iterable[Hashable], rows: int) -> Integers:
     return firsts
 
 
-def _check_same(batch: Predictions, others: Predictions, rows: Integers, other: str) -> None:
+def differences(batch: Predictions, others: Predictions) -> Iterator[tuple[str, Flags]]:
+    """Each field, with the rows that do not have the value of the row at the same place among `others`."""
     pairs: list[tuple[str, str, Array, Array]] = [
         (field, field, getattr(batch, field), getattr(others, field)) for field in ("time", *NUMBERS)
     ]
@@ -141,7 +142,12 @@ def _check_same(batch: Predictions, others: Predictions, rows: Integers, other: 
         ours, theirs, blank = getattr(batch, field), getattr(others, field), absent(field, len(batch))
         pairs += [(field, f"{field}.{name}", ours.get(name, blank), theirs.get(name, blank)) for name in ours | theirs]
     for field, name, ours, theirs in pairs:
-        if (unlike := (ours != theirs) & (given(field, ours) | given(field, theirs))).any():
+        yield name, (ours != theirs) & (given(field, ours) | given(field, theirs))
+
+
+def _check_same(batch: Predictions, others: Predictions, rows: Integers, other: str) -> None:
+    for name, unlike in differences(batch, others):
+        if unlike.any():
             problem = (
                 f"differs from {other} with the same target and horizon; "
                 "to predict a target again, send a different `issued_at`"

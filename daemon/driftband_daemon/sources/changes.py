@@ -1,0 +1,94 @@
+"""Compares a pull with the ledger, without locking the stream: what is new, what is revised, and what is neither."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+from sqlalchemy import Connection
+
+from driftband.engine.arrays import Flags, Integers
+from driftband.engine.batch import NO_TIME, Outcomes, Predictions
+from driftband.times import format_time
+from driftband_daemon.ledger import outcomes as stored_outcomes
+from driftband_daemon.ledger import predictions as stored_predictions
+from driftband_daemon.ledger.heads import Head
+from driftband_daemon.sources.order import Timeline
+from driftband_daemon.sources.rows import Pulled, refuse_changed
+
+_LOOKUP_ROWS = 10_000
+_CHANGED = "differs from the stored prediction, and what was issued is final; a new one needs a new `issued_at`"
+
+
+class Changes(NamedTuple):
+    predictions: Flags  # Which are new.
+    outcomes: Flags
+    revised: Flags
+
+
+class Comparison:
+    """`check` is called between lookups, and may raise to end them."""
+
+    def __init__(self, connection: Connection, head: Head, check: Callable[[], None]) -> None:
+        self._connection, self._head, self._check = connection, head, check
+
+    def changes(
+        self,
+        predictions: Pulled[Predictions],
+        outcomes: Pulled[Outcomes],
+        timeline: Timeline,
+        floor: int | None,
+        retained_from: int | None,
+    ) -> Changes:
+        """No new prediction may have been issued before `floor`. Rows that `retain` has deleted stay deleted."""
+        unstored = self._unstored(predictions)
+        new, cut = unstored.copy(), self._head.cut_time
+        issued_at = timeline.at[timeline.issued]
+        if cut is not None:
+            placed = stored_predictions.placed(predictions.batch)
+            new &= (placed > cut) | (placed == NO_TIME)
+        if floor is not None:
+            early = new & (issued_at < floor) & (issued_at != NO_TIME)
+            problem = f"is older than the stream's newest, of {format_time(floor)}; pull history into a new stream"
+            predictions.refuse(early, None, problem)
+            new &= ~early
+
+        fresh, revised = self._unknown(outcomes.batch)
+        # An outcome may wait for its prediction, but not for one that was left out here or has been deleted.
+        taken = np.isin(timeline.settles, timeline.target[new | ~unstored])
+        hopeless = timeline.settles >= 0
+        if cut is not None:
+            time, known_at = outcomes.batch.time, outcomes.batch.known_at
+            hopeless |= np.where(time == NO_TIME, known_at <= max(cut, retained_from or cut), time <= cut)
+        doubtful = np.flatnonzero(fresh & hopeless & ~taken)
+        fresh[doubtful] = self._predicted(outcomes.batch[doubtful])
+        return Changes(new, fresh, revised)
+
+    def _unstored(self, pulled: Pulled[Predictions]) -> Flags:
+        unstored = np.ones(len(pulled.batch), bool)
+        for rows in self._parts(len(unstored) if self._head.issued else 0):
+            taken, numbers = stored_predictions.by_key(self._connection, self._head.stream, pulled.batch[rows])
+            if len(taken):
+                stored = stored_predictions.load(self._connection, self._head.stream, numbers)
+                refuse_changed(pulled[rows[taken]], stored.predictions, _CHANGED)
+                unstored[rows[taken]] = False
+        return unstored
+
+    def _unknown(self, batch: Outcomes) -> tuple[Flags, Flags]:
+        """The outcomes that are new, and those that are stored with another value."""
+        new, revised = np.ones(len(batch), bool), np.zeros(len(batch), bool)
+        for rows in self._parts(len(batch)):
+            found = stored_outcomes.find(self._connection, self._head.stream, batch[rows], self._head.kind)
+            known = rows[found.rows]
+            new[known], revised[known] = False, batch.outcome[known] != found.outcome
+        return new, revised
+
+    def _predicted(self, batch: Outcomes) -> Flags:
+        predicted = np.zeros(len(batch), bool)
+        for rows in self._parts(len(batch)):
+            predicted[rows[stored_predictions.by_target(self._connection, self._head.stream, batch[rows])[0]]] = True
+        return predicted
+
+    def _parts(self, count: int) -> Iterator[Integers]:
+        for start in range(0, count, _LOOKUP_ROWS):
+            self._check()
+            yield np.arange(start, min(start + _LOOKUP_ROWS, count))

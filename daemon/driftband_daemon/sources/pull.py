@@ -1,0 +1,141 @@
+"""One pull: query the source, find what is new, apply it in order, and only then move the cursors."""
+
+import dataclasses
+from functools import partial
+
+import numpy as np
+import structlog
+from msgspec.structs import replace
+
+from driftband.engine.arrays import Integers
+from driftband.engine.batch import NO_TIME, absent
+from driftband.errors import DriftbandError, InputError
+from driftband.records import Event, Outcome, Prediction
+from driftband.rows import from_batch, to_records
+from driftband.settings import seconds
+from driftband.times import SECOND, format_time, format_times
+from driftband_daemon import clock
+from driftband_daemon.ledger import editions, heads
+from driftband_daemon.sources import cursors, order
+from driftband_daemon.sources.changes import Changes, Comparison
+from driftband_daemon.sources.errors import InterruptedPullError
+from driftband_daemon.sources.faults import MOST_NAMED
+from driftband_daemon.sources.lease import Lease
+from driftband_daemon.sources.progress import BadRow, Progress
+from driftband_daemon.sources.queries import fetch
+from driftband_daemon.sources.rows import read_frames
+from driftband_daemon.worker import events, intake
+from driftband_daemon.worker.stream import OpenStream
+
+STEP = 3_000  # Events in one transaction, which is how long another stream's write can wait behind a pull.
+
+log = structlog.get_logger()
+
+
+def pull(lease: Lease, *, at_once: bool = False) -> None:
+    """Pull if it is due and no other replica is at it. A failure is noted for the status, and raised."""
+    if (progress := lease.claim(at_once=at_once)) is None:
+        return
+    try:
+        work = _Pull(lease, progress)
+        work.apply()
+    except InterruptedPullError:
+        lease.release(None)
+    except Exception as error:
+        cause = str(error) if isinstance(error, DriftbandError) else "the pull failed; see the log"
+        lease.release(lambda progress: setattr(progress, "error", cause))
+        raise
+    else:
+        lease.release(work.report)
+
+
+class _Pull:
+    def __init__(self, lease: Lease, progress: Progress) -> None:
+        self._lease, self._live, self._floor = lease, progress.replayed, None if progress.replayed else progress.floor
+        self._now, configured = clock.now(), lease.writer.settings.stream(lease.name)
+        with lease.writer.database.read() as connection:
+            head = heads.read(connection, lease.name)
+            in_force = editions.read(connection, head.stream)[head.edition]
+            self._oldest_pending = cursors.oldest_pending(connection, head, progress, self._now)
+        self._settings = replace(in_force, retain=configured.retain)
+        since = cursors.since(lease.source, progress, self._oldest_pending)
+        self._frames = fetch(lease.source, in_force.timezone, since, lease.cancelled)
+        self._predictions, self._outcomes = read_frames(self._frames, self._settings, head.kind)
+        self._timeline = order.place(self._predictions, self._outcomes)
+
+    def apply(self) -> None:
+        timeline, changes = self._timeline, self._compare()
+        issued, known = np.flatnonzero(changes.predictions), np.flatnonzero(changes.outcomes)
+        places = np.concatenate([timeline.issued[issued], timeline.known[known]])
+        steps, places = np.concatenate([issued, ~known])[np.argsort(places)], np.sort(places)
+        at = timeline.at[places]
+        if self._live:  # As over HTTP, what a row does not state is the present.
+            at[steps >= 0] = NO_TIME
+            at[steps < 0] = self._outcomes.batch.known_at[~steps[steps < 0]]
+        for start in range(0, len(steps), STEP):
+            self._apply(steps[start : start + STEP], np.minimum(at[start : start + STEP], self._now))
+        revised = np.flatnonzero(changes.revised)
+        for start in range(0, len(revised), STEP):
+            self._lease.check()
+            self._lease.write(partial(_revise, self._outcome_records(revised[start : start + STEP])))
+
+    def report(self, progress: Progress) -> None:
+        """Note a pull that has been applied."""
+        both = (self._predictions, self._outcomes)
+        for pulled in both:
+            query = pulled.faults.query
+            if (newest := cursors.newest(pulled.times, self._now)) is not None:
+                newest -= cursors.lag(self._frames[query])
+                progress.cursors[query] = max(newest, progress.cursors.get(query, newest))
+        if self._oldest_pending is not None or not self._live:
+            outcomes = self._frames["outcomes"]
+            progress.reach_after = cursors.next_reach(outcomes.columns, outcomes.height * self._live, self._now)
+        if not self._live:
+            progress.order = self._timeline.assumed
+        progress.replayed, progress.error, progress.succeeded_at = True, None, clock.now()
+        progress.rows = sum(frame.height for frame in self._frames.values())
+        progress.bad_rows = sum(pulled.faults.count for pulled in both)
+
+        earlier = {row.problem: row for row in progress.latest_bad_rows}
+        named = {text: BadRow(text, format_time(self._now)) for pulled in both for text in pulled.faults.named}
+        for text in named:
+            if earlier.pop(text, None) is None:
+                log.warning("source_bad_row", stream=self._lease.name, cause=text, bad_rows=progress.bad_rows)
+        progress.latest_bad_rows = [*named.values(), *earlier.values()][: 2 * MOST_NAMED]
+
+    def _compare(self) -> Changes:
+        retain = self._settings.retain
+        retained_from = self._now - int(seconds(retain) * SECOND) if retain else None
+        with self._lease.writer.database.read() as connection:
+            comparison = Comparison(connection, heads.read(connection, self._lease.name), self._lease.check)
+            return comparison.changes(self._predictions, self._outcomes, self._timeline, self._floor, retained_from)
+
+    def _apply(self, steps: Integers, at: Integers) -> None:
+        predictions = iter(to_records(from_batch(self._predictions.batch[steps[steps >= 0]]), Prediction))
+        outcomes = iter(self._outcome_records(~steps[steps < 0]))
+        batch = [
+            Event(moment, prediction=next(predictions)) if step >= 0 else Event(moment, outcome=next(outcomes))
+            for step, moment in zip(steps.tolist(), format_times(at), strict=True)
+        ]
+        while batch:
+            self._lease.check()
+            try:
+                self._lease.write(lambda stream, _: events.apply(stream, batch, any_age=True, live=self._live))
+            except InputError as error:  # The stream has changed since the comparison, as by a write over HTTP.
+                if error.row is None:
+                    raise
+                step, steps = int(steps[error.row]), np.delete(steps, error.row)
+                pulled = self._predictions if step >= 0 else self._outcomes
+                pulled.faults.add(pulled.rows[[max(step, ~step)]], error.field, error.problem)
+                del batch[error.row]
+            else:
+                return
+
+    def _outcome_records(self, rows: Integers) -> list[Outcome]:
+        """Without `known_at`, which the event's `at` stands in for."""
+        batch = dataclasses.replace(self._outcomes.batch[rows], known_at=absent("known_at", len(rows)))
+        return to_records(from_batch(batch), Outcome)
+
+
+def _revise(records: list[Outcome], stream: OpenStream, _: Progress) -> None:
+    intake.take_outcomes(stream, records, revise=True)

@@ -1,0 +1,79 @@
+"""Starts each source's pull when it is due, in a thread of its own, so that a slow one holds up nothing else."""
+
+import threading
+import time
+from functools import partial
+
+from driftband.settings import SourceSettings, seconds
+from driftband_daemon.ledger import heads
+from driftband_daemon.sources import progress as ledger
+from driftband_daemon.sources.lease import Lease, may_pull
+from driftband_daemon.sources.progress import LEASE, Progress
+from driftband_daemon.worker.stream import OpenStream
+from driftband_daemon.worker.tasks import Task
+from driftband_daemon.worker.writer import Writer
+
+STOP_SECONDS = 5  # How long a stop waits for pulls to give up their leases.
+
+
+class Puller:
+    def __init__(self, writer: Writer) -> None:
+        self._writer = writer
+        self._pulls: dict[str, tuple[Lease, threading.Thread]] = {}  # The latest of each stream.
+        self._tended: dict[str, SourceSettings] | None = None
+
+    def tick(self) -> float:
+        """Seconds between calls of `tend`."""
+        return min([1, *(max(seconds(source.interval) / 2, 0.05) for source in self._sources().values())])
+
+    def tend(self, task: Task, now: int) -> None:
+        """The scheduled job. It never waits for a source."""
+        sources = self._sources()
+        if not sources and sources == self._tended:
+            return
+        with self._writer.database.read() as connection:
+            kept = ledger.read_all(connection)
+            noted = {
+                name: kept[head.stream] for name, head in heads.read_all(connection).items() if head.stream in kept
+            }
+        for name, (lease, _) in self._pulls.items():
+            if lease.source != sources.get(name):
+                lease.cancelled.set()
+        if sources != self._tended:  # Only then, or replicas with different files would undo each other's notes.
+            for name in noted.keys() - sources.keys():
+                self._writer.run(name, _forget)
+            self._tended = sources
+        for name, source in sources.items():
+            self._tend(task, name, source, noted.get(name, Progress(configured=False)), now)
+
+    def close(self) -> None:
+        pulls, deadline = list(self._pulls.values()), time.monotonic() + STOP_SECONDS
+        for lease, _ in pulls:
+            lease.cancelled.set()
+        for _, thread in pulls:
+            thread.join(max(deadline - time.monotonic(), 0))
+
+    def _tend(self, task: Task, name: str, source: SourceSettings, progress: Progress, now: int) -> None:
+        from driftband_daemon.sources.pull import pull  # It loads polars, which a service without sources never needs.
+
+        last, running = self._pulls.get(name, (None, None))
+        if last and running and running.is_alive():
+            if progress.held_until - now < LEASE * 2 // 3:
+                last.renew()
+            return
+        at_once = last is None or last.source != source  # After a start or a change, without waiting for the interval.
+        if may_pull(self._writer, progress, source, now, at_once) and not task.stopping:
+            lease = Lease(self._writer, name, source)
+            work = partial(task.each, [name], lambda _: pull(lease, at_once=at_once))
+            thread = threading.Thread(target=work, name=f"source-{name}", daemon=True)
+            thread.start()
+            self._pulls[name] = lease, thread
+
+    def _sources(self) -> dict[str, SourceSettings]:
+        return {name: stream.source for name, stream in self._writer.settings.streams.items() if stream.source}
+
+
+def _forget(stream: OpenStream) -> None:
+    progress = ledger.read(stream.connection, stream.id)
+    progress.configured, progress.holder = False, None
+    ledger.write(stream.connection, stream.id, progress)

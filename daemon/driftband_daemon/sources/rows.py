@@ -1,0 +1,154 @@
+"""A query's frame as the engine's columns: its good rows, each key once."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Generic, Self, TypeVar
+
+import numpy as np
+import polars as pl
+
+from driftband.engine.arrays import Flags, Integers, Rows
+from driftband.engine.batch import NO_TIME, Batch, Kind, Outcomes, Predictions, absent
+from driftband.engine.calibrator import Calibrator
+from driftband.settings import StreamSettings
+from driftband.tables import cells
+from driftband.tables.columns import read_columns, read_outcomes
+from driftband.tables.layouts import TIMES, Hints, field_of
+from driftband.tables.moments import Moments, read_times
+from driftband.tables.order import Clocks, first_rows
+from driftband.tables.table import Table
+from driftband_daemon.sources.errors import SourceError
+from driftband_daemon.sources.faults import Faults
+from driftband_daemon.sources.queries import UPDATED_AT
+from driftband_daemon.worker.admit import differences
+
+BatchT = TypeVar("BatchT", bound=Batch)
+_HINTS = Hints(decimal=".")  # Stated, so that a cell means the same whichever rows come with it.
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Pulled(Generic[BatchT]):
+    batch: BatchT
+    clocks: Clocks
+    rows: Integers  # Of the query's frame.
+    faults: Faults
+    times: dict[str, Integers]  # Of all good rows, by column. They move the cursor.
+
+    def __getitem__(self, rows: Rows) -> Self:
+        places = np.arange(len(self.rows))[rows]
+        return dataclasses.replace(self, batch=self.batch[places], clocks=self.clocks[places], rows=self.rows[places])
+
+    def refuse(self, bad: Flags, field: str | None, problem: str) -> None:
+        self.faults.add(self.rows[bad], field, problem)
+
+
+def read_frames(
+    frames: dict[str, pl.DataFrame], settings: StreamSettings, kind: Kind | None
+) -> tuple[Pulled[Predictions], Pulled[Outcomes]]:
+    """The good rows of both queries. `kind` is the stream's, if it has one yet."""
+    predictions = _predictions(frames["predictions"], settings, kind)
+    batch = predictions.batch
+    return predictions, _outcomes(frames["outcomes"], settings, batch.kind, list(batch.probabilities))
+
+
+def _predictions(frame: pl.DataFrame, settings: StreamSettings, kind: Kind | None) -> Pulled[Predictions]:
+    frame = frame.drop("outcome", "known_at", strict=False)  # One table may hold both, and be read with `SELECT *`.
+    own = _kind(frame)
+    if kind and own != kind:
+        holds = "classes" if kind == "class" else "numbers"
+        raise SourceError(f"the `predictions` query does not suit this stream, which predicts {holds}")
+    _check_keyed("predictions", frame)
+    if settings.retain and not {"time", "issued_at"} & set(frame.columns):
+        raise SourceError(
+            "with `retain`, the `predictions` query needs `time` or `issued_at` to tell old rows from new"
+        )
+    calibrator, faults = Calibrator(settings, own), Faults("predictions", frame)
+
+    def read(part: pl.DataFrame) -> tuple[Predictions, dict[str, Moments]]:
+        batch = read_columns(Table(part), settings, _HINTS).predictions
+        calibrator.check(batch)
+        return batch, _times(part, settings)
+
+    (batch, times), rows = faults.sift(read)
+    pulled = _pulled(batch, times, rows, faults)
+    keyless = (batch.id == "") & (batch.time == NO_TIME)
+    pulled.refuse(keyless, None, "no outcome could ever be matched to it")
+
+    first = first_rows(targets(batch), batch.horizon, batch.issued_at)
+    repeats = (first != np.arange(len(batch))) & ~keyless
+    problem = "an earlier row has the same target, horizon and `issued_at`, with another value"
+    refuse_changed(pulled[repeats], batch[first[repeats]], problem)
+    return pulled[~repeats & ~keyless]
+
+
+def _outcomes(frame: pl.DataFrame, settings: StreamSettings, kind: Kind, classes: list[str]) -> Pulled[Outcomes]:
+    """A row with no outcome yet is left out. Of a target's rows the one that became known last counts."""
+    frame = frame.select(name for name in frame.columns if name in ("id", "series", "outcome", UPDATED_AT, *TIMES))
+    if "outcome" not in frame.columns:
+        raise SourceError("the `outcomes` query returns no column `outcome`; name one with AS")
+    _check_keyed("outcomes", frame)
+    if {"true", "false"} & {name.casefold() for name in classes}:
+        frame = frame.with_columns(pl.col("outcome").replace({"1": "true", "0": "false"}))
+    blank = cells.is_blank(frame["outcome"]) | frame["outcome"].str.contains(r"(?i)^\s*[-+]nan\s*$")
+    faults = Faults("outcomes", frame.filter(~blank | frame["outcome"].is_in(classes)))
+
+    def read(part: pl.DataFrame) -> tuple[Outcomes, dict[str, Moments]]:
+        # Stand-ins for classes, since only those that the predictions name tell `NA` the class from `NA` the blank.
+        plain = part.with_columns(outcome=pl.lit(0)) if kind == "class" else part
+        batch, _ = read_outcomes(Table(plain), settings, "number", _HINTS)
+        if kind == "class":
+            batch = dataclasses.replace(batch, outcome=cells.read_classes(part["outcome"], classes))
+        return batch, _times(part, settings)
+
+    (batch, times), rows = faults.sift(read)
+    pulled, target = _pulled(batch, times, rows, faults), targets(batch)
+    changed = pulled.times.get(UPDATED_AT, batch.known_at)
+    latest = np.full(len(batch), NO_TIME)
+    np.maximum.at(latest, target, changed)
+    pulled, target = pulled[changed == latest[target]], target[changed == latest[target]]
+
+    first = first_rows(target)
+    disputed = np.isin(target, target[pulled.batch.outcome != pulled.batch.outcome[first]])
+    problem = "another row gives the same target another outcome, and no later `known_at` says which counts"
+    pulled.refuse(disputed, "outcome", problem)
+    return pulled[(first == np.arange(len(first))) & ~disputed]
+
+
+def refuse_changed(pulled: Pulled[Predictions], others: Predictions, problem: str) -> None:
+    """Name each row that differs from the one at its place among `others`."""
+    named = np.zeros(len(others), bool)
+    for field, unlike in differences(pulled.batch, others):
+        pulled.refuse(unlike & ~named, field, problem)
+        named |= unlike
+
+
+def targets(*batches: Batch) -> Integers:
+    """For the batches' rows end to end, the first row of each one's target."""
+    series, ids = (
+        pl.Series([text for batch in batches for text in getattr(batch, field).tolist()], dtype=pl.String)
+        for field in ("series", "id")
+    )
+    return first_rows(series, ids, np.concatenate([batch.moments() for batch in batches]))
+
+
+def _kind(frame: pl.DataFrame) -> Kind:
+    if any((field_of(name) or "").startswith("probabilities.") for name in frame.columns):
+        return "class"
+    if "prediction" not in frame.columns:
+        raise SourceError("the `predictions` query returns no column `prediction`; name one with AS")
+    return "number"
+
+
+def _check_keyed(query: str, frame: pl.DataFrame) -> None:
+    if not {"id", "time"} & set(frame.columns):
+        raise SourceError(f"the `{query}` query returns no column `id` or `time` to match rows by; name one with AS")
+
+
+def _times(frame: pl.DataFrame, settings: StreamSettings) -> dict[str, Moments]:
+    columns = {name: frame[name] for name in (*TIMES, UPDATED_AT) if name in frame.columns}
+    return read_times(columns, settings.timezone, None)[0]
+
+
+def _pulled(batch: BatchT, times: dict[str, Moments], rows: Integers, faults: Faults) -> Pulled[BatchT]:
+    clocks = Clocks(*(times[name].ends if name in times else absent(name, len(rows)) for name in TIMES))
+    return Pulled(batch, clocks, rows, faults, {name: moments.starts for name, moments in times.items()})
