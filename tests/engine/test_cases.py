@@ -9,10 +9,10 @@ from scipy.stats import beta
 
 from driftband.config import stream_settings
 from driftband.engine.arrays import texts
-from driftband.engine.feedback import CONTROLS
+from driftband.engine.feedback import CONTROLS, LAG
 from driftband.engine.ranks import rank, weighted_rank
 from driftband.errors import InputError, SettingsError
-from tests.engine.streams import calibrator, covered, next_interval, numbers, run, taught
+from tests.engine.streams import calibrator, covered, in_batches, next_interval, numbers, run, taught
 
 UNBOUNDED = (-np.inf, np.inf)
 ONE_TO_19 = np.arange(1.0, 20)
@@ -84,6 +84,14 @@ def test_each_level_adapts_on_its_own_misses_and_they_nest(method):
     )
     assert (both == np.hstack([low, np.maximum(low, high)])).all()
     assert (low > high).any() or method == "dtaci"  # So nesting had work to do.
+
+
+@pytest.mark.parametrize("method", ["aci", "dtaci", "pid"])
+def test_a_batch_issued_while_warming_up_only_fills_the_window(method):
+    stream = calibrator(method)
+    run(stream, np.arange(730), events=in_batches(730, 730))
+    assert not stream.method.table.used[0, 0, LAG:].any()
+    assert next_interval(stream) == (-680, 680)
 
 
 def test_a_level_warms_up_on_its_own():
@@ -161,6 +169,11 @@ def test_an_outcome_that_repeats_is_not_lost_to_rounding(score):
     issued = run(calibrator(score=score), outcome, predictions)[5700:]
     assert not issued.warming.any()
     assert covered(issued, outcome[5700:]).all()
+
+
+@pytest.mark.parametrize(("level", "needed"), [(0.9, 10), (0.995, None)])
+def test_the_status_says_how_many_scores_decay_calls_for(level, needed):
+    assert calibrator("weighted", levels=[level]).method.describe()["scores_needed"] == needed
 
 
 def test_a_series_with_few_outcomes_takes_little_room():

@@ -73,9 +73,11 @@ def test_any_splitter_covers(options):
 
 
 def test_folds_keep_groups_apart():
-    inputs, outcomes = (np.repeat(part, 3, axis=0) for part in TRAIN)  # Copies would leak across plain folds.
+    inputs, outcomes = (np.repeat(part, 3, axis=0) for part in TRAIN)
     model = ConformalRegressor(KNeighborsRegressor(1), cv=GroupKFold(5)).fit(inputs, outcomes, groups=inputs[:, 0])
-    assert covered(model.predict_interval(X)).mean() == pytest.approx(0.9, abs=0.04)
+    assert covered(model.predict_interval(X[:500]), Y[:500]).mean() >= 0.9
+    model.set_params(cv=KFold(5, shuffle=True, random_state=0)).fit(inputs, outcomes)  # Copies leak across these.
+    assert covered(model.predict_interval(X[:500]), Y[:500]).mean() < 0.5
 
 
 @pytest.mark.parametrize(("rows", "bounded"), [(8, False), (9, True)])

@@ -15,7 +15,7 @@ from sklearn.linear_model import LinearRegression, LogisticRegression, RidgeClas
 from sklearn.multiclass import OutputCodeClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
-from sklearn.tree import DecisionTreeClassifier
+from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from driftband.errors import InputError, SettingsError
@@ -27,7 +27,7 @@ X, Y = np.arange(40.0)[:, None], np.arange(40.0) % 7
 @parametrize_with_checks(
     [
         ConformalRegressor(LinearRegression()),
-        ConformalRegressor(LinearRegression(), cv=2, scale_estimator=LinearRegression()),
+        ConformalRegressor(DecisionTreeRegressor(random_state=0), cv=2),
         ConformalClassifier(DecisionTreeClassifier(random_state=0)),
         ConformalClassifier(RidgeClassifier(), cv=2),
     ]

@@ -6,6 +6,8 @@ mean number of outcomes that it learns between a prediction's issue and its sett
 and at a lag of 0 they are the papers'.
 """
 
+import math
+
 import numpy as np
 
 from driftband.engine import windows
@@ -17,19 +19,21 @@ from driftband.engine.windows import COUNT, HEADER, Windows
 LAG, CONTROLS = HEADER, HEADER + 1  # In a record: the lag, and where the fields for each level start.
 ISSUED_COUNT, JUDGED = 0, 1  # In a ticket: COUNT at issue, and where the fields for each level start.
 _LAG_MEMORY = 50  # Outcomes, plus the lag itself so that it holds steady through a batch.
+_NO_LAG = 0.01  # Below this it is dropped, so that prompt outcomes bring the papers' steps back exactly.
 _DAMPING = 4  # The steps of one batch then add up to at most a half: it corrects half of what it shows.
 
 
 @jit
-def update_lag(records: Floats, slot: int, issued_count: float) -> float:
+def update_lag(records: Floats, slot: int, ticket: Floats) -> float:
     """Take in an outcome's delay, and return the lag.
 
     A mean, because an outcome's own delay often goes with its error, as for a late flight, and steps that depended
     on it would bias coverage.
     """
-    lag, delay = float(records[slot, LAG]), float(records[slot, COUNT]) - issued_count
-    lag += (delay - lag) / (_LAG_MEMORY + lag)
-    records[slot, LAG] = lag
+    lag = float(records[slot, LAG])
+    if not math.isnan(ticket[JUDGED]):  # What was issued while warming up moves no controller.
+        lag += (records[slot, COUNT] - ticket[ISSUED_COUNT] - lag) / (_LAG_MEMORY + lag)
+        records[slot, LAG] = lag if lag > _NO_LAG else 0.0
     return lag
 
 

@@ -51,7 +51,7 @@ def _track(work: Work, kept: Windows, gammas: Floats) -> None:
                 tickets[row, JUDGED + index] = threshold
                 thresholds[row, index] = feedback.emptiest(kept, slot) if threshold == -np.inf else threshold
         else:
-            lag = feedback.update_lag(records, slot, tickets[row, ISSUED_COUNT])
+            lag = feedback.update_lag(records, slot, tickets[row])
             for index, level in enumerate(levels):
                 threshold, shift = tickets[row, JUDGED + index], records[slot, CONTROLS + index]
                 if not math.isnan(threshold):

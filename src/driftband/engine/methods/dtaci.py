@@ -81,7 +81,7 @@ def _track(work: Work, kept: Windows) -> None:
                 threshold = feedback.quantile(kept, slot, level, mean)
                 thresholds[row, index] = feedback.emptiest(kept, slot) if threshold == -np.inf else threshold
         else:
-            lag, score = feedback.update_lag(records, slot, tickets[row, ISSUED_COUNT]), scores[row]
+            lag, score = feedback.update_lag(records, slot, tickets[row]), scores[row]
             beta = 1 - windows.below(kept.arena, windows.column(kept, slot, SORTED), size, score, False) / (size + 1)
             for index, level in enumerate(levels):
                 controls, ticket = CONTROLS + _FIELDS * index, JUDGED + _FIELDS * index

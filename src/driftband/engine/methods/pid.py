@@ -72,7 +72,7 @@ def _track(work: Work, kept: Windows) -> None:
                 tickets[row, JUDGED + index] = threshold
                 thresholds[row, index] = feedback.emptiest(kept, slot) if threshold == -np.inf else threshold
         else:
-            share = feedback.damping(_RATE, feedback.update_lag(records, slot, tickets[row, ISSUED_COUNT]))
+            share = feedback.damping(_RATE, feedback.update_lag(records, slot, tickets[row]))
             for index, level in enumerate(levels):
                 at, threshold = CONTROLS + _FIELDS * index, tickets[row, JUDGED + index]
                 if not math.isnan(threshold):

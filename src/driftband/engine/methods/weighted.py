@@ -36,6 +36,16 @@ class Weighted(ThresholdMethod):
         with np.errstate(under="ignore"):
             return np.full(self.settings.window, float(self.settings.decay)).cumprod()
 
+    @functools.cached_property
+    def _scores_needed(self) -> int | None:
+        """With equal weights. None if decay or the window keeps the highest level out of reach."""
+        totals = self._decays.cumsum()
+        enough = totals / (totals + 1) >= self.levels[-1]
+        return int(enough.argmax()) + 1 if enough.any() else None
+
+    def describe(self) -> dict[str, object]:
+        return super().describe() | {"scores_needed": self._scores_needed}
+
     def track(self, work: Work, kept: Windows, predictions: Predictions) -> None:
         _track(work, kept, predictions.weight.repeat(self.score.tails), self._decays, np.empty(kept.window))
 
