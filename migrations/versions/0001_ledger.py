@@ -20,9 +20,16 @@ def upgrade() -> None:
         sa.Column("ended_at", sa.BigInteger(), nullable=True),
         sa.Column("summary", sa.Text(), nullable=False),
         sa.Column("evidence", sa.Text(), nullable=False),
+        sa.Column("held", sa.Boolean(), nullable=False),
         sa.PrimaryKeyConstraint("stream", "number"),
     )
     op.create_index("alerts_by_end", "alerts", ["stream", "ended_at"])
+    op.create_table(
+        "attendance",
+        sa.Column("since", sa.BigInteger(), autoincrement=False, nullable=False),
+        sa.Column("until", sa.BigInteger(), nullable=False),
+        sa.PrimaryKeyConstraint("since"),
+    )
     op.create_table(
         "blocks",
         sa.Column("stream", sa.Integer(), autoincrement=False, nullable=False),
@@ -56,6 +63,8 @@ def upgrade() -> None:
         sa.Column("newest_issued_at", sa.BigInteger(), nullable=True),
         sa.Column("newest_known_at", sa.BigInteger(), nullable=True),
         sa.Column("cut_time", sa.BigInteger(), nullable=True),
+        sa.Column("frontier", sa.BigInteger(), nullable=False),
+        sa.Column("stale_from", sa.BigInteger(), nullable=True),
         sa.PrimaryKeyConstraint("stream"),
         sqlite_with_rowid=False,
     )
@@ -74,6 +83,15 @@ def upgrade() -> None:
         sa.Column("content", sa.Text(), nullable=False),
         sa.PrimaryKeyConstraint("stream", "name"),
     )
+    op.create_table(
+        "outbox",
+        sa.Column("stream", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("receiver", KeyText, autoincrement=False, nullable=False),
+        sa.Column("queued_at", sa.BigInteger(), autoincrement=False, nullable=False),
+        sa.Column("content", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("stream", "receiver", "queued_at"),
+    )
+    op.create_index("outbox_by_receiver", "outbox", ["receiver", "queued_at", "stream"])
     op.create_table(
         "outcomes",
         sa.Column("stream", sa.Integer(), autoincrement=False, nullable=False),
@@ -139,6 +157,15 @@ def upgrade() -> None:
         sa.Column("slot", sa.Integer(), autoincrement=False, nullable=False),
         sa.Column("at", sa.BigInteger(), nullable=False),
         sa.PrimaryKeyConstraint("slot"),
+    )
+    op.create_table(
+        "receivers",
+        sa.Column("receiver", KeyText, autoincrement=False, nullable=False),
+        sa.Column("holder", sa.Text(), nullable=False),
+        sa.Column("until", sa.BigInteger(), nullable=False),
+        sa.Column("failures", sa.Integer(), nullable=False),
+        sa.Column("repeated_at", sa.BigInteger(), nullable=False),
+        sa.PrimaryKeyConstraint("receiver"),
     )
     op.create_table(
         "replays",

@@ -7,7 +7,8 @@ import msgspec
 from sqlalchemy import Connection, func, select, tuple_
 
 from driftband.engine.alarms.signals import Change
-from driftband_daemon.ledger.schema import alerts, streams
+from driftband_daemon.ledger import bulk
+from driftband_daemon.ledger.schema import alerts, heads, streams
 
 
 class Alert(NamedTuple):
@@ -19,6 +20,7 @@ class Alert(NamedTuple):
     ended_at: int | None
     summary: str
     evidence: dict[str, Any]
+    held: bool
 
     @property
     def place(self) -> tuple[int, int, int]:
@@ -26,7 +28,7 @@ class Alert(NamedTuple):
         return self.started_at, self.stream, self.number
 
 
-def record(connection: Connection, stream: int, change: Change, at: int) -> Alert | None:
+def record(connection: Connection, stream: int, change: Change, at: int, held: bool) -> Alert | None:
     """Open or close the alert that the change is about. Returns it, or None if it was already in that state."""
     this_stream = alerts.c.stream == stream
     is_open = this_stream & alerts.c.ended_at.is_(None)
@@ -42,7 +44,7 @@ def record(connection: Connection, stream: int, change: Change, at: int) -> Aler
         )
         return alert
     number = connection.execute(select(func.coalesce(func.max(alerts.c.number), 0) + 1).where(this_stream)).scalar_one()
-    alert = Alert(stream, number, change.alarm, change.subject, at, None, change.summary, change.evidence)
+    alert = Alert(stream, number, change.alarm, change.subject, at, None, change.summary, change.evidence, held)
     connection.execute(alerts.insert(), alert._asdict() | {"evidence": msgspec.json.encode(change.evidence).decode()})
     return alert
 
@@ -56,6 +58,26 @@ def firing(connection: Connection, stream: int | None = None) -> defaultdict[int
     for row in connection.execute(query):
         found[row.stream].append(_alert(row))
     return found
+
+
+def told(connection: Connection) -> list[tuple[str, Alert]]:
+    """The open alerts that are not held, with their streams' names."""
+    query = select(alerts, streams.c.name).where(streams.c.stream == alerts.c.stream, alerts.c.ended_at.is_(None))
+    return [(row.name, _alert(row)) for row in connection.execute(query.where(~alerts.c.held))]
+
+
+def holding(connection: Connection, before: int) -> list[str]:
+    """The streams that have a held alert open, and where nothing has settled since `before`."""
+    held = select(alerts.c.stream).where(alerts.c.stream == heads.c.stream, alerts.c.ended_at.is_(None), alerts.c.held)
+    query = select(streams.c.name).where(streams.c.stream == heads.c.stream, heads.c.last_settled_at < before)
+    return list(connection.scalars(query.where(held.exists())))
+
+
+def release(connection: Connection, stream: int) -> list[Alert]:
+    """Stop holding the stream's open alerts, and return those that were held. Quick when none is."""
+    statement = "UPDATE alerts SET held = false WHERE stream = ? AND ended_at IS NULL AND held"
+    rows = bulk.run(connection, f"{statement} RETURNING {', '.join(Alert._fields)}", stream)
+    return sorted(map(_alert, rows), key=lambda alert: alert.number)
 
 
 def page(

@@ -35,6 +35,8 @@ class Head(Checkpoint):
     newest_issued_at: int | None = None
     newest_known_at: int | None = None
     cut_time: int | None = None  # Retention has deleted rows timed up to this.
+    frontier: int = 0  # The number after the highest that has settled.
+    stale_from: int | None = None  # `stale` cannot fire before this; None until more outcomes settle.
 
 
 _FIELDS = [field.name for field in fields(Head)]
@@ -79,6 +81,14 @@ def read_all(connection: Connection) -> dict[str, Head]:
     columns = [schema.heads.c[name] for name in _FIELDS]
     query = select(schema.streams.c.name, *columns).where(schema.streams.c.stream == schema.heads.c.stream)
     return {name: Head(*values) for name, *values in connection.execute(query.order_by(schema.streams.c.name))}
+
+
+def maybe_stale(connection: Connection, now: int, future: int) -> list[str]:
+    """The streams that are due a look, and those whose last outcomes settled after `future`, by a wrong clock."""
+    heads = schema.heads.c
+    due = (heads.stale_from <= now) | (heads.stale_from.is_not(None) & (heads.last_settled_at > future))
+    query = select(schema.streams.c.name).where(schema.streams.c.stream == heads.stream, heads.issued > heads.frontier)
+    return list(connection.scalars(query.where(due)))
 
 
 def unsettled(connection: Connection) -> list[str]:

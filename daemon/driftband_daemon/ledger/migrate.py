@@ -55,13 +55,13 @@ def _revision(connection: Connection) -> str | None:
 
 
 def _distribute(connection: Connection) -> None:
-    """On Citus, shard every table by stream, and copy the two that have no stream of their own to every node."""
+    """On Citus, shard every table by stream, and copy those that have no stream of their own to every node."""
     if not connection.scalar(text("SELECT count(*) FROM pg_extension WHERE extname = 'citus'")):
         return
     done = set(connection.scalars(text("SELECT logicalrelid::text FROM pg_dist_partition")))
     for table in schema.metadata.sorted_tables:
         if table.name not in done:
-            everywhere = table in (schema.streams, schema.pulse)
+            everywhere = table in (schema.streams, schema.pulse, schema.receivers, schema.attendance)
             call = "create_reference_table(:name)" if everywhere else "create_distributed_table(:name, 'stream')"
             connection.execute(text(f"SELECT {call}"), {"name": table.name})
 

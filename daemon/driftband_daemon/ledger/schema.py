@@ -58,6 +58,8 @@ heads = _by_stream(
     Column("newest_issued_at", BigInteger),
     Column("newest_known_at", BigInteger),
     Column("cut_time", BigInteger),
+    _required("frontier", BigInteger),
+    Column("stale_from", BigInteger),
 )
 
 # Each set of settings that a stream has had, as JSON.
@@ -187,6 +189,30 @@ alerts = _by_stream(
     Column("ended_at", BigInteger),
     _required("summary", Text),
     _required("evidence", Text),
+    _required("held", Boolean),  # It began in imported history, and nobody has been told.
     Index("alerts_by_end", "stream", "ended_at"),
     large_rows=True,
 )
+
+outbox = _by_stream(
+    "outbox",
+    _key("receiver", KeyText),
+    _key("queued_at", BigInteger),
+    _required("content", Text),
+    Index("outbox_by_receiver", "receiver", "queued_at", "stream"),
+    large_rows=True,
+)
+
+# Described in `ledger.outbox`.
+receivers = Table(
+    "receivers",
+    metadata,
+    _key("receiver", KeyText),
+    _required("holder", Text),
+    _required("until", BigInteger),
+    _required("failures", Integer),
+    _required("repeated_at", BigInteger),
+)
+
+# The spans in which a worker was running.
+attendance = Table("attendance", metadata, _key("since", BigInteger), _required("until", BigInteger))

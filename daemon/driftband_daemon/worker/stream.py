@@ -11,7 +11,8 @@ from driftband.engine.batch import Kind
 from driftband.engine.calibrator import Calibrator
 from driftband.engine.state import DamagedStateError, State
 from driftband.settings import Settings, StreamSettings
-from driftband_daemon.ledger import alerts, checkpoints, editions
+from driftband_daemon.alerts import notifications
+from driftband_daemon.ledger import checkpoints, editions
 from driftband_daemon.ledger.editions import Editions
 from driftband_daemon.ledger.heads import Checkpoint, Head
 
@@ -87,8 +88,8 @@ class OpenStream:
         self.memory.engines.pop(checkpoint.generation, None)
 
     def announce(self, change: Change, at: int, *, notify: bool = True) -> None:
-        """Record that an alarm has started or stopped."""
-        alerts.record(self.connection, self.id, change, at)
+        """Record that an alarm has started or stopped and, unless that is imported history, tell the receivers."""
+        notifications.announce(self, change, at, notify)
 
     def rolled_back(self) -> None:
         """Forget whatever may have come from the lost transaction."""

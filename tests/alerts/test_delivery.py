@@ -1,0 +1,234 @@
+"""The outbox. Where a test runs the job itself, the service has the role `api`, and so no schedule of its own."""
+
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+import pytest
+import structlog
+
+from driftband.engine.alarms.signals import Change
+from driftband.times import SECOND
+from driftband_daemon.alerts import receivers
+from driftband_daemon.alerts.courier import ORPHANS_KEPT
+from driftband_daemon.alerts.delivery import LEASE, REPEAT
+from driftband_daemon.alerts.watch import watch_streams
+from driftband_daemon.ledger import schema
+from tests.alerts.support import BAND, BROKEN, GIVEN, HEALTHY, announce, notify, settle
+from tests.support.programs import eventually
+from tests.support.streams import hour, sql
+
+WAITING = 'driftband_outbox_notifications{receiver="webhook-1"}'
+FAILURES = 'driftband_notification_failures_total{receiver="webhook-1"}'
+
+
+def dispatch(service, clock, after=0, wait=True):
+    clock.time += after
+    service.service.courier.dispatch(service.service.schedule.task("notify"), clock.time)
+    if wait:
+        service.service.courier.wait()
+
+
+def changes(bodies):
+    return [(body["subject"], body["firing"]) for body in bodies]
+
+
+def test_nothing_is_queued_without_a_receiver(start):
+    service = start(GIVEN)
+    announce(service.service, True)
+    assert sql(service, "SELECT * FROM outbox") == []
+
+
+def test_a_notification_is_lost_only_with_its_alarm(start, inbox):
+    service = start(notify(webhook=[inbox().url]), role="api")
+
+    def fail(stream):
+        stream.announce(Change(0, "drift", "", True, "", {}), stream.now)
+        raise OSError
+
+    with pytest.raises(OSError):  # noqa: PT011
+        service.service.writer.run("s", fail, create=True)
+    assert service.metrics()[WAITING] == 0
+    announce(service.service, True)
+    announce(service.service, True)
+    assert service.metrics()[WAITING] == 1
+
+
+def test_a_receiver_that_was_down_gets_everything_in_order_after_a_restart(start, database_url, inbox, clock):
+    receiver = inbox(503)
+    service = start(settings := notify(webhook=[receiver.url]), role="api")
+    for stream, subject, firing, step in [("s", "a", True, 1), ("t", "b", True, 1), ("s", "a", False, 1)]:
+        clock.time += step
+        announce(service.service, firing, subject, stream=stream)
+    clock.time -= 3600 * SECOND
+    announce(service.service, True, "a")
+
+    dispatch(service, clock)
+    for attempts, pause in enumerate([1, 2, 4, 8, 16, 32, 60, 60], 1):
+        dispatch(service, clock, pause * SECOND - 1)
+        assert len(receiver.requests) == attempts
+        dispatch(service, clock, 1)
+    assert (service.metrics()[WAITING], service.metrics()[FAILURES]) == (4, 9)
+    service.stop()
+
+    receiver.status, service = 200, start(settings, role="api")
+    dispatch(service, clock, 60 * SECOND)
+    assert changes(receiver.taken()) == [("a", True), ("b", True), ("a", False), ("a", True)]
+    keys = [request.headers["Idempotency-Key"] for request in receiver.requests]
+    assert keys == [request.body["id"] for request in receiver.requests]
+    assert (len(set(keys[:10])), len(set(keys))) == (1, 4)
+    assert service.metrics()[WAITING] == 0
+
+
+def test_a_receiver_that_hangs_holds_up_neither_the_others_nor_the_stream(start, inbox):
+    hanging, healthy = inbox(), inbox()
+    hanging.gate.clear()
+    service = start(notify(webhook=[hanging.url, healthy.url]))
+    settle(service, BROKEN)
+    eventually(lambda: hanging.requests)
+    settle(service, HEALTHY)
+    assert changes(healthy.wait_for(2)) == [("level 0.9", True), ("level 0.9", False)]
+    assert len(hanging.requests) == 1
+    hanging.gate.set()
+    assert hanging.wait_for(2) == healthy.taken()
+
+
+def test_failures_do_not_show_the_url_and_redirects_are_not_followed(start, inbox, clock, monkeypatch):
+    monkeypatch.setattr(receivers, "DEADLINE", 1)
+    elsewhere, hanging, closed = inbox(), inbox(), inbox()
+    hanging.gate.clear()
+    closed.close()
+    urls = [inbox(307, [("Location", elsewhere.url)]).url, hanging.url, closed.url, "http://127.0.0.1:hunter2"]
+    service = start(notify(webhook=[url.replace("//", "//me:hunter2@") + "/hunter2" for url in urls]), role="api")
+    announce(service.service, True)
+    with structlog.testing.capture_logs() as logs:
+        dispatch(service, clock)
+    causes = {line["receiver"]: line["cause"] for line in logs}
+    assert [causes[name] for name in sorted(causes)] == ["HTTP 307", "TimeoutError", "ConnectError", "InvalidURL"]
+    assert not elsewhere.requests
+    ledger = [sql(service, f"SELECT * FROM {table}") for table in schema.metadata.tables]
+    assert "hunter2" not in str([logs, ledger, service.metrics(), service.service.courier._enrolled])
+
+
+def test_retry_after_is_honoured(start, inbox, clock):
+    receiver = inbox(429, [("Retry-After", "20")])
+    service = start(notify(slack=[receiver.url]), role="api")
+    announce(service.service, True)
+    for after, attempts in [(0, 1), (19, 1), (1, 2), (-86_400, 3)]:  # Last, the clock is set back.
+        dispatch(service, clock, after * SECOND)
+        assert len(receiver.requests) == attempts
+
+
+def test_the_backlog_follows_a_reordered_or_corrected_url(start, database_url, inbox, clock):
+    wrong, other, right = inbox(404), inbox(), inbox()
+    service = start(notify(webhook=[wrong.url, other.url]), role="api")
+    announce(service.service, True)
+    dispatch(service, clock)
+    service.reload(notify(webhook=[other.url, right.url]))
+    dispatch(service, clock)
+    assert changes(right.taken()) == changes(other.taken()) == [("level 0.9", True)]
+
+
+def test_a_removed_receiver_s_backlog_is_kept_for_a_week(start, inbox, clock):
+    service = start(settings := notify(webhook=[inbox(503).url]), role="api")
+    announce(service.service, True)
+    for after, kept in [(ORPHANS_KEPT - 1, 1), (2, 0)]:
+        for text, step in [(settings, 0), (GIVEN, after)]:
+            service.reload(text)
+            dispatch(service, clock, step)
+        assert len(sql(service, "SELECT * FROM outbox")) == kept
+
+
+def test_of_three_replicas_one_sends_each_notification(start, postgres_url, inbox):
+    receiver = inbox()
+    replicas = [start(notify(webhook=[receiver.url])) for _ in range(3)]
+
+    def flap(index):
+        for step in range(10):
+            announce(replicas[(index + step) % 3].service, step % 2 == 0, stream=f"s{index}")
+
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(flap, range(3)))
+    eventually(lambda: replicas[0].metrics()[WAITING] == 0)
+    for replica in replicas:
+        replica.stop()
+    for index in range(3):
+        assert [body["firing"] for body in receiver.taken() if body["stream"] == f"s{index}"] == [True, False] * 5
+
+
+def test_a_replica_takes_over_from_one_that_stalls(start, postgres_url, inbox, clock):
+    receiver = inbox()
+    stalled, other = (start(notify(webhook=[receiver.url]), role="api") for _ in range(2))
+    announce(stalled.service, True)
+    announce(stalled.service, False)
+    gate = receiver.gate
+    gate.clear()
+    dispatch(stalled, clock, wait=False)
+    receiver.wait_for(1)
+    dispatch(other, clock, LEASE - 1)
+    assert len(receiver.requests) == 1
+    dispatch(other, clock, 1, wait=False)
+    receiver.wait_for(2)
+    gate.set()
+    stalled.service.courier.wait()
+    other.service.courier.wait()
+    first, again, ended = (body["id"] for body in receiver.taken())
+    assert first == again != ended
+
+
+def test_alertmanager_hears_of_an_alert_for_the_whole_hour_that_it_fires(start, inbox, clock):
+    receiver = inbox()
+    service = start(settings := notify(alertmanager=[f"{receiver.url}/prefix/"]), role="api")
+    announce(service.service, True, "imported", notify=False)
+    announce(service.service, True)
+    dispatch(service, clock)
+    service.stop()
+    service = start(settings, role="api")
+    for _ in range(12):
+        told = len(receiver.requests)
+        dispatch(service, clock, 10 * REPEAT)
+        dispatch(service, clock, REPEAT - 1)
+        (request,) = receiver.requests[told:]
+        (alert,) = request.body
+        assert (request.path, alert["labels"]["subject"]) == ("/prefix/api/v2/alerts", "level 0.9")
+    assert alert["endsAt"] > "2026-01-05T02"
+
+    announce(service.service, False)
+    dispatch(service, clock)
+    dispatch(service, clock, 10 * REPEAT)
+    assert receiver.taken()[-1][0]["endsAt"] == service.get("/v1/alerts", firing=False)["items"][0]["ended_at"]
+
+
+def replay(service, outcomes, first=0):
+    events = [
+        {"at": hour(step)} | event
+        for step, outcome in enumerate(outcomes, first)
+        for event in ({"prediction": {"id": step} | BAND}, {"outcome": {"id": step, "outcome": outcome}})
+    ]
+    service.post("/v1/streams/s/events", events)
+
+
+def test_an_episode_within_imported_history_is_told_to_nobody(start, database_url, inbox, clock):
+    receiver = inbox()
+    service = start(notify(webhook=[receiver.url]), role="api")
+    watch = partial(watch_streams, service.service.writer, service.service.schedule.task("watch"))
+    replay(service, BROKEN)
+    watch(clock.time + 59 * SECOND)
+    replay(service, HEALTHY + BROKEN, first=100)
+    dispatch(service, clock)
+    assert len(service.get("/v1/alerts")["items"]) >= 2
+    assert receiver.taken() == []
+
+    watch(clock.time + 61 * SECOND)  # The import is over, and its last episode is not.
+    replay(service, HEALTHY, first=500)
+    dispatch(service, clock)
+    told = [body for body in receiver.taken() if body["alarm"] == "coverage"]
+    assert [body["firing"] for body in told] == [True, False]
+    assert told[0]["started_at"] > hour(399)
+
+
+def test_an_imported_episode_is_told_once_live_outcomes_continue_it(start, database_url, inbox):
+    receiver = inbox()
+    service = start(notify(webhook=[receiver.url]))
+    replay(service, BROKEN)
+    settle(service, [9])
+    assert changes(receiver.wait_for(1)) == [("level 0.9", True)]

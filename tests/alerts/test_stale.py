@@ -1,0 +1,125 @@
+"""The `stale` alarm in the service. The tests run its job themselves, at times of their choosing."""
+
+import itertools
+
+import pytest
+from sqlalchemy import Engine, event
+
+from driftband.times import format_time
+from driftband_daemon.alerts.rhythm import DAY, HOUR, MINUTE
+from driftband_daemon.alerts.watch import watch_streams
+from driftband_daemon.worker import settle
+from tests.alerts.support import BAND, GIVEN
+
+
+class Model:
+    """Sends a prediction every minute, and with it the outcome of the one before."""
+
+    def __init__(self, service, clock):
+        self.service, self.clock, self._ids, self._last = service, clock, itertools.count(), None
+
+    def run(self, minutes, predictions=True, outcomes=True):
+        """Returns the alarms that fire at the end."""
+        for _ in range(minutes):
+            self.clock.time += MINUTE
+            if outcomes and self._last is not None:
+                self.service.observe("s", {"id": self._last, "outcome": 0}, wait=False)
+                self.service.service.writer.run("s", settle.step)
+            if predictions:
+                self._last = next(self._ids)
+                self.service.predict("s", {"id": self._last} | BAND)
+            self.watch()
+        return self.service.status("s")["alarms"]
+
+    def watch(self):
+        watch_streams(self.service.service.writer, self.service.service.schedule.task("watch"), self.clock.time)
+
+    def alerts(self):
+        return self.service.get("/v1/alerts")["items"]
+
+
+@pytest.fixture
+def model(start, clock):
+    clock.time += 10 * HOUR
+    return Model(start(GIVEN, role="api"), clock)
+
+
+def test_it_fires_survives_a_restart_and_resolves(database_url, model, start):
+    assert model.run(16) == []
+    assert model.run(3, outcomes=False) == []
+    model.service.stop()
+    model.service = start(GIVEN, role="api")
+    assert model.run(3, outcomes=False) == ["stale"]
+    assert model.service.metrics()['driftband_alarm{alarm="stale",stream="s"}'] == 1
+    model.service.stop()
+    model.service = start(GIVEN, role="api")
+    assert model.run(1, outcomes=False) == ["stale"]
+    assert model.run(1) == []
+    (alert,) = model.alerts()
+    assert (alert["started_at"], alert["ended_at"]) == ("2026-01-05T10:21:00Z", "2026-01-05T10:24:00Z")
+    assert alert["summary"].startswith("No outcome has settled for 5 minutes")
+    assert alert["evidence"] == {"silent_seconds": 300, "allowed_seconds": 300, "usual_delay_seconds": 60, "pending": 6}
+
+
+def test_nothing_is_late_while_nothing_is_pending(model):
+    model.run(16)
+    model.run(1, predictions=False)
+    assert model.run(15, predictions=False, outcomes=False) == []
+    assert model.run(6, outcomes=False) == []
+    assert model.run(1, outcomes=False) == ["stale"]
+
+
+def test_a_few_unanswered_predictions_are_normal_where_many_never_get_an_outcome(model):
+    for _ in range(8):
+        model.run(1, outcomes=False)
+        model.run(1)
+    model.run(2, outcomes=False)
+    assert model.run(20, predictions=False, outcomes=False) == []
+    assert model.run(22, outcomes=False) == ["stale"]
+
+
+def test_a_young_stream_has_no_rhythm_to_break(model):
+    model.run(3)
+    assert model.run(40, outcomes=False) == []
+
+
+def test_imported_history_is_never_stale(model):
+    for batch in range(8):
+        past = [(step, format_time(model.clock.time - DAY + step)) for step in range(10 * batch, 10 * batch + 10)]
+        events = [{"at": at, "prediction": {"id": f"old{step}"} | BAND} for step, at in past]
+        events += [{"at": past[-1][1], "outcome": {"id": f"old{step}", "outcome": 0}} for step, _ in past[:-1]]
+        model.service.post("/v1/streams/s/events", events)
+        model.run(1, predictions=False, outcomes=False)
+    assert model.run(30, outcomes=False) == []
+
+
+@pytest.mark.parametrize("jump", [20 * MINUTE, 364 * DAY, -7 * DAY], ids=["service down", "ahead", "back"])
+def test_time_that_the_service_did_not_see_does_not_count(database_url, model, jump):
+    model.run(16)
+    model.clock.time += jump
+    assert model.run(3, outcomes=False) == []
+    assert model.run(6, outcomes=False) == ["stale"]
+    assert model.run(1) == []
+
+
+def test_two_replicas_raise_it_once(postgres_url, model, start):
+    other = Model(start(GIVEN, role="api"), model.clock)
+    model.run(16)
+    for _ in range(8):
+        model.clock.time += MINUTE
+        other.watch()
+        model.watch()
+    assert [alert["firing"] for alert in model.alerts()] == [True]
+
+
+def test_an_idle_tick_touches_no_stream(model):
+    model.run(16)
+    statements = []
+
+    def note(connection, cursor, statement, *_):
+        statements.append(statement)
+
+    event.listen(Engine, "before_cursor_execute", note)
+    model.watch()
+    event.remove(Engine, "before_cursor_execute", note)
+    assert len([text for text in statements if "attendance" not in text and not text.startswith("BEGIN")]) == 2
