@@ -11,7 +11,7 @@ from driftband.engine.arrays import Floats
 from driftband.engine.issued import COVERED, Intervals
 from driftband.segments import MOST_ROWS, Segment, find_segments
 from driftband.settings import percent
-from driftband.tables.remarks import assumptions, section
+from driftband.tables.remarks import align, assumptions, figure, section
 from driftband.tables.table import quote
 from driftband.times import format_time
 
@@ -155,15 +155,11 @@ def _mean(values: Floats) -> float | None:
 
 
 def _level_table(levels: list[LevelSummary]) -> list[str]:
-    def cell(value: float | None, form: str) -> str:
-        return "-" if value is None else format(value, ",.0f" if form == ".4g" and 1e3 <= value < 1e12 else form)
-
     rows = [("Level", "Coverage", "Width", "Interval score", "Unbounded")]
     for entry in levels:
-        figures = cell(entry.coverage, ".1%"), cell(entry.width, ".4g"), cell(entry.interval_score, ".4g")
-        rows.append((f"{percent(entry.level)}%", *figures, cell(entry.unbounded, ".1%")))
-    widths = [max(map(len, column)) + 2 for column in zip(*rows, strict=True)]
-    return ["".join(map(str.rjust, row, widths)) for row in rows]
+        figures = figure(entry.coverage, ".1%"), figure(entry.width, ".4g"), figure(entry.interval_score, ".4g")
+        rows.append((f"{percent(entry.level)}%", *figures, figure(entry.unbounded, ".1%")))
+    return align(rows)
 
 
 def _episode(episode: Episode) -> str:

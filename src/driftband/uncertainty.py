@@ -2,7 +2,7 @@
 
 import math
 
-_Z = 1.959964  # 95%, two-sided.
+Z = 1.959964  # 95%, two-sided.
 
 
 def wilson(covered: int, settled: int) -> tuple[float, float]:
@@ -11,6 +11,6 @@ def wilson(covered: int, settled: int) -> tuple[float, float]:
     >>> [round(bound, 3) for bound in wilson(54, 60)]
     [0.799, 0.953]
     """
-    centre = (covered + _Z**2 / 2) / (settled + _Z**2)
-    radius = _Z * math.sqrt(covered * (settled - covered) / settled + _Z**2 / 4) / (settled + _Z**2)
+    centre = (covered + Z**2 / 2) / (settled + Z**2)
+    radius = Z * math.sqrt(covered * (settled - covered) / settled + Z**2 / 4) / (settled + Z**2)
     return (centre - radius if covered else 0.0), (centre + radius if covered < settled else 1.0)

@@ -11,6 +11,7 @@ from driftband_daemon.api import alerts, coverage, history, openapi, operations,
 from driftband_daemon.api.guard import Guard, Tokens
 from driftband_daemon.api.routes import Call, Query, Route, json_response
 from driftband_daemon.service import Service
+from driftband_daemon.web import assets, outline, overview, timeline, whatif
 
 
 def create_app(service: Service, tokens: Tokens) -> Guard:
@@ -19,11 +20,12 @@ def create_app(service: Service, tokens: Tokens) -> Guard:
         return openapi.document(routes)
 
     routes = [*streams.ROUTES, *history.ROUTES, *coverage.ROUTES, *alerts.ROUTES, *operations.ROUTES]
+    routes += [*overview.ROUTES, *outline.ROUTES, *timeline.ROUTES, *whatif.ROUTES]
     if service.role != "worker":
         routes += writes.ROUTES
     routes.append(Route("GET", "/openapi.json", get_openapi, dict[str, Any]))
     app = Litestar(
-        [_handler(service, route) for route in routes],
+        [*(_handler(service, route) for route in routes), assets.handler(bool(tokens.write))],
         exception_handlers={Exception: problems.respond},
         openapi_config=None,
         logging_config=None,

@@ -1,6 +1,7 @@
 """The query parameters that select rows of a stream's history."""
 
 import re
+from dataclasses import replace
 from typing import Annotated, NamedTuple
 
 import msgspec
@@ -18,6 +19,7 @@ from driftband_daemon.ledger.heads import Head
 from driftband_daemon.ledger.history import Filter
 
 _TIME = "of `time`, or of `issued_at` where a prediction has no time"
+_NUMBER = "prediction to take, by its place in the order of issue, from 0"
 
 
 class FilterQuery(Query, kw_only=True):
@@ -28,6 +30,8 @@ class FilterQuery(Query, kw_only=True):
         default=None, name="from"
     )
     to: Annotated[str | None, Meta(description=f"The first moment left out, {_TIME}.")] = None
+    first: Annotated[int, Meta(ge=0, le=2**62, description=f"The first {_NUMBER}.")] | None = None
+    last: Annotated[int, Meta(ge=0, le=2**62, description=f"The last {_NUMBER}.")] | None = None
     level: float | None = None
     labels: dict[str, str] = msgspec.field(default_factory=dict)
 
@@ -48,9 +52,8 @@ def select(connection: Connection, name: str, query: FilterQuery, covered: bool 
     zone = every[head.edition].timezone
     start, stop = _time(query.start, zone, "from"), _time(query.to, zone, "to")
     level = _level(query.level, every)
-    return Selection(
-        head, every, Filter(query.series, query.horizon, query.id, start, stop, covered, level, query.labels)
-    )
+    wanted = Filter(query.series, query.horizon, query.id, start, stop, covered, level, query.labels)
+    return Selection(head, every, replace(wanted, first=query.first, last=query.last))
 
 
 def levels(every: Editions) -> list[float]:

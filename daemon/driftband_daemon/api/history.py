@@ -11,11 +11,13 @@ from msgspec import Meta, Struct
 
 from driftband.engine.batch import MAPPINGS
 from driftband.records import NUMBERS
+from driftband.segments import Condition, matches
 from driftband.settings import percent
 from driftband.tables.formulas import defuse
 from driftband_daemon import views
 from driftband_daemon.api import filters
 from driftband_daemon.api.filters import FilterQuery
+from driftband_daemon.api.problems import MalformedError
 from driftband_daemon.api.routes import Call, Route
 from driftband_daemon.ledger import history, names
 from driftband_daemon.ledger.database import Database
@@ -23,12 +25,15 @@ from driftband_daemon.views import Item
 
 DEFAULT_LIMIT, MOST_ITEMS = 100, 10_000
 _CSV_PAGE = 2_000
+_SEARCHED = 10_000  # Rows that one page looks through for those that meet `where`.
+_WHERE = "A weak segment's `conditions`, as JSON. A page may then be short, or empty, and still have a `next_cursor`."
 _PREFIXES = dict(zip(MAPPINGS, ("label_", "feature_", "probability_"), strict=True))
 _FIELDS = ("id", "series", "time", "horizon", "issued_at", *NUMBERS, "outcome", "known_at")
 
 
 class HistoryQuery(FilterQuery, kw_only=True):
     covered: Annotated[bool | None, Meta(description="At `level` or, without one, at every level.")] = None
+    where: Annotated[str | None, Meta(description=_WHERE)] = None
     order: Literal["oldest", "newest"] = "oldest"
     limit: Annotated[int, Meta(ge=1, le=MOST_ITEMS, description="By default 100, or for CSV every row.")] | None = None
     cursor: Annotated[str, Meta(pattern="^[0-9]{1,18}$", description="The last page's `next_cursor`.")] | None = None
@@ -46,6 +51,8 @@ def get_history(call: Call[HistoryQuery]) -> HistoryPage | Stream:
         return read_page(
             call.service.database, call.stream, call.query, call.query.limit or DEFAULT_LIMIT, call.query.cursor
         )
+    if call.query.where:
+        _conditions(call.query.where)  # Refused now, since a download that has begun cannot be.
     attachment = {"content-disposition": f'attachment; filename="{call.stream}.csv"'}
     return Stream(_csv(call, _columns(call)), media_type="text/csv", headers=attachment, status_code=200)
 
@@ -54,9 +61,28 @@ def read_page(database: Database, name: str, query: HistoryQuery, limit: int, cu
     with database.read() as connection:
         head, editions, wanted = filters.select(connection, name, query, query.covered)
         after, newest_first = int(cursor) if cursor else None, query.order == "newest"
-        stored = history.page(connection, head.stream, editions, wanted, limit + 1, after, newest_first)
+        searched = max(limit, _SEARCHED) if query.where else limit
+        stored = history.page(connection, head.stream, editions, wanted, searched + 1, after, newest_first)
+        last = stored.number[searched - 1] if len(stored) > searched else None
+        stored = stored[:searched]
+        if query.where:
+            stored = stored[matches(_conditions(query.where), stored.predictions, editions[head.edition].timezone)]
+            last = stored.number[limit - 1] if len(stored) > limit else last
         items = views.items(connection, head, stored[:limit], editions)
-    return HistoryPage(items, str(stored.number[limit - 1]) if len(stored) > limit else None)
+    return HistoryPage(items, None if last is None else str(last))
+
+
+def _conditions(text: str) -> list[Condition]:
+    try:
+        conditions = msgspec.json.decode(text, type=Annotated[list[Condition], Meta(max_length=10)])
+    except msgspec.DecodeError as error:
+        raise MalformedError(f"is not the JSON of a segment's conditions: {error}", field="where") from None
+    for condition in conditions:
+        is_text = condition.field == "series" or condition.field.startswith("label_")
+        is_number = condition.field in ("prediction", "hour", "horizon") or condition.field.startswith("feature_")
+        if not (is_text if isinstance(condition.value, str) else is_number):
+            raise MalformedError(f"{condition.field!r} cannot be compared with {condition.value!r}", field="where")
+    return list(conditions)
 
 
 def _columns(call: Call[HistoryQuery]) -> list[str]:

@@ -12,6 +12,8 @@ from driftband_daemon.cli.options import Config, Json, Url, service_url
 from driftband_daemon.cli.progress import progress_bar
 
 if TYPE_CHECKING:
+    from driftband.backtesting import Run
+    from driftband.report.comparison import Comparison
     from driftband.settings import StreamSettings
     from driftband.tables.history import History
     from driftband.tables.layouts import Hints
@@ -56,6 +58,10 @@ def backtest(
         Path | None,
         typer.Option(metavar="FILE", help="Write the rows with their intervals: .csv, .csv.gz, .parquet or .jsonl."),
     ] = None,
+    report: Annotated[
+        Path | None, typer.Option(metavar="FILE.html", help="Write a report with charts that opens offline.")
+    ] = None,
+    compare: Annotated[bool, typer.Option("--compare", help="Print every method that suits, side by side.")] = False,
     method: Annotated[
         str | None,
         typer.Option(
@@ -92,6 +98,10 @@ def backtest(
     if out:
         check_destination(out, file)
         check_format(out)
+    if report:
+        check_destination(report, file)
+        if report.suffix.lower() not in (".html", ".htm"):
+            raise typer.BadParameter("name a file that ends in .html", param_hint="--report")
 
     history = _read(file, settings, hints)
     with progress_bar("Replaying", len(history.order.events), long=_is_long(file)) as advance:
@@ -100,7 +110,15 @@ def backtest(
         with progress_bar("Writing", long=_is_long(file)):
             write_results(out, history.columns, result.columns())
     summary = summarize(result)
-    _show(summary if as_json else str(summary))
+    comparisons = _compare(result) if report or compare else []
+    if report:
+        from driftband.report.document import write_report
+
+        write_report(report, stream or file.name, result, summary, comparisons)
+    if as_json:
+        _show(summary.to_dict() | ({"comparisons": comparisons} if compare else {}))
+    else:
+        _show("\n\n".join(map(str, [summary, *(comparisons if compare else [])])))
 
 
 def import_file(
@@ -127,6 +145,13 @@ def import_file(
         with progress_bar("Importing", len(history.order.steps)) as advance:
             imported = send_history(client, stream, history, settings, advance)
     _show(imported if as_json else str(imported))
+
+
+def _compare(result: "Run") -> list["Comparison"]:
+    from driftband.report.comparison import METHODS, compare
+
+    with progress_bar("Comparing methods", len(METHODS)) as advance:
+        return compare(result, advance)
 
 
 def _column_names(pairs: list[str] | None) -> dict[str, str]:

@@ -30,6 +30,8 @@ class Filter:
     labels: Mapping[str, str] = field(default_factory=dict)
     settled: bool = False  # Leave out the pending rows.
     seeds: bool = False  # Take in the seeds.
+    first: int | None = None  # Numbers in the order of issue, both included.
+    last: int | None = None
 
 
 def page(
@@ -75,8 +77,12 @@ def tests(connection: Connection, stream: int, editions: Editions, wanted: Filte
         found.append(wanted.start <= PLACED)
     if wanted.stop is not None:
         found.append(wanted.stop > PLACED)
+    if wanted.first is not None:
+        found.append(row.number >= wanted.first)
+    if wanted.last is not None:
+        found.append(row.number <= wanted.last)
     if wanted.covered is not None:
-        found.append(_covered(editions, wanted.level, wanted.covered))
+        found.append(verdict(editions, wanted.level, wanted.covered))
     position = func.instr if connection.dialect.name == "sqlite" else func.strpos
     for name, value in wanted.labels.items():
         if value:
@@ -114,7 +120,7 @@ def spans(
         yield [row.number >= min(run) << BLOCK_BITS, row.number < max(run) + 1 << BLOCK_BITS]
 
 
-def _covered(editions: Editions, level: float | None, covered: bool) -> Test:
+def verdict(editions: Editions, level: float | None, covered: bool) -> Test:
     if level is None:
         return row.missed == 0 if covered else row.missed > 0
     bits = {

@@ -16,6 +16,16 @@ def section(title: str, entries: Sequence[str]) -> list[str]:
     return ["", title, *(f"  {_printable(entry)}" for entry in entries)] if entries else []
 
 
+def align(rows: Sequence[Sequence[str]]) -> list[str]:
+    """A table, with its columns set to the right."""
+    widths = [max(map(len, column)) + 2 for column in zip(*rows, strict=True)]
+    return ["".join(map(str.rjust, row, widths)) for row in rows]
+
+
+def figure(value: float | None, form: str) -> str:
+    return "-" if value is None else format(value, ",.0f" if form == ".4g" and 1e3 <= value < 1e12 else form)
+
+
 def _printable(text: str) -> str:
     """Text that may hold a user's labels, with what a terminal would act on escaped."""
     return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)

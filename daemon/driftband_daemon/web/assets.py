@@ -1,0 +1,69 @@
+"""The page's files. They hold nothing of the ledger, so they need no token."""
+
+import gzip
+import hashlib
+from functools import cache
+from importlib.resources import files
+from typing import Any, NamedTuple
+
+from litestar import Request, Response, route
+from litestar.exceptions import NotFoundException
+from litestar.handlers import HTTPRouteHandler
+
+from driftband.report.assets import STATIC, plotly_script
+
+# Plotly writes style elements as it draws, which is why styles, and only styles, may be inline.
+POLICY = (
+    "default-src 'none'; script-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self' data:; "
+    "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+)
+_INDEX, _PLOTLY = "/index.html", "/plotly.min.js"
+_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
+_FILES = {
+    f"{prefix}/{file.name}": file
+    for prefix, folder in (("", files(__package__) / "static"), ("/report", STATIC))
+    for file in folder.iterdir()
+    if file.name.rpartition(".")[2] in _TYPES and not file.name.startswith("report.")
+}
+
+
+class _Asset(NamedTuple):
+    content: bytes
+    compressed: bytes
+    tag: str
+
+
+def handler(needs_token: bool) -> HTTPRouteHandler:
+    """The page is told whether to ask for a token, so that it need not find out by being refused."""
+
+    @route(["/", "/static/{name:path}"], http_method=["GET", "HEAD"], sync_to_thread=True)
+    def serve(request: Request[Any, Any, Any]) -> Response[bytes]:
+        name = request.path_params.get("name", _INDEX)
+        if name != _PLOTLY and name not in _FILES:
+            raise NotFoundException()
+        return _respond(request, _load(name, needs_token and name == _INDEX), _TYPES[name.rpartition(".")[2]])
+
+    return serve
+
+
+def _respond(request: Request[Any, Any, Any], asset: _Asset, media_type: str) -> Response[bytes]:
+    headers = {
+        "etag": asset.tag,
+        "cache-control": "no-cache",  # Kept, but checked on each load, so that an upgrade never mixes versions.
+        "vary": "accept-encoding",
+        "content-security-policy": POLICY,
+        "referrer-policy": "no-referrer",
+    }
+    if asset.tag in request.headers.get("if-none-match", ""):
+        return Response(b"", status_code=304, headers=headers)
+    if "gzip" in request.headers.get("accept-encoding", ""):
+        return Response(asset.compressed, media_type=media_type, headers=headers | {"content-encoding": "gzip"})
+    return Response(asset.content, media_type=media_type, headers=headers)
+
+
+@cache
+def _load(name: str, asks_for_token: bool) -> _Asset:
+    content = plotly_script() if name == _PLOTLY else _FILES[name].read_bytes()
+    if asks_for_token:
+        content = content.replace(b'data-token="unneeded"', b'data-token="needed"')
+    return _Asset(content, gzip.compress(content, 4), f'W/"{hashlib.sha256(content).hexdigest()[:32]}"')

@@ -1,0 +1,56 @@
+// Talks to the service. Everything is a GET, so the read-only token is enough.
+import { queryString } from "./route.js";
+
+const TOKEN = "driftband-token"; // In session storage, which ends with the tab.
+const BUSY_TRIES = 5;
+
+export class Refusal extends Error {
+  /** `status` is 0 if the service could not be reached. */
+  constructor(status, detail) {
+    super(detail);
+    this.status = status;
+  }
+}
+
+export const token = {
+  get: () => sessionStorage.getItem(TOKEN),
+  set: (value) => sessionStorage.setItem(TOKEN, value),
+  forget: () => sessionStorage.removeItem(TOKEN),
+  isNeeded: document.documentElement.dataset.token === "needed",
+};
+
+export const url = (path, params = {}) => `v1/${path}${queryString(params)}`;
+
+export async function request(target, signal, tries = BUSY_TRIES) {
+  if (token.isNeeded && !token.get()) throw new Refusal(401, "");
+  const headers = token.get() ? { authorization: `Bearer ${token.get()}` } : {};
+  const response = await fetch(target, { headers, signal }).catch((error) => {
+    throw signal?.aborted ? error : new Refusal(0, "The service does not answer.");
+  });
+  if (response.ok) return response;
+  if (response.status === 503 && tries > 1) {
+    await new Promise((resolve) => setTimeout(resolve, 1000));
+    return request(target, signal, tries - 1);
+  }
+  const problem = await response.json().catch(() => ({})); // A proxy's error page is not JSON.
+  throw new Refusal(response.status, problem.detail ?? `The service answered ${response.status}.`);
+}
+
+export async function get(path, params, signal) {
+  return (await request(url(path, params), signal)).json();
+}
+
+let plotly = null;
+
+/** Plotly is large, so only a view with charts waits for it. */
+export function loadPlotly() {
+  plotly ??= new Promise((resolve, reject) => {
+    const script = Object.assign(document.createElement("script"), { src: "static/plotly.min.js", onload: resolve });
+    script.onerror = () => {
+      plotly = null;
+      reject(new Refusal(0, "The script for the charts did not load."));
+    };
+    document.head.append(script);
+  });
+  return plotly;
+}

@@ -1,0 +1,77 @@
+// Shows the view that the address names, and keeps it fresh.
+// A view has `element`, `close()` and `update(route, signal, isRefresh)`, which fetches and draws.
+import { Refusal, token } from "./api.js";
+import { overview } from "./overview.js";
+import { fill } from "./report/dom.js";
+import { startTheme } from "./report/theme.js";
+import { currentRoute } from "./route.js";
+import { failure, tokenForm } from "./states.js";
+import { streamPage } from "./stream.js";
+
+const REFRESH = 5000; // Milliseconds.
+const REST = 10; // A slow view waits this many times as long as it took, so that an open tab is no burden.
+const [main, notice, pulse] = ["main", "#notice", "#pulse"].map((selector) => document.querySelector(selector));
+let [view, viewed, loading, timer] = [];
+
+async function show(isRefresh = false) {
+  clearTimeout(timer);
+  loading?.abort();
+  const { signal } = (loading = new AbortController());
+  const [route, started] = [currentRoute(), performance.now()];
+  if (!view || viewed !== route.stream) open(route);
+  main.ariaBusy = !isRefresh;
+  let again = true;
+  try {
+    await view.update(route, signal, isRefresh);
+    tell("Live", "good");
+  } catch (error) {
+    if (!signal.aborted) again = fail(error, isRefresh);
+  }
+  if (signal.aborted) return;
+  main.ariaBusy = false;
+  if (again) timer = setTimeout(refresh, Math.max(REFRESH, isRefresh ? REST * (performance.now() - started) : 0));
+}
+
+function refresh() {
+  if (document.hidden) timer = setTimeout(refresh, 1000);
+  else show(Boolean(view));
+}
+
+function open({ stream }) {
+  const isMove = view && viewed !== stream;
+  view?.close();
+  [view, viewed] = [stream ? streamPage(stream) : overview(), stream];
+  document.title = stream ? `${stream} · driftband` : "driftband";
+  fill(main, view.element);
+  if (isMove) {
+    main.focus({ preventScroll: true });
+    scrollTo(0, 0);
+  }
+}
+
+function tell(word, tone, message = "") {
+  Object.assign(pulse, { textContent: word, className: `small muted ${tone}` });
+  Object.assign(notice, { textContent: message, hidden: !message });
+}
+
+/** Returns whether trying again could help. */
+function fail(error, isRefresh) {
+  if (!(error instanceof Refusal)) console.error(error);
+  const mayPass = error.status === 0 || error.status >= 500;
+  if (isRefresh && mayPass) {
+    tell("Out of date", "warning", `${error.message} What you see may be out of date; trying again.`);
+    return true;
+  }
+  view.close();
+  view = null;
+  tell("", "");
+  if (error.status === 401) {
+    fill(main, tokenForm(Boolean(token.get()), () => show()));
+    token.forget();
+  } else fill(main, failure(error, () => show()));
+  return mayPass;
+}
+
+startTheme(localStorage);
+addEventListener("hashchange", () => show());
+show();

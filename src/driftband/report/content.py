@@ -1,0 +1,116 @@
+"""What a report says about a backtest, as data for its script."""
+
+import numpy as np
+from msgspec import Struct
+
+from driftband.backtesting import Run
+from driftband.engine import issued
+from driftband.engine.arrays import Floats, Integers, factorize
+from driftband.engine.batch import NO_HORIZON, NO_TIME, Kind
+from driftband.report import chance, trend
+from driftband.report.band import MOST_POINTS, Band, Points, band, points
+from driftband.report.comparison import Comparison
+from driftband.report.groups import Group, worst_groups
+from driftband.report.sentence import Sentence, describe
+from driftband.report.track import MISSED, PENDING, Axis, Track, fates, mean
+from driftband.summary import Summary
+
+MOST_BANDS = 300  # Combinations of series and horizon.
+MOST_ROWS = 50_000  # Kept in full over all bands and levels, at about 100 bytes each.
+
+
+class Drawn(Struct):
+    """The band of one series and horizon. If it is thinned, `detail` has its latest rows in full, to zoom into."""
+
+    series: str
+    horizon: int | None
+    band: Band
+    detail: Points | None
+
+
+class AtLevel(Struct):
+    sentence: Sentence
+    width: float | None
+    bands: list[Drawn]
+    coverage: trend.Coverage
+    widths: trend.Widths
+    groups: dict[str, list[Group]]
+    comparison: Comparison
+
+
+class Content(Struct):
+    name: str
+    kind: Kind
+    sides: str
+    axis: Axis
+    span: tuple[float, float]
+    bands: int  # How many there are; each level holds some of them.
+    summary: Summary
+    periods: list[trend.Period]
+    levels: list[AtLevel]
+
+
+def content(name: str, run: Run, summary: Summary, comparisons: list[Comparison]) -> Content:
+    batch = run.history.predictions
+    axis, at = _places(run)
+
+    def place(settled: int) -> float:
+        return float(at[run.settled[settled - 1]])
+
+    periods = [
+        trend.Period(episode.alarm, episode.summary, place(episode.started), episode.ended and place(episode.ended))
+        for episode in summary.episodes
+    ]
+    codes, keys = factorize(zip(batch.series.tolist(), batch.horizon.tolist(), strict=True))
+    levels = [_level(run, index, at, codes, keys, comparison) for index, comparison in enumerate(comparisons)]
+    span = float(at.min()), float(at.max())
+    return Content(name, batch.kind, run.settings.sides, axis, span, len(keys), summary, periods, levels)
+
+
+def _places(run: Run) -> tuple[Axis, Floats]:
+    batch, events = run.history.predictions, run.history.order.events
+    times = np.where(batch.time == NO_TIME, batch.issued_at, batch.time)
+    if (times != NO_TIME).all() and times.min() < times.max():
+        return "time", times / 1000
+    return "row", np.argsort(events[events >= 0]).astype(np.float64)
+
+
+def _level(
+    run: Run, index: int, at: Floats, codes: Integers, keys: list[tuple[str, int]], comparison: Comparison
+) -> AtLevel:
+    batch, verdicts = run.history.predictions, run.verdicts[:, index]
+    fate = fates(verdicts != issued.UNJUDGED, verdicts != issued.COVERED)
+    order = np.argsort(at, kind="stable")
+    track = Track.of(at, fate, batch, run.issued, index, run.history.outcomes, run.settings.sides)[order]
+    counts, settled = trend.count(track), track[track.fate != PENDING]
+    sentence = describe(
+        comparison.level,
+        len(settled),
+        mean((settled.fate != MISSED) * 1.0),
+        whole=True,
+        unbounded=mean(settled.unbounded * 1.0) or 0,
+        dispersion=chance.dispersion(counts.settled, counts.missed),
+    )
+    columns = {"horizon": batch.horizon} | {f"label_{name}": batch.labels[name] for name in sorted(batch.labels)}
+    columns["series"] = batch.series
+    if batch.kind == "class":
+        columns = {"class": run.history.outcomes} | columns
+    groups = {by: worst_groups(values, fate) for by, values in columns.items()}
+    bands = _bands(track, codes[order], keys, MOST_ROWS // len(run.settings.levels))
+    coverage = trend.coverage(counts, comparison.level)
+    groups = {by: found for by, found in groups.items() if len(found) > 1}
+    return AtLevel(sentence, mean(settled.width), bands, coverage, trend.widths(track), groups, comparison)
+
+
+def _bands(track: Track, codes: Integers, keys: list[tuple[str, int]], budget: int) -> list[Drawn]:
+    """As many as the budget of rows allows, those with the most misses first."""
+    sizes, misses = np.bincount(codes), np.bincount(codes, track.fate == MISSED)
+    chosen = np.lexsort((-sizes, -misses))[:MOST_BANDS]
+    chosen = chosen[: max(1, int((np.cumsum(np.minimum(sizes[chosen], MOST_POINTS)) <= budget).sum()))]
+    drawn = []
+    for code in chosen.tolist():
+        own, (series, horizon) = track[codes == code], keys[code]
+        whole = band(own)
+        detail = points(own[-max(budget // len(chosen), 1) :]) if whole.edge else None
+        drawn.append(Drawn(series, None if horizon == NO_HORIZON else horizon, whole, detail))
+    return drawn

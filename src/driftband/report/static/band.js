@@ -1,0 +1,76 @@
+// The band with its predictions and outcomes. For classes: the probability that the true class was given.
+import { amount, interval, place, plural } from "./format.js";
+import { centred, hatched, lifted, outline, padded, stroke, toAxis, tooltip } from "./marks.js";
+import { colour } from "./theme.js";
+
+const [PENDING, COVERED, MISSED] = [0, 1, 2];
+
+/** `view` has `axis`, `range` and `kind`. `other` is a band to outline on top, for comparison. */
+export function bandFigure({ points, edge }, view, { hue = "accent", other } = {}) {
+  const band = edge ?? points;
+  const isClass = view.kind === "class";
+  const bounded = (part, side) => part[side].filter((_, index) => !part.unbounded[index]);
+  const sides = [band, other].filter(Boolean).flatMap((part) => [...bounded(part, "lower"), ...bounded(part, "upper")]);
+  const range = isClass ? [-0.05, 1.05] : padded([...sides, ...points.outcome, ...points.prediction]);
+  const has = (fate) => points.fate.includes(fate);
+  const misses = points.fate.filter((fate) => fate === MISSED).length;
+  const traces = isClass ? [] : bandTraces(band, view, range, hue, other);
+  return {
+    traces: [...traces, ...pointTraces(points, view, hue)],
+    y: { range },
+    annotations: points.at.length ? [] : [centred("No predictions here")],
+    description: `${plural(points.at.length, "prediction")} drawn, of which ${misses} missed`,
+    legend: [
+      !isClass && [`area.${hue}`, other ? "Interval tried" : "Interval"],
+      !isClass && other && ["dashes.grey", "Interval issued"],
+      !isClass && !other && [`stroke.${hue}`, "Prediction"],
+      ["dot", "Covered"],
+      ["cross", "Missed"],
+      has(PENDING) && ["ring", "Pending"],
+      !isClass && band.unbounded.includes(true) && ["hatch", "Unbounded"],
+    ],
+  };
+}
+
+function bandTraces(band, view, [bottom, top], hue, other) {
+  const lower = band.lower.map((value) => value ?? bottom);
+  const upper = band.upper.map((value) => value ?? top);
+  const area = (unbounded) => outline(band.at, lower, upper, view, (index) => band.unbounded[index] === unbounded);
+  const bound = (side) => {
+    const values = other[side].map((value, index) => (other.unbounded[index] ? null : value));
+    return stroke(...lifted(other.at, view.axis, values), null, 0, { line: { color: colour("muted"), width: 1, dash: "3px,2px" } });
+  };
+  return [
+    { ...area(true), ...hatched() },
+    { ...area(false), name: "band", fillcolor: colour(hue, 0.22) },
+    ...(other ? ["lower", "upper"].map(bound) : [stroke(...lifted(band.at, view.axis, band.prediction), colour(hue, 0.9), 1.2)]),
+  ];
+}
+
+function pointTraces(points, view, hue) {
+  const room = Math.min(innerWidth, 1200) / Math.max(points.at.length, 1); // Pixels for each point.
+  const size = room > 8 ? 6 : room > 2.5 ? 4 : room > 1 ? 3 : 2.4;
+  const trace = (name, fate, values, marker) => {
+    const rows = [...points.fate.keys()].filter((index) => points.fate[index] === fate);
+    const x = rows.map((index) => toAxis(points.at[index], view.axis));
+    const text = rows.map((index) => pointText(points, index, view));
+    return { type: "scatter", mode: "markers", name, x, y: rows.map((index) => values[index]), text, hoverinfo: "text", marker };
+  };
+  return [
+    trace("covered", COVERED, points.outcome, { size, color: colour("dot", size > 3 ? 0.85 : 0.6) }),
+    trace("pending", PENDING, points.prediction, { size: size + 2, symbol: "circle-open", color: colour(hue), line: { width: 1.2 } }),
+    trace("missed", MISSED, points.outcome, { size: size + 2, symbol: "x-thin", line: { color: colour("bad"), width: size > 3 ? 1.8 : 1.3 } }),
+  ];
+}
+
+function pointText(points, index, { axis, kind }) {
+  const [fate, id, truth] = [points.fate[index], points.id[index], points.truth[index]];
+  const value = (name) => amount(points[name][index], 5);
+  const heading = `${["Pending", "Covered", "Missed"][fate]} · ${place(points.at[index], axis)}`;
+  const warming = points.unbounded[index];
+  const lines =
+    kind === "class"
+      ? [fate !== PENDING && `True class ${truth}`, fate !== PENDING && `Its probability ${value("outcome")}`, warming ? "Warming up" : `Set size ${value("width")}`]
+      : [fate !== PENDING && `Outcome ${value("outcome")}`, `Prediction ${value("prediction")}`, `Interval ${interval(points.lower[index], points.upper[index])}`];
+  return tooltip(heading, id && `Id ${id}`, ...lines);
+}

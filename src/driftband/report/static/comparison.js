@@ -1,0 +1,32 @@
+// The table of methods in a report.
+import { h } from "./dom.js";
+import { amount, change, levelText, share, whole } from "./format.js";
+import { card, table } from "./parts.js";
+
+export function comparisonCard({ level, chosen, classes, stretch, entries }) {
+  const measure = classes ? "set size" : "interval score";
+  const row = (entry) => {
+    const isChosen = entry.method === chosen;
+    const isShort = entry.coverage != null && 1 - entry.coverage > 1.2 * (1 - level); // A fifth more misses than allowed.
+    return h(
+      isChosen ? "tr.chosen" : "tr",
+      h("td.method", entry.title, isChosen && h("span.badge", "this report")),
+      h(isShort ? "td.number.bad.toned" : "td.number", isShort && "▾ ", share(entry.coverage, level)),
+      h("td.number", amount(entry.width)),
+      !classes && h("td.number", amount(entry.interval_score)),
+      h("td.number", isChosen ? "–" : change(entry.relative)),
+      h("td.number", share(entry.worst_stretch, level)),
+      h("td.number.muted", share(entry.unbounded)),
+    );
+  };
+  const sizes = classes ? ["Set size#"] : ["Width#", "Interval score#"];
+  const headings = ["Method", "Coverage#", ...sizes, `Against ${chosen}#`, "Worst stretch#", "Unbounded#"];
+  const notes = [
+    !classes && "The interval score is the width plus a penalty for each miss; lower is better. ",
+    `Means leave out unbounded rows, so “against ${chosen}” compares the ${measure} on the rows that both bounded. `,
+    `The worst stretch is the lowest coverage of ${whole(stretch)} outcomes in a row. `,
+    "▾ marks over a fifth more misses than the level allows.",
+  ];
+  const note = `The same rows in the same order, at ${levelText(level)}. Lowest ${measure} first.`;
+  return card("Methods compared", note, table(headings, entries.map(row)), h("footer", notes));
+}

@@ -1,0 +1,45 @@
+// Numbers and times as people read them. Times are in UTC.
+
+const LOCALE = "en-US";
+
+export const whole = (count) => count.toLocaleString(LOCALE);
+export const plural = (count, noun) => `${whole(count)} ${noun}${count === 1 ? "" : "s"}`;
+export const levelText = (level) => `${+(level * 100).toPrecision(12)}%`;
+
+/** A share, with enough digits to tell it from the level. */
+export const share = (value, level = 0.9) => (value == null ? "–" : `${(value * 100).toFixed(level > 0.99 ? 3 : 1)}%`);
+
+export function amount(value, digits = 4) {
+  if (value == null) return "–";
+  const size = Math.abs(value);
+  if (size >= 1e12 || (size > 0 && size < 1e-4)) return value.toExponential(2);
+  const precision = size >= 10 ** digits ? { maximumFractionDigits: 0 } : { maximumSignificantDigits: digits };
+  return value.toLocaleString(LOCALE, precision).replace("-", "−");
+}
+
+export function change(ratio) {
+  if (ratio == null || !Number.isFinite(ratio)) return "–";
+  return `${ratio < 0 ? "−" : "+"}${Math.abs(ratio * 100).toFixed(1)}%`;
+}
+
+export function interval(lower, upper) {
+  if (lower == null && upper == null) return "unbounded";
+  if (lower == null) return `at most ${amount(upper, 5)}`;
+  return upper == null ? `at least ${amount(lower, 5)}` : `${amount(lower, 5)} to ${amount(upper, 5)}`;
+}
+
+/** Takes milliseconds or ISO 8601, and leaves out seconds that are 0. */
+export const moment = (time) => new Date(time).toISOString().slice(0, 19).replace("T", " ").replace(/:00$/, "");
+export const place = (at, axis) => (axis === "time" ? moment(at) : `row ${whole(Math.round(at))}`);
+
+export function ago(time) {
+  const seconds = Math.max(0, (Date.now() - new Date(time)) / 1000);
+  const [unit, length] = [["d", 86400], ["h", 3600], ["min", 60], ["s", 1]].find(([, size]) => seconds >= size) ?? [];
+  return unit ? `${whole(Math.floor(seconds / length))} ${unit} ago` : "just now";
+}
+
+export const widthName = (kind, sides) => (kind === "class" ? "Set size" : sides === "both" ? "Width" : "Reach");
+
+export function bandName({ series, horizon }) {
+  return [series, horizon != null && `horizon ${horizon}`].filter(Boolean).join(" · ");
+}

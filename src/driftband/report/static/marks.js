@@ -1,0 +1,74 @@
+// Pieces of Plotly figures.
+import { colour } from "./theme.js";
+
+/** Lines for a tooltip. Plotly reads markup in text, so it is escaped. */
+export function tooltip(heading, ...lines) {
+  const escape = (text) => text.slice(0, 120).replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
+  return [`<b>${escape(heading)}</b>`, ...lines.filter(Boolean).map(escape)].join("<br>");
+}
+
+/** Plotly would show a number as local time, but takes text as it is. */
+export function toAxis(at, axis) {
+  return axis === "time" && at != null ? new Date(at).toISOString().slice(0, -1) : at;
+}
+
+export function stroke(x, y, hue, width, more = {}) {
+  return { type: "scatter", mode: "lines", x, y, line: { color: hue, width }, hoverinfo: more.text ? "text" : "skip", ...more };
+}
+
+/** How an area of unbounded intervals is filled. */
+export function hatched() {
+  const fillpattern = { shape: "/", size: 7, solidity: 0.12, fgcolor: colour("muted", 0.55), bgcolor: colour("card", 0) };
+  return { name: "unbounded", fillcolor: colour("card", 0), fillpattern };
+}
+
+export function centred(text) {
+  return { text, xref: "paper", yref: "paper", x: 0.5, y: 0.5, showarrow: false, font: { size: 13 } };
+}
+
+/** The lowest and highest of some numbers, with room around them. */
+export function padded(values, room = 0.07) {
+  const known = values.filter((value) => value != null);
+  if (!known.length) return [0, 1];
+  const [low, high] = [known.reduce((a, b) => Math.min(a, b)), known.reduce((a, b) => Math.max(a, b))];
+  const margin = high * room - low * room || Math.abs(high) * 0.1 || 1;
+  return [low - margin, high + margin];
+}
+
+/** The usual step between places, and the index ranges between which the data has a gap. */
+function stretches(at) {
+  const steps = at.slice(1).map((value, index) => value - at[index]);
+  const sorted = steps.filter((step) => step > 0).sort((a, b) => a - b);
+  const step = sorted[sorted.length >> 1] ?? 0;
+  const gap = Math.max(4 * step, (at.at(-1) - at[0]) / 40);
+  return { step, breaksBefore: (index) => steps[index - 1] > gap };
+}
+
+/** Places and values for a line that lifts off over gaps. Each column in `columns` gains the same nulls. */
+export function lifted(at, axis, ...columns) {
+  const { breaksBefore } = stretches(at);
+  const spread = (column) => column.flatMap((value, index) => (breaksBefore(index) ? [null, value] : [value]));
+  return [spread(at.map((value) => toAxis(value, axis))), ...columns.map(spread)];
+}
+
+/** The outline of the area between two columns, over the rows that `wanted` accepts. One row alone still has a width. */
+export function outline(at, lower, upper, { axis, range }, wanted = () => true) {
+  const { step, breaksBefore } = stretches(at);
+  const half = (step || (range[1] - range[0]) / 4) / 2;
+  const runs = [];
+  at.forEach((_, index) => {
+    if (!wanted(index)) return;
+    if (runs.at(-1)?.at(-1) !== index - 1 || breaksBefore(index)) runs.push([]);
+    runs.at(-1).push(index);
+  });
+  const corners = runs.flatMap((run) => {
+    const side = (values) => [
+      [at[run[0]] - half, values[run[0]]],
+      ...run.map((index) => [at[index], values[index]]),
+      [at[run.at(-1)] + half, values[run.at(-1)]],
+    ];
+    return [...side(upper), ...side(lower).reverse(), [null, null]];
+  });
+  const [x, y] = [corners.map(([where]) => toAxis(where, axis)), corners.map(([, value]) => value)];
+  return { type: "scatter", mode: "lines", x, y, fill: "toself", line: { width: 0 }, hoverinfo: "skip" };
+}

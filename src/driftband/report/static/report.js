@@ -1,0 +1,100 @@
+// The backtest report. `document.py` joins this module and those it imports into one script.
+import { comparisonCard } from "./comparison.js";
+import { h, refill } from "./dom.js";
+import { alarmCard, groupCard, segmentCard } from "./failures.js";
+import { amount, bandName, levelText, place, plural, share, whole, widthName } from "./format.js";
+import { card, choices, figures, sentence } from "./parts.js";
+import { startTheme } from "./theme.js";
+import { Timeline, rangeOf } from "./timeline.js";
+
+const MOST_DETAIL = 2000; // Points that are drawn one by one.
+const LATEST = 400; // Points.
+const report = JSON.parse(document.getElementById("content").textContent);
+const picked = { level: 0, band: null, range: null, preset: "all" };
+const timeline = new Timeline((range) => pick({ range, preset: range ? null : "all" }));
+const [opening, controls, closing] = [h("div.stack"), h("div.row.spread"), h("div.stack")];
+
+function pick(changes) {
+  Object.assign(picked, changes);
+  if ("level" in changes) showLevel();
+  showCharts();
+}
+
+function showLevel() {
+  const { summary, kind, axis, span } = report;
+  const [shown, totals] = [report.levels[picked.level], summary.levels[picked.level]];
+  const { level } = totals;
+  const own = shown.comparison.entries.find((entry) => entry.method === summary.method);
+  const about = [`Method ${summary.method}`, plural(summary.predictions, "prediction"), axis === "time" && `${place(span[0], axis)} to ${place(span[1], axis)}`];
+  const firing = report.periods.filter((period) => period.end == null).length;
+  refill(
+    opening,
+    h("div", h("h1", report.name), h("p.muted", about.filter(Boolean).join(" · "))),
+    sentence(shown.sentence),
+    figures(
+      ["Coverage", share(totals.coverage, level), `target ${levelText(level)} · ${whole(summary.pending)} pending`],
+      [`Mean ${widthName(kind, report.sides).toLowerCase()}`, amount(shown.width), `${share(totals.unbounded)} unbounded`],
+      ["Worst stretch", share(own.worst_stretch, level), `of ${plural(shown.comparison.stretch, "outcome")} in a row`],
+      ["Alarms", whole(report.periods.length), report.periods.length ? `${firing || "none"} firing at the end` : "none fired"],
+    ),
+  );
+  const zoom = (range) => {
+    pick({ range, preset: null });
+    controls.scrollIntoView({ behavior: "smooth" });
+  };
+  const segments = summary.segments.filter((segment) => segment.level === level);
+  const groups = Object.entries(shown.groups).map(([by, found]) => groupCard(by, found, level));
+  const assumed = [...summary.order, ...summary.notes].map((text) => h("li", text));
+  refill(
+    closing,
+    comparisonCard(shown.comparison),
+    h("div.columns", groups, segmentCard(segments)),
+    report.periods.length > 0 && alarmCard(report.periods, axis, span, zoom),
+    card("What was assumed", null, h("ul.assumed", assumed)),
+  );
+}
+
+/** The rows of some columns whose place is in the range, and `spare` more at each end so that lines reach the edges. */
+function within(columns, [start, stop], spare = 0) {
+  const first = columns.at.findLastIndex((at) => at < start) + 1;
+  const last = columns.at.findLastIndex((at) => at <= stop) + 1;
+  const cut = (column) => (Array.isArray(column) ? column.slice(Math.max(first - spare, 0), last + spare) : column);
+  return Object.fromEntries(Object.entries(columns).map(([name, column]) => [name, cut(column)]));
+}
+
+function bandWithin({ band, detail }, range) {
+  const points = detail && (detail.at[0] <= range[0] || detail.at.length === band.rows) && within(detail, range);
+  if (points && points.at.length <= MOST_DETAIL) return { points };
+  return { ...band, points: within(band.points, range), edge: band.edge && within(band.edge, range, 1) };
+}
+
+function showCharts() {
+  const { axis, kind, sides, summary } = report;
+  const { bands, coverage, widths } = report.levels[picked.level];
+  const drawn = bands.find((band) => bandName(band) === picked.band) ?? bands[0];
+  const { at } = drawn.detail ?? drawn.band.points;
+  const range = picked.preset === "latest" ? rangeOf(axis, at.slice(-LATEST)) : (picked.range ?? rangeOf(axis, report.span));
+  const levels = summary.levels.map(({ level }, index) => [index, levelText(level)]);
+  const presets = [["all", "All"], at.length > LATEST && ["latest", `Last ${LATEST}`]].filter(Boolean);
+  refill(
+    controls,
+    h("div.row", bands.length > 1 && bandPicker(bands, drawn), levels.length > 1 && choices("Level", levels, picked.level, (level) => pick({ level }))),
+    (presets.length > 1 || picked.range) && choices("Range", presets, picked.preset, (preset) => pick({ preset, range: null })),
+  );
+  controls.hidden = !controls.querySelector("select, button");
+  const parts = { band: bandWithin(drawn, range), coverage: within(coverage, range, 1), widths: within(widths, range, 1), periods: report.periods };
+  const view = { axis, range, kind, sides, level: summary.levels[picked.level].level };
+  timeline.show(parts, view, bandName(drawn), report.bands > 1 && "all rows");
+}
+
+function bandPicker(bands, drawn) {
+  const names = bands.map(bandName).sort(new Intl.Collator("en", { numeric: true }).compare);
+  const options = names.map((name) => h("option", { value: name, selected: name === bandName(drawn) }, name || "none"));
+  const select = h("select", { "data-key": "band", onchange: () => pick({ band: select.value }) }, options);
+  const some = bands.length < report.bands && h("span.small", `the ${bands.length} of ${whole(report.bands)} with the most misses`);
+  return h("label.row", h("span.muted", "Band of"), select, some);
+}
+
+startTheme();
+document.querySelector("main").append(opening, controls, timeline.element, closing);
+pick({ level: 0 });

@@ -1,0 +1,90 @@
+"""Predictions at one level with their fate, in the form that every chart starts from."""
+
+from dataclasses import dataclass, fields
+from typing import Literal
+
+import numpy as np
+
+from driftband.engine.arrays import Array, Flags, Floats, Integers, Rows, Texts, texts
+from driftband.engine.batch import Predictions
+from driftband.engine.issued import Issued, Sets, class_codes
+
+Axis = Literal["time", "row"]  # Places are milliseconds since 1970, or numbers in the order of issue.
+PENDING, COVERED, MISSED = 0, 1, 2
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Track:
+    """For classes, `prediction` is the highest probability and `outcome` that of the true class; bounds are NaN."""
+
+    at: Floats  # The place on the axis.
+    fate: Integers
+    prediction: Floats
+    lower: Floats
+    upper: Floats
+    outcome: Floats  # NaN while pending.
+    width: Floats  # The set's size, or with one side open the bound's distance from the prediction. NaN if unbounded.
+    unbounded: Flags
+    id: Texts
+    truth: Texts  # The true class.
+
+    @classmethod
+    def of(
+        cls, at: Array, fate: Integers, batch: Predictions, issued: Issued, level: int, outcomes: Array, sides: str
+    ) -> "Track":
+        """`level` is an index into what was issued."""
+        unbounded, width = issued.unbounded(sides)[:, level], issued.widths()[:, level]
+        if isinstance(issued, Sets):
+            classes, probabilities = batch.classes()
+            probabilities, codes = np.nan_to_num(probabilities), class_codes(classes, outcomes)
+            prediction, truth = probabilities.max(axis=1), outcomes
+            outcome = np.where(codes < 0, 0, probabilities[np.arange(len(codes)), codes])
+            lower = upper = np.full(len(at), np.nan)
+        else:
+            prediction, outcome, truth = batch.prediction, outcomes, texts([""] * len(at))
+            lower, upper = issued.bounds[:, level].T
+            with np.errstate(over="ignore"):
+                margin = {"both": width, "lower": prediction - lower, "upper": upper - prediction}[sides]
+            width = np.where(np.isfinite(width), width, margin)
+        width = np.where(unbounded | ~np.isfinite(width), np.nan, width)
+        outcome = np.where(fate == PENDING, np.nan, outcome)
+        return cls(at.astype(np.float64), fate, prediction, lower, upper, outcome, width, unbounded, batch.id, truth)
+
+    @classmethod
+    def concat(cls, parts: list["Track"]) -> "Track":
+        """In the order of their places."""
+        types = {"fate": np.int64, "unbounded": bool, "id": object, "truth": object}
+        columns = [
+            np.concatenate([np.zeros(0, types.get(field.name, float)), *(getattr(part, field.name) for part in parts)])
+            for field in fields(cls)
+        ]
+        return cls(*columns)[np.argsort(columns[0], kind="stable")]
+
+    def __len__(self) -> int:
+        return len(self.at)
+
+    def __getitem__(self, rows: Rows) -> "Track":
+        return Track(*(getattr(self, field.name)[rows] for field in fields(self)))
+
+
+def fates(settled: Flags, missed: Flags) -> Integers:
+    return np.where(settled, np.where(missed, MISSED, COVERED), PENDING)
+
+
+def slice_of(at: Floats, slices: int) -> Integers:
+    """For places in order, which of so many equal slices of their span each is in."""
+    span = at[-1] - at[0] if len(at) else 0
+    return np.minimum((at - at[:1]) / (span or 1) * slices, slices - 1).astype(np.int64)
+
+
+def mean(values: Floats) -> float | None:
+    """Of those that are not NaN."""
+    values = values[~np.isnan(values)]
+    return float((values / len(values)).sum()) if len(values) and np.isfinite(values).all() else None
+
+
+def means(groups: Integers, values: Floats) -> Floats:
+    """For each group from 0, of its values that are not NaN. Divided before they are added, so none overflows."""
+    known = ~np.isnan(values)
+    counts = np.bincount(groups, known)
+    return np.where(counts > 0, np.bincount(groups, np.where(known, values, 0) / np.maximum(counts, 1)[groups]), np.nan)
