@@ -12,6 +12,7 @@ import msgspec
 from driftband import limits
 from driftband.config import stream_settings
 from driftband.connection import Connection, ServiceError
+from driftband.engine.batch import Kind
 from driftband.errors import InputError
 from driftband.records import Outcome, Prediction, to_outcomes, to_predictions
 from driftband.rows import Row, content_ids, from_batch, gather, is_frame, is_keyless, name_keyless, to_records, to_rows
@@ -70,7 +71,8 @@ class Client:
         if is_frame(data):
             from driftband.tables import columns, frames
 
-            rows = from_batch(columns.read_outcomes(frames.to_table(data), self.settings(stream), None)[0])
+            outcomes, _ = columns.read_outcomes(frames.to_table(data), self.settings(stream), self._kind(stream))
+            rows = from_batch(outcomes)
         else:
             rows = to_rows(data)
             to_outcomes(to_records(rows, Outcome), "UTC", None)
@@ -151,6 +153,15 @@ class Client:
     def rebuild(self, stream: str, *, start: bool = True) -> Row:
         """Start to rebuild the stream's state with outcomes as revised, or only ask how far that has come."""
         return dict(self._connection.request(f"{_path(stream)}/rebuild", {}, b"{}" if start else None))
+
+    def _kind(self, stream: str) -> Kind | None:
+        try:
+            kind: Kind | None = self.status(stream)["kind"]
+        except ServiceError as error:
+            if error.status != 404:
+                raise
+            return None
+        return kind
 
     def _items(self, path: str, query: Row) -> Iterator[Row]:
         cursor = None

@@ -2,8 +2,8 @@
 
 import difflib
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from driftband.errors import InputError
 from driftband.records import NUMBERS
@@ -12,6 +12,7 @@ from driftband.tables.table import quote
 TIMES = ("time", "issued_at", "known_at")
 FIELDS = ("id", "series", "horizon", "outcome", *TIMES, *NUMBERS)
 PREFIXES = {"label": "labels", "feature": "features", "probability": "probabilities"}
+_EXACT = tuple(f"{prefix}_" for prefix in PREFIXES)
 
 # Cross-validation frames, under the names that Nixtla's libraries and Prophet give their columns.
 _FORECASTERS = {"unique_id": "series", "ds": "time", "cutoff": "issued_at", "y": "outcome"}
@@ -40,6 +41,10 @@ class Layout:
     horizon_from_cutoff: bool
     notes: tuple[str, ...]
 
+    def names(self, mapping: str) -> list[str]:
+        """The names of the labels, the features or the classes."""
+        return sorted(key.partition(".")[2] for key in self.columns if key.startswith(f"{mapping}."))
+
 
 def plain(name: str) -> str:
     """A header without regard to case or spacing: `Issued At` and `issuedAt` are `issued_at`."""
@@ -51,7 +56,12 @@ def field_of(name: str) -> str | None:
     if plain(name) in FIELDS:
         return plain(name)
     spread = re.fullmatch(rf"({'|'.join(PREFIXES)})[_ ] *(.+)", name.strip(), re.IGNORECASE | re.DOTALL)
-    return f"{PREFIXES[spread[1].lower()]}.{spread[2]}" if spread else None
+    if not spread:
+        return None
+    mapping, own = PREFIXES[spread[1].lower()], spread[2]
+    # In `Label Store Type` the whole header has been restyled. A class keeps its case, since outcomes name it.
+    restyled = mapping != "probabilities" and not spread[0].startswith(_EXACT)
+    return f"{mapping}.{(restyled and plain(own)) or own}"
 
 
 def is_known(name: str, hints: Hints) -> bool:
@@ -75,16 +85,29 @@ def find_layout(names: Sequence[str], hints: Hints, levels: Sequence[float] | No
 
     others = {plain(name): name for name in names if name not in columns.values()}
     foreign = {}
-    if "ds" in others and "time" not in columns:
+    if plain(columns.get("time", others.get("ds", ""))) == "ds":
         foreign = {ours: others.pop(key) for key, ours in _FORECASTERS.items() if key in others and ours not in columns}
     if levels and (hints.model or (foreign and not _predicts(columns))):
         foreign |= _model([name for name in names if name not in (columns | foreign).values()], hints.model, levels)
     columns = foreign | columns
+    if any(key.startswith("probabilities.") for key in columns):  # A `prediction` is then just the likeliest class.
+        columns = {key: name for key, name in columns.items() if not key.startswith("prediction")}
     notes = [f"Read {', '.join(f'{quote(name)} as `{ours}`' for ours, name in foreign.items())}."] if foreign else []
     from_cutoff = plain(columns.get("issued_at", "")) == "cutoff" and "time" in columns and "horizon" not in columns
     if from_cutoff:
         notes.append("The horizon is the number of the series' times from `cutoff` to the time predicted.")
     return Layout(columns, tuple(name for name in names if name not in columns.values()), from_cutoff, tuple(notes))
+
+
+def respell(layout: Layout, mapping: str, spellings: Iterable[str]) -> Layout:
+    """Give labels or classes the spelling that they have elsewhere, where a restyled header has lost it."""
+    spelled = {plain(name): f"{mapping}.{name}" for name in spellings}
+    columns = {}
+    for key, header in layout.columns.items():
+        prefix, _, name = key.partition(".")
+        better = spelled.get(plain(name), key) if prefix == mapping and not header.startswith(_EXACT) else key
+        columns[key if better in layout.columns or better in columns else better] = header
+    return replace(layout, columns=columns)
 
 
 def require(layout: Layout, field: str) -> None:
@@ -117,6 +140,7 @@ def _model(names: Sequence[str], chosen: str | None, levels: Sequence[float]) ->
             raise InputError(f"there are several models: {_listed(models)}; pick one with --model (in Python, model=)")
         model = models[0]
     columns = {"prediction": model}
+    model = model.removesuffix("-median")  # NeuralForecast's point forecast under a quantile loss.
     for end, short in (("lower", "lo"), ("upper", "hi")):
         own = {float(band[3]): band.string for band in bands if plain(band[1]) == plain(model) and band[2] == short}
         if own:

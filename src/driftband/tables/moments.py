@@ -62,8 +62,10 @@ def read_times(
             continue
         codes, texts = distinct(as_text(column, field))
         texts = _iso(texts.set(is_blank(texts), None), time_format)
-        numbers = texts.cast(pl.Float64, strict=False)
-        if time_format in (None, *COUNTS) and numbers.null_count() == texts.null_count() < len(texts):
+        numeric = texts.cast(pl.Float64, strict=False).is_not_null()
+        if time_format in (None, *COUNTS) and 2 * numeric.sum() > texts.count():
+            if (bad := (texts.is_not_null() & ~numeric).gather(codes)).any():
+                raise InputError("is not a number, as the other times are", field=field, row=bad.arg_true()[0])
             counted[field] = texts.gather(codes)
         else:
             spelled[field] = codes, texts.str.extract_groups(_CLOCK).struct.unnest()

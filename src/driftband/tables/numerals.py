@@ -36,7 +36,7 @@ def read_numbers(columns: Mapping[str, pl.Series], stated: str | None, usual: st
     values, texts = {}, {}
     for field, column in columns.items():
         if column.dtype in (pl.String, pl.Categorical, pl.Enum):
-            texts[field] = column.cast(pl.String)
+            texts[field] = _flags_as_digits(column.cast(pl.String), field)
         elif column.dtype.is_numeric() or column.dtype in (pl.Boolean, pl.Null):
             values[field] = column.cast(pl.Float64)
         else:
@@ -72,7 +72,15 @@ def with_decimal_points(column: pl.Series) -> pl.Series:
 
 def _tidy(text: pl.Series) -> pl.Series:
     text = text.str.replace_many(["\u00a0", "\u202f", "\u2009", "\u2212"], [" ", " ", " ", "-"]).str.strip_chars()
+    text = text.str.replace(r"^\((.+)\)$|^(.*[0-9])-$", "-${1}${2}")  # As accountants write a negative number.
     return text.set(is_blank(text), None)
+
+
+def _flags_as_digits(text: pl.Series, field: str) -> pl.Series:
+    """A feature may be a flag."""
+    if field.startswith("features.") and text.str.contains("(?i)^(?:true|false)$").all():
+        return (text.str.to_lowercase() == "true").cast(pl.Int8).cast(pl.String)
+    return text
 
 
 def _favoured(leaning: int) -> str | None:

@@ -13,7 +13,8 @@ from driftband.tables.layouts import Hints
 from driftband.tables.table import Table, TableError
 
 PARQUET, JSON_LINES, EXCEL = (".parquet", ".pq"), (".jsonl", ".ndjson", ".json"), (".xlsx", ".xlsm")
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252"]
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+_READABLE = "save it as .xlsx, .parquet, or CSV in UTF-8, Windows-1252 or UTF-16 with its byte-order mark"
 
 
 def extension(path: Path) -> tuple[str, bool]:
@@ -36,11 +37,17 @@ def read_table(path: Path, hints: Hints) -> Table:
 
         return read_workbook(data, name, hints)
 
-    decoded = charset_normalizer.from_bytes(data, cp_isolation=_ENCODINGS, threshold=1).best()
-    if decoded is None or suffix in (".xls", ".xlsb", ".ods", ".zip"):
-        raise TableError(name, "is not CSV or JSON Lines in UTF-8, UTF-16 or Windows-1252, nor .parquet or .xlsx")
+    # No sample is judged for how much it looks like prose: by that test, UTF-8 full of numbers loses to Windows-1252.
+    decoded = charset_normalizer.from_bytes(
+        data, steps=1, chunk_size=0, cp_isolation=_ENCODINGS, preemptive_behaviour=False
+    ).best()
+    if decoded is None:
+        raise TableError(name, f"is not text; {_READABLE}")
     text = str(decoded).removeprefix("\ufeff")
     del data, decoded
+    if (nul := text.find("\0")) >= 0:
+        line = text.count("\n", 0, nul) + 1
+        raise TableError(f"{name}, line {line}", f"holds a NUL character, so it is not text; {_READABLE}")
     if not text or text.isspace():
         raise TableError(name, "is empty")
     if suffix in JSON_LINES:

@@ -1,0 +1,135 @@
+"""`driftband.Client`, against the real service."""
+
+from contextlib import closing
+from datetime import UTC, datetime
+
+import httpx
+import pandas as pd
+import pytest
+
+from driftband import Client, DriftbandError, InputError, ServiceError, connection, limits
+from driftband import client as client_module
+from tests.support.streams import ROLLING
+from tests.tables.support import panel
+
+SEEDS = [{"prediction": 0, "outcome": error} for error in range(1, 11)]
+
+
+@pytest.fixture
+def client(start):
+    with Client(start(ROLLING + '[streams.paris]\ntimezone = "Europe/Paris"').url) as client:
+        yield client
+
+
+@pytest.fixture
+def pauses(monkeypatch):
+    pauses = []
+    monkeypatch.setattr(connection, "sleep", pauses.append)
+    return pauses
+
+
+def test_records(client):
+    replies = client.predict("s", [{"prediction": 0}] * 10)
+    outcomes = [{"id": reply["id"], "outcome": error} for error, reply in enumerate(replies, 1)]
+    assert client.observe("s", outcomes) == {"stored": 10, "duplicates": 0, "unmatched": 0}
+    reply = client.predict("s", time=datetime(2026, 1, 4, tzinfo=UTC), prediction=0)
+    assert (reply["time"], reply["intervals"]) == ("2026-01-04T00:00:00Z", [{"level": 0.9, "lower": -10, "upper": 10}])
+    assert client.observe("s", id=replies[0]["id"], outcome=7, revise=True)["stored"] == 1
+    assert [status["pending"] for status in client.streams()] == [client.status("s")["pending"]] == [1]
+    assert [item["outcome"] for item in client.history("s", covered=True, limit=2)] == [7, 2]
+    assert (
+        client.coverage("s", by="series")
+        == httpx.get(f"{client._connection._shown}/v1/streams/s/coverage?by=series").json()
+    )
+    assert client.alerts(stream="s") == []
+
+
+def test_frames_go_in_batches_and_history_comes_in_pages(client, monkeypatch):
+    monkeypatch.setattr(client_module, "BATCH_ROWS", 100)
+    monkeypatch.setattr(client_module, "PAGE_ROWS", 100)
+    monkeypatch.setattr(limits, "BODY_BYTES", 15_000)
+    frame = panel()
+    issued = client.predict("s", frame)
+    assert issued.columns == [*frame.columns, "lower_90", "upper_90", "status"]
+    assert client.observe("s", issued)["stored"] == 3 * 39
+    history = client.history("s", frame="polars")
+    shared = ["series", "horizon", "prediction", "outcome", "label_shift", "feature_load", "upper_90", "status"]
+    assert history.select(shared).equals(issued.select(shared))
+    assert len(client.history("s", series="007", horizon=2, start="2026-01-02", frame="pandas")) == 18
+
+
+def test_a_frames_local_times_are_in_the_streams_zone(client):
+    client.predict("paris", pd.DataFrame({"time": pd.to_datetime(["2026-01-04 10:00"]), "prediction": [1]}))
+    client.observe("paris", time="2026-01-04T09:00Z", outcome=1)
+    history = client.history("paris", frame="pandas")
+    assert (history["time"][0], history["covered_90"][0]) == (pd.Timestamp("2026-01-04T09:00Z"), True)
+
+
+def test_a_frames_classes_stay_text(client):
+    issued = client.predict("s", pd.DataFrame({"probability_01": [0.5], "probability_02": [0.5]}))
+    client.observe("s", issued.assign(outcome="01"))
+    assert (issued["set_90"][0], client.history("s")[0]["outcome"]) == ('["01","02"]', "01")
+
+
+@pytest.mark.parametrize("seeds", [SEEDS, pd.DataFrame(SEEDS)], ids=["records", "frame"])
+def test_seeds_calibrate_once_and_are_not_counted(client, seeds, monkeypatch):
+    monkeypatch.setattr(client_module, "BATCH_ROWS", 3)
+    assert client.seed("s", seeds) == {"predictions": 10, "outcomes": 10, "duplicates": 0}
+    assert client.seed("s", seeds) == {"predictions": 0, "outcomes": 0, "duplicates": 20}
+    assert client.status("s")["settled"] == 0
+    assert client.predict("s", prediction=0)["intervals"][0]["upper"] == 10
+
+
+def test_an_error_carries_the_servers_message_and_the_callers_row(client, monkeypatch, pauses):
+    monkeypatch.setattr(client_module, "BATCH_ROWS", 2)
+    with pytest.raises(ServiceError, match=r"^row 3.*\(the first 2 rows were stored\)") as raised:
+        client.predict("s", [{"id": id, "prediction": index} for index, id in enumerate("abca")])
+    assert (raised.value.status, raised.value.problem["row"], pauses) == (409, 3, [])
+    with pytest.raises(ServiceError, match="none") as raised:
+        client.status("none")
+    assert raised.value.status == 404
+
+
+def test_what_json_or_a_path_would_garble_is_refused_here(client):
+    with pytest.raises(InputError, match="`prediction_upper`: must be a finite number"):
+        client.predict("s", prediction=1, prediction_upper=float("inf"))
+    with pytest.raises(InputError, match="is not a stream's name"):
+        client.status("a/b")
+    with pytest.raises(DriftbandError, match="must look like"):
+        Client("localhost:8790")
+
+
+def test_a_retry_after_a_lost_reply_stores_nothing_twice(client, monkeypatch, pauses):
+    send, mishaps = httpx.HTTPTransport.handle_request, ["503", "lost", "lost"]
+
+    def unreliable(transport, request):
+        response = send(transport, request)
+        if not mishaps:
+            return response
+        with closing(response):
+            if mishaps.pop() == "lost":
+                raise httpx.ReadTimeout("timed out")
+            return httpx.Response(503, headers={"Retry-After": "7"})
+
+    monkeypatch.setattr(httpx.HTTPTransport, "handle_request", unreliable)
+    client.predict("s", prediction=1)
+    assert client.status("s")["predictions"] == 1
+    assert pauses[0] < pauses[1] < pauses[2] == 7
+
+
+def test_it_gives_up_on_a_service_that_has_stopped(service, pauses):
+    service.stop()
+    with Client(service.url.replace("//", "//me:secret@"), retries=2) as client, pytest.raises(ServiceError) as raised:
+        client.streams()
+    assert (len(pauses), raised.value.status) == (2, None)
+    assert str(raised.value).startswith(f"no reply from {service.url} ")
+
+
+def test_the_token_comes_from_the_environment(start, monkeypatch):
+    url = start(token="sesame").url
+    monkeypatch.setenv("DRIFTBAND_TOKEN", "sesame")
+    with Client(url) as client, Client(url, token="wrong") as stranger:
+        assert client.streams() == []
+        with pytest.raises(ServiceError) as raised:
+            stranger.streams()
+    assert raised.value.status == 401

@@ -1,0 +1,104 @@
+"""`driftband import` leaves the service where the backtest ends."""
+
+import json
+
+import numpy as np
+import polars as pl
+import pytest
+from typer.testing import CliRunner
+
+import driftband
+from driftband import importing
+from driftband_daemon.cli import app
+from tests.support.streams import ROLLING
+from tests.tables.support import panel
+
+BOUNDS = ["lower_50", "upper_50", "lower_90", "upper_90"]
+
+
+@pytest.fixture
+def send(tmp_path, monkeypatch):
+    """Imports a frame as a file, in small batches, and returns the command's report."""
+    monkeypatch.setattr(importing, "BATCH_ROWS", 150)
+
+    def send(service, frame):
+        frame.write_csv(tmp_path / "rows.csv")
+        arguments = ["import", str(tmp_path / "rows.csv"), "--stream", "s", "--url", service.url, "--json"]
+        return json.loads(CliRunner().invoke(app, arguments, catch_exceptions=False).stdout)
+
+    return send
+
+
+def history(service):
+    with driftband.Client(service.url) as client:
+        return client.history("s", frame="polars")
+
+
+def bits(frame):
+    return frame.select(BOUNDS).to_numpy().view(np.int64).tolist()
+
+
+@pytest.mark.parametrize(
+    ("method", "dropped"), [("auto", []), ("aci", ["issued_at"]), ("auto", ["issued_at", "known_at"])], ids=str
+)
+def test_a_panel_gets_the_backtests_bits_and_so_does_the_next_live_prediction(start, send, method, dropped):
+    service = start(f'[defaults]\nmethod = "{method}"\nlevels = [0.5, 0.9]')
+    frame = panel().drop(dropped).sample(fraction=1, shuffle=True, seed=0)
+    report = send(service, pl.concat([frame, frame.head(5)]))
+    assert (report["predictions"], report["outcomes"], report["duplicates"]) == (len(frame), 3 * 39, 0)
+
+    live = {"series": "north", "time": "2027-01-01T01:00:00Z", "issued_at": "2027-01-01T00:00:00Z", "horizon": 1}
+    service.predict("s", live | {"prediction": 0.5})
+    both = pl.concat([frame, pl.DataFrame([live | {"prediction": 0.5}])], how="diagonal")
+    expected, summary = driftband.backtest(both, method=method, levels=[0.5, 0.9])
+    key = ["series", "time", "horizon"]
+    assert bits(history(service).sort(key)) == bits(expected.sort(key))
+    assert np.isfinite(expected["upper_90"][-1])
+    status = service.status("s")
+    assert [level["covered"] for level in status["levels"]] == [level.covered for level in summary.levels]
+
+
+def test_rows_without_keys_can_be_interrupted_rerun_and_added_to(start, send, monkeypatch):
+    service = start(ROLLING + "levels = [0.5, 0.9]")
+    frame = pl.DataFrame({"prediction": 0, "outcome": np.random.default_rng(0).integers(0, 30, 300)})
+    replay = driftband.Client.replay
+
+    def interrupted(*arguments):
+        replay(*arguments)
+        raise driftband.ServiceError("cut off")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(driftband.Client, "replay", interrupted)
+        with pytest.raises(driftband.ServiceError):
+            send(service, frame.head(200))
+    assert send(service, frame.head(200))["duplicates"] == 150
+    assert send(service, frame)["predictions"] == 100
+    assert bits(history(service)) == bits(driftband.backtest(frame, method="rolling", levels=[0.5, 0.9]).frame)
+    assert send(service, frame.reverse())["predictions"] == 300
+
+
+def test_classes_with_local_dates(start, send):
+    service = start(ROLLING + 'timezone = "Asia/Tokyo"')
+    up = np.random.default_rng(0).random(28)
+    days = [f"{day}.02.2026" for day in range(1, 29)]
+    frame = pl.DataFrame({"time": days, "probability_1": up, "probability_0": 1 - up, "outcome": up.round()})
+    send(service, frame)
+    expected = driftband.backtest(frame, method="rolling", timezone="Asia/Tokyo").frame
+    assert history(service)["set_90"].to_list() == expected["set_90"].to_list()
+    assert service.observe("s", {"time": "2026-02-28", "outcome": int(up[-1].round())})["duplicates"] == 1
+
+
+def test_older_history_is_refused_with_its_line(start, send):
+    service, frame = start(ROLLING), panel(10)
+    send(service, frame.tail(45))
+    with pytest.raises(driftband.InputError, match=r"line 2: this prediction.*older than the stream's newest"):
+        send(service, frame.head(45))
+    assert service.status("s")["predictions"] == 45
+
+
+def test_a_row_that_the_method_cannot_take_stops_the_import_before_it_starts(start, send):
+    service = start('[defaults]\nmethod = "given"')
+    frame = pl.DataFrame({"prediction": 0, "prediction_lower": -1, "prediction_upper": [1] * 200 + [None]})
+    with pytest.raises(driftband.InputError, match="line 202, column 'prediction_upper'"):
+        send(service, frame)
+    assert service.get("/v1/streams")["items"] == []

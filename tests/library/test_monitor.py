@@ -1,0 +1,143 @@
+"""`driftband.Monitor`."""
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+
+import driftband
+from driftband import ConflictError, DriftbandError, InputError, Monitor
+from tests.tables.support import panel
+
+
+def taught(errors=range(1, 11), **settings):
+    monitor = Monitor(method="rolling", **settings)
+    for error in errors:
+        monitor.predict(id=error, prediction=0)
+        monitor.observe(id=error, outcome=error)
+    return monitor
+
+
+def test_one_row_at_a_time():
+    assert Monitor(method="rolling").predict(id="a", prediction=2) == {
+        "id": "a",
+        "series": None,
+        "time": None,
+        "horizon": None,
+        "prediction": 2,
+        "status": "warming_up",
+        "intervals": [{"level": 0.9, "lower": None, "upper": None}],
+    }
+    monitor = taught()
+    reply = monitor.predict({"prediction": np.float32(1), "labels": {"shop": np.int64(3)}})
+    assert (reply["status"], reply["intervals"]) == ("ready", [{"level": 0.9, "lower": -9, "upper": 11}])
+    assert monitor.observe(id=reply["id"], outcome=5) == {"stored": 1, "duplicates": 0, "unmatched": 0}
+    status = monitor.status()
+    assert (status["predictions"], status["settled"], status["pending"], status["alarms"]) == (11, 11, 0, [])
+    assert status["levels"] == [
+        {"level": 0.9, "covered": 10, "coverage": 10 / 11, "recent_coverage": 10 / 11, "recent_width": 19}
+    ]
+
+
+@pytest.mark.parametrize("method", ["auto", "aci"])
+def test_frames_get_the_backtests_bits_across_saves(method, tmp_path):
+    frame, settings = panel(30), {"method": method, "levels": [0.5, 0.9]}
+    expected, summary = driftband.backtest(frame, **settings)
+    monitor, parts = Monitor(**settings), []
+    for step, moment in enumerate(sorted({*frame["issued_at"], *frame["known_at"]})):
+        monitor.observe(frame.filter(known_at=moment))
+        parts.append(monitor.predict(frame.filter(issued_at=moment)))
+        if step % 10 == 0:
+            monitor.save(tmp_path / "state")
+            monitor = Monitor.load(tmp_path / "state")
+    assert pl.concat(parts).equals(expected.select(parts[0].columns))
+    assert [level["covered"] for level in monitor.status()["levels"]] == [level.covered for level in summary.levels]
+
+
+def test_a_pandas_frame_without_keys_is_given_ids():
+    monitor = taught()
+    issued = monitor.predict(pd.DataFrame({"prediction": [0, 5]}, index=[7, 7]))
+    assert (issued.index.tolist(), issued["upper_90"].tolist()) == ([7, 7], [10, 15])
+    assert monitor.observe(issued.assign(outcome=[np.nan, 3])) == {"stored": 1, "duplicates": 0, "unmatched": 0}
+    assert monitor.status()["pending"] == 1
+
+
+def test_repeats_are_free_and_conflicts_change_nothing():
+    monitor = taught()
+    before, first = monitor.status(), monitor.predict(id=1, prediction=0)
+    assert first["status"] == "warming_up"
+    first["intervals"].clear()
+    assert monitor.predict(id=1, prediction=0)["intervals"]
+    assert monitor.observe(id=1, outcome=1)["duplicates"] == 1
+    with pytest.raises(ConflictError, match="row 1, field `prediction`"):
+        monitor.predict([{"id": "new", "prediction": 0}, {"id": 1, "prediction": 9}])
+    with pytest.raises(ConflictError, match="row 1"):
+        monitor.observe([{"id": "new", "outcome": 0}, {"id": 1, "outcome": 9}])
+    assert monitor.status() == before
+
+
+def test_an_outcome_may_come_first_and_settles_later_predictions_too():
+    monitor = Monitor(method="rolling")
+    assert monitor.observe(time="2026-01-04T09:00Z", outcome=1)["unmatched"] == 1
+    for horizon in (2, 1):
+        monitor.predict(time=pd.Timestamp("2026-01-04T14:30+05:30"), horizon=horizon, prediction=0)
+    assert [monitor.status()[key] for key in ("settled", "pending", "unmatched")] == [2, 0, 0]
+
+
+def test_classes():
+    monitor = Monitor(method="rolling")
+    monitor.observe(id=0, outcome=1)
+    monitor.predict([{"id": id, "probabilities": {np.int64(0): 0.2, np.int64(1): 0.8}} for id in range(10)])
+    monitor.observe(pl.DataFrame({"id": range(10), "outcome": [1.0] * 10}))
+    assert monitor.predict(probabilities={"0": 0.1, "1": 0.9})["sets"] == [{"level": 0.9, "classes": ["1"]}]
+    assert monitor.status()["levels"][0]["covered"] == 10
+
+
+def test_an_alarm_survives_a_save(tmp_path):
+    monitor = Monitor(method="given")
+    monitor.predict([{"id": id, "prediction": 0, "prediction_lower": -1, "prediction_upper": 1} for id in range(400)])
+    monitor.observe([{"id": id, "outcome": 5 * (id % 2)} for id in range(400)])
+    monitor.save(tmp_path / "state")
+    assert "coverage" in monitor.status()["alarms"]
+    assert Monitor.load(tmp_path / "state").status() == monitor.status()
+
+
+def test_only_settled_targets_are_forgotten():
+    monitor = taught(remember=2)
+    monitor.predict([{"id": f"late{index}", "prediction": 0} for index in range(5)])
+    assert monitor.observe(id=10, outcome=10)["duplicates"] == 1
+    assert monitor.observe(id=1, outcome=1)["unmatched"] == 1
+    assert monitor.observe([{"id": f"late{index}", "outcome": 0} for index in range(5)])["unmatched"] == 0
+
+
+@pytest.mark.parametrize(
+    ("call", "row", "message"),
+    [
+        ("predict", {"prediction": float("inf")}, "must be a finite number"),
+        ("predict", {"prediction": "1"}, "field `prediction`"),
+        ("predict", {"prediction": object()}, "not supported"),
+        ("predict", {"predicton": 1}, "is not a known field"),
+        ("predict", {"probabilities": {"a": 1}}, "this stream predicts numbers"),
+        ("predict", [1.5], "expected a dict"),
+        ("predict", None, "give a dict"),
+        ("observe", {"id": "a", "outcome": float("nan")}, "must be a finite number"),
+        ("observe", {"id": "a", "outcome": "up"}, "this stream predicts numbers"),
+        ("observe", {"outcome": 1}, "needs the `id` or the `time`"),
+        ("observe", pl.DataFrame({"id": [1, 2], "outcome": ["1", "x"]}), "row 1, column 'outcome', value 'x'"),
+    ],
+)
+def test_bad_input_changes_nothing(call, row, message):
+    monitor = taught([1])
+    before = monitor.status()
+    with pytest.raises(InputError, match=message):
+        getattr(monitor, call)(row)
+    assert monitor.status() == before
+
+
+def test_a_damaged_file_is_refused(tmp_path):
+    path = tmp_path / "state"
+    taught([1]).save(path)
+    for data, message in ((path.read_bytes()[:-1], "is damaged"), (b"text", "is not a saved monitor")):
+        path.write_bytes(data)
+        with pytest.raises(DriftbandError, match=message):
+            Monitor.load(path)
