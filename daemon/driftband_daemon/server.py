@@ -25,7 +25,12 @@ from driftband_daemon.service import Role, Service
 log = structlog.get_logger()
 
 
-def serve(load: Callable[[], Settings], role: Role = "all", on_ready: Callable[[str], None] | None = None) -> None:
+def serve(
+    load: Callable[[], Settings],
+    role: Role = "all",
+    on_ready: Callable[[str], None] | None = None,
+    on_stopped: Callable[[], None] = lambda: None,
+) -> None:
     """Serve until SIGTERM or SIGINT. SIGHUP calls `load` again. `on_ready` gets the address, in its own thread."""
     settings, tokens = load(), Tokens.from_environment()
     with ExitStack() as stack:
@@ -66,6 +71,7 @@ def serve(load: Callable[[], Settings], role: Role = "all", on_ready: Callable[[
         threading.Thread(target=prepare, name="prepare", daemon=True).start()
         server.run([listener])
     log.info("stopped")
+    on_stopped()
     if not service.ready.is_set():
         os._exit(0)  # A compilation cannot be interrupted, and may crash an interpreter that shuts down under it.
 

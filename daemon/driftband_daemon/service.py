@@ -12,11 +12,14 @@ from driftband.engine.batch import Kind
 from driftband.engine.calibrator import Calibrator
 from driftband.errors import DriftbandError, SettingsError
 from driftband.settings import Settings, StreamSettings, seconds
+from driftband_daemon.alerts import watch
+from driftband_daemon.alerts.courier import Courier
 from driftband_daemon.health import Health
 from driftband_daemon.ledger import editions, heads, replays
 from driftband_daemon.ledger.database import Database
 from driftband_daemon.metrics.process import Meters
 from driftband_daemon.metrics.streams import StreamCollector
+from driftband_daemon.sources.puller import Puller
 from driftband_daemon.worker import jobs, rebuild
 from driftband_daemon.worker.stream import OpenStream
 from driftband_daemon.worker.tasks import Schedule
@@ -38,7 +41,10 @@ class Service:
         self.health = Health(self.writer)
         self.meters = Meters()
         self.meters.registry.register(StreamCollector(database))
+        self.courier = Courier(self.writer)
+        self.meters.registry.register(self.courier.meters)
         self.schedule = Schedule(self.meters, self.stopping)
+        self.puller = Puller(self.writer)
         self._reloading = threading.Lock()
 
     @property
@@ -90,8 +96,10 @@ class Service:
 
     def close(self) -> None:
         self.stopping.set()
+        self.puller.close()
         self.writer.close()
         self.schedule.close()
+        self.courier.wait()
         self.health.close()
 
     def _plan(self) -> None:
@@ -101,6 +109,9 @@ class Service:
         tick = seconds(worker.settle_every)
         retained = [seconds(s.retain) for s in (self.settings.defaults, *self.settings.streams.values()) if s.retain]
         self.schedule.every(tick, "settle", partial(jobs.settle_streams, writer))
+        self.schedule.every(min(tick, 1), "notify", self.courier.dispatch)
+        self.schedule.every(watch.EVERY, "watch", partial(watch.watch_streams, writer))
+        self.schedule.every(self.puller.tick(), "sources", self.puller.tend)
         self.schedule.every(1, "rebuild", partial(jobs.rebuild_streams, writer))
         self.schedule.every(seconds(worker.segments_every), "segments", partial(jobs.find_weak_segments, writer))
         self.schedule.every(min([60, *retained]), "retain", partial(jobs.delete_old_rows, writer))

@@ -11,6 +11,8 @@ from driftband.segments import Segment
 from driftband.times import format_time
 from driftband_daemon.ledger import alerts, editions, heads, notes, replays, tallies
 from driftband_daemon.ledger.tallies import Figures
+from driftband_daemon.sources import progress
+from driftband_daemon.sources.progress import SourceStatus
 
 
 class Summary(Struct):
@@ -68,6 +70,7 @@ class Status(Struct):
     groups: list[GroupStatus]
     segments: list[Segment]
     rebuilding: bool
+    source: SourceStatus | None
 
 
 def read(connection: Connection, name: str | None = None) -> list[Status]:
@@ -81,6 +84,7 @@ def read(connection: Connection, name: str | None = None) -> list[Status]:
     figures, firing = tallies.figures(connection, only), alerts.firing(connection, only)
     summaries = notes.read_all(connection, "summary", Summary, only)
     findings = notes.read_all(connection, "segments", Findings, only)
+    sources = progress.read_all(connection, only)
     rebuilding = set(replays.rebuilding(connection))
     return [
         Status(
@@ -106,6 +110,7 @@ def read(connection: Connection, name: str | None = None) -> list[Status]:
             ],
             segments=findings.get(head.stream, Findings()).segments,
             rebuilding=name in rebuilding,
+            source=sources[head.stream].status() if head.stream in sources else None,
         )
         for name, head in streams.items()
     ]

@@ -76,6 +76,8 @@ class SourceSettings(Section, kw_only=True, frozen=True):
     def problem(self) -> Problem | None:
         if (self.url is None) == (self.url_env is None):
             return Problem("url", "give either `url` or `url_env`, the name of a variable that holds it")
+        if self.url_env is not None and not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", self.url_env):
+            return Problem("url_env", "is the name of a variable, such as WAREHOUSE_URL, and not the URL itself")
         return self._bad_duration("interval", "overlap", "timeout")
 
 

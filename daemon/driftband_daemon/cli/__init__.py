@@ -5,7 +5,7 @@ import sys
 import typer
 
 from driftband.errors import DriftbandError
-from driftband_daemon.cli import files, ledger, queries, service
+from driftband_daemon.cli import demo, files, ledger, queries, rules, service
 
 app = typer.Typer(
     help="Prediction intervals that stay calibrated under drift.",
@@ -14,10 +14,12 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.command()(service.serve)
+app.command()(demo.demo)
 app.command()(files.backtest)
 app.command("import")(files.import_file)
 for command in (queries.status, queries.history, service.check, ledger.migrate, ledger.backup, ledger.rebuild):
     app.command()(command)
+app.command()(rules.rules)
 
 
 def main() -> None:

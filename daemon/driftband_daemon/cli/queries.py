@@ -37,6 +37,10 @@ def status(
     for one in streams:
         for segment in one["segments"]:
             say(f"Weak segment in {one['stream']}: {segment['text']}")
+        if source := one["source"]:
+            say(f"Source of {one['stream']}: {_source_state(source)}")
+            for row in source["latest_bad_rows"][: None if stream else 3]:
+                say(f"  {row['seen_at'][:19]}Z  {row['problem']}")
     if alerts:
         say("")
         print_table(["stream", "alarm", "subject", "started", "ended", "evidence"], map(_alert_row, alerts))
@@ -102,6 +106,17 @@ def _reader(config: Path | None, database: str | None, url: str | None) -> Itera
         url = settings.server.url()
     with Client(url, retries=0) as client:
         yield client
+
+
+def _source_state(source: Row) -> str:
+    parts = [f"failing, because {source['error']}"] if source["error"] else []
+    if source["last_success_at"]:
+        parts.append(
+            f"last pulled at {source['last_success_at'][:19]}Z ({source['rows']:,} rows, {source['bad_rows']:,} bad)"
+        )
+    if source["pulling_since"]:
+        parts.append(f"pulling since {source['pulling_since'][:19]}Z")
+    return "; ".join(parts) or "not pulled yet"
 
 
 def _status_rows(stream: Row) -> Iterator[list[object]]:

@@ -42,23 +42,34 @@ def serve(
 
 
 def check(config: Config = None, database: Database = None, as_json: Json = False) -> None:
-    """Validate the settings and reach the database. Changes nothing."""
+    """Validate the settings, reach the database and try each SQL source. Changes nothing."""
     settings = load_settings(config, database)
+    from msgspec import to_builtins
+
     from driftband.errors import DriftbandError
     from driftband_daemon.ledger import database as ledger
     from driftband_daemon.ledger import heads, migrate
     from driftband_daemon.service import check_suits
+    from driftband_daemon.sources.check import try_sources
 
     with closing(ledger.Database(settings.database.url)) as opened:
         if opened.path and not os.access(opened.path.parent, os.W_OK):
             raise DriftbandError(f"the database {opened} cannot be opened: its folder is missing or not writable")
-        revision = migrate.revision(opened)
+        revision, kinds = migrate.revision(opened), {}
         if revision == migrate.latest():
             with opened.read() as connection:
                 for name, head in heads.read_all(connection).items():
                     check_suits(name, settings.stream(name), head.kind)
+                    kinds[name] = head.kind
+    trials = try_sources(settings, kinds)
     if as_json:
-        print_json({"settings": "ok", "database": str(opened), "schema": revision, "latest_schema": migrate.latest()})
+        report = {"settings": "ok", "database": str(opened), "schema": revision, "latest_schema": migrate.latest()}
+        print_json(report | {"sources": to_builtins(trials)})
     else:
         state = {None: "is empty; `serve` will set it up", migrate.latest(): "is reachable and up to date"}
         say(f"The settings are valid.\nThe database {opened} {state.get(revision, 'will be migrated by `serve`')}.")
+        for name, trial in trials.items():
+            found = f"{trial.predictions:,} predictions and {trial.outcomes:,} outcomes"
+            say(f"The source of {name} answers. Its first rows hold {found}.")
+            for problem in trial.bad_rows:
+                say(f"  {problem}")

@@ -26,18 +26,19 @@ class Replay:
     """Call `load`, and then `step` again and again. `now` is how far it has come, in the data's own time."""
 
     def __init__(self, client: Client) -> None:
-        self._client, self.now = client, LIVE_FROM
+        self._client, self.now = client, BEGINNING
         flights = _read("flights.csv.gz")
         self._streams = {"flight_delay": flights, "flight_delay_own_band": flights}
         self._streams["temperature"] = _read("temperature.csv.gz")
 
-    def load(self) -> None:
-        """Send what came before `now` as history."""
+    def load(self, until: int = LIVE_FROM) -> None:
+        """Send all up to this time at once, as history."""
         for name, history in self._streams.items():
-            steps, predictions, outcomes = _between(history, BEGINNING, self.now)
+            steps, predictions, outcomes = _between(history, self.now, until)
             issued, known = iter(predictions), iter(outcomes)
             events = [{"prediction": next(issued)} if step >= 0 else {"outcome": next(known)} for step in steps]
             self._client.replay(name, events)
+        self.now = until
 
     def step(self) -> None:
         """Send the next hours live. Predictions go first, so that none sees an outcome that came after it."""

@@ -27,6 +27,10 @@ _METRICS = {
     "backlog_predictions": ((), "Pending predictions that have their outcome and wait for the worker."),
     "unmatched_outcomes": ((), "Outcomes whose target has no prediction."),
     "last_settled_timestamp_seconds": ((), "When a prediction last settled."),
+    "source_up": ((), "1 if the last pull from the stream's SQL source succeeded, otherwise 0."),
+    "source_last_success_timestamp_seconds": ((), "When a pull from the stream's SQL source last succeeded."),
+    "source_pull_duration_seconds": ((), "How long the last pull took."),
+    "source_bad_rows": ((), "Rows that the last successful pull could not take."),
     "alarm": (("alarm",), "1 while the alarm fires, otherwise 0."),
 }
 
@@ -66,6 +70,12 @@ def _samples(stream: Status) -> Iterator[tuple[str, tuple[str, ...], float | Non
     yield "unmatched_outcomes", (), stream.unmatched
     if stream.last_settled_at:
         yield "last_settled_timestamp_seconds", (), parse_time(stream.last_settled_at) / SECOND
+    if source := stream.source:
+        yield "source_up", (), source.up
+        yield "source_pull_duration_seconds", (), source.pull_seconds
+        if source.last_success_at:
+            yield "source_last_success_timestamp_seconds", (), parse_time(source.last_success_at) / SECOND
+            yield "source_bad_rows", (), source.bad_rows
     for figures in stream.levels:
         level = str(figures.level)
         for side, count in figures.misses.items():

@@ -11,6 +11,7 @@ from driftband.engine.batch import NO_TIME, Outcomes, Predictions
 from driftband.times import format_time
 from driftband_daemon.ledger import outcomes as stored_outcomes
 from driftband_daemon.ledger import predictions as stored_predictions
+from driftband_daemon.ledger.database import Database
 from driftband_daemon.ledger.heads import Head
 from driftband_daemon.sources.order import Timeline
 from driftband_daemon.sources.rows import Pulled, refuse_changed
@@ -28,8 +29,8 @@ class Changes(NamedTuple):
 class Comparison:
     """`check` is called between lookups, and may raise to end them."""
 
-    def __init__(self, connection: Connection, head: Head, check: Callable[[], None]) -> None:
-        self._connection, self._head, self._check = connection, head, check
+    def __init__(self, database: Database, head: Head, check: Callable[[], None]) -> None:
+        self._database, self._head, self._check = database, head, check
 
     def changes(
         self,
@@ -48,7 +49,10 @@ class Comparison:
             new &= (placed > cut) | (placed == NO_TIME)
         if floor is not None:
             early = new & (issued_at < floor) & (issued_at != NO_TIME)
-            problem = f"is older than the stream's newest, of {format_time(floor)}; pull history into a new stream"
+            problem = (
+                f"was issued before {format_time(floor)}, yet would count as newer than the rows that the stream had "
+                "before these queries; pull history into a new stream"
+            )
             predictions.refuse(early, None, problem)
             new &= ~early
 
@@ -65,10 +69,10 @@ class Comparison:
 
     def _unstored(self, pulled: Pulled[Predictions]) -> Flags:
         unstored = np.ones(len(pulled.batch), bool)
-        for rows in self._parts(len(unstored) if self._head.issued else 0):
-            taken, numbers = stored_predictions.by_key(self._connection, self._head.stream, pulled.batch[rows])
+        for connection, rows in self._parts(len(unstored) if self._head.issued else 0):
+            taken, numbers = stored_predictions.by_key(connection, self._head.stream, pulled.batch[rows])
             if len(taken):
-                stored = stored_predictions.load(self._connection, self._head.stream, numbers)
+                stored = stored_predictions.load(connection, self._head.stream, numbers)
                 refuse_changed(pulled[rows[taken]], stored.predictions, _CHANGED)
                 unstored[rows[taken]] = False
         return unstored
@@ -76,19 +80,21 @@ class Comparison:
     def _unknown(self, batch: Outcomes) -> tuple[Flags, Flags]:
         """The outcomes that are new, and those that are stored with another value."""
         new, revised = np.ones(len(batch), bool), np.zeros(len(batch), bool)
-        for rows in self._parts(len(batch)):
-            found = stored_outcomes.find(self._connection, self._head.stream, batch[rows], self._head.kind)
+        for connection, rows in self._parts(len(batch)):
+            found = stored_outcomes.find(connection, self._head.stream, batch[rows], self._head.kind)
             known = rows[found.rows]
             new[known], revised[known] = False, batch.outcome[known] != found.outcome
         return new, revised
 
     def _predicted(self, batch: Outcomes) -> Flags:
         predicted = np.zeros(len(batch), bool)
-        for rows in self._parts(len(batch)):
-            predicted[rows[stored_predictions.by_target(self._connection, self._head.stream, batch[rows])[0]]] = True
+        for connection, rows in self._parts(len(batch)):
+            predicted[rows[stored_predictions.by_target(connection, self._head.stream, batch[rows])[0]]] = True
         return predicted
 
-    def _parts(self, count: int) -> Iterator[Integers]:
+    def _parts(self, count: int) -> Iterator[tuple[Connection, Integers]]:
+        """A connection for each part in turn, so that large pulls leave some for the requests."""
         for start in range(0, count, _LOOKUP_ROWS):
             self._check()
-            yield np.arange(start, min(start + _LOOKUP_ROWS, count))
+            with self._database.read() as connection:
+                yield connection, np.arange(start, min(start + _LOOKUP_ROWS, count))

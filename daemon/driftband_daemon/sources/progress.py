@@ -36,7 +36,7 @@ class Progress(Struct):
     queries: str = ""  # A digest of those that the next four belong to.
     cursors: dict[str, int] = {}
     replayed: bool = False  # Their first pull is complete.
-    floor: int | None = None  # The stream's newest issue before that pull began.
+    floor: int | None = None  # Predictions issued earlier are older than what the stream held before that pull.
     reach_after: int | None = 0  # When a pull may next reach back to the oldest pending prediction. None is never.
     holder: str | None = None
     held_until: int = 0

@@ -51,7 +51,7 @@ def pull(lease: Lease, *, at_once: bool = False) -> None:
 
 class _Pull:
     def __init__(self, lease: Lease, progress: Progress) -> None:
-        self._lease, self._live, self._floor = lease, progress.replayed, None if progress.replayed else progress.floor
+        self._lease, self._live, self._floor = lease, progress.replayed, progress.floor
         self._now, configured = clock.now(), lease.writer.settings.stream(lease.name)
         with lease.writer.database.read() as connection:
             head = heads.read(connection, lease.name)
@@ -106,9 +106,10 @@ class _Pull:
     def _compare(self) -> Changes:
         retain = self._settings.retain
         retained_from = self._now - int(seconds(retain) * SECOND) if retain else None
-        with self._lease.writer.database.read() as connection:
-            comparison = Comparison(connection, heads.read(connection, self._lease.name), self._lease.check)
-            return comparison.changes(self._predictions, self._outcomes, self._timeline, self._floor, retained_from)
+        database = self._lease.writer.database
+        with database.read() as connection:
+            comparison = Comparison(database, heads.read(connection, self._lease.name), self._lease.check)
+        return comparison.changes(self._predictions, self._outcomes, self._timeline, self._floor, retained_from)
 
     def _apply(self, steps: Integers, at: Integers) -> None:
         predictions = iter(to_records(from_batch(self._predictions.batch[steps[steps >= 0]]), Prediction))

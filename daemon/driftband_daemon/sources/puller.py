@@ -32,10 +32,8 @@ class Puller:
         if not sources and sources == self._tended:
             return
         with self._writer.database.read() as connection:
-            kept = ledger.read_all(connection)
-            noted = {
-                name: kept[head.stream] for name, head in heads.read_all(connection).items() if head.stream in kept
-            }
+            kept, streams = ledger.read_all(connection), heads.read_all(connection)
+        noted = {name: kept[head.stream] for name, head in streams.items() if head.stream in kept}
         for name, (lease, _) in self._pulls.items():
             if lease.source != sources.get(name):
                 lease.cancelled.set()

@@ -59,9 +59,7 @@ def _predictions(frame: pl.DataFrame, settings: StreamSettings, kind: Kind | Non
         raise SourceError(f"the `predictions` query does not suit this stream, which predicts {holds}")
     _check_keyed("predictions", frame)
     if settings.retain and not {"time", "issued_at"} & set(frame.columns):
-        raise SourceError(
-            "with `retain`, the `predictions` query needs `time` or `issued_at` to tell old rows from new"
-        )
+        raise SourceError("with `retain`, the `predictions` query needs `time` or `issued_at` to tell a row's age")
     calibrator, faults = Calibrator(settings, own), Faults("predictions", frame)
 
     def read(part: pl.DataFrame) -> tuple[Predictions, dict[str, Moments]]:

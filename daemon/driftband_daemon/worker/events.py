@@ -27,13 +27,20 @@ class Applied(msgspec.Struct):
     unmatched: int
 
 
-def apply(stream: OpenStream, events: Sequence[Event], seed: bool = False) -> Applied:
+def apply(
+    stream: OpenStream, events: Sequence[Event], seed: bool = False, *, any_age: bool = False, live: bool = False
+) -> Applied:
+    """`any_age` takes events that are older than the stream's newest, and `live` ones send notifications."""
     connection, head = stream.connection, stream.head
     while settle.step(stream):
         pass
     new, issue_places, known, known_places = _admit(stream, events)
     at = parse_times([event.at for event in events], stream.settings.timezone, "at")
-    if not seed:
+    if any_age:
+        at = np.where(at == NO_TIME, stream.now, at)
+        head.newest_issued_at = intake.newest(head.newest_issued_at, at[issue_places])
+        head.newest_known_at = intake.newest(head.newest_known_at, at[known_places])
+    elif not seed:
         head.newest_issued_at = _check_order(head.newest_issued_at, at, issue_places, new.issued_at, "prediction")
         head.newest_known_at = _check_order(head.newest_known_at, at, known_places, known.known_at, "outcome")
     at = np.where(at == NO_TIME, stream.now, at)
@@ -67,6 +74,7 @@ def apply(stream: OpenStream, events: Sequence[Event], seed: bool = False) -> Ap
             values,
             times,
             seed,
+            live,
         )
     return Applied(len(new), len(known), len(events) - len(new) - len(known), int((~matched).sum()))
 
@@ -115,6 +123,7 @@ def _replay(
     values: Array,
     known_at: Integers,
     seed: bool,
+    live: bool,
 ) -> None:
     connection, head, engine = stream.connection, stream.head, stream.engine(to_learn=True)
     count = len(new)
@@ -132,4 +141,4 @@ def _replay(
     if len(rows):
         settled = Stored.concat([stored, pending])[rows]
         settlements.enqueue(connection, head, settled.number, stream.now)
-        settle.record(stream, engine, settled, values[rows], known_at[rows], live=False)
+        settle.record(stream, engine, settled, values[rows], known_at[rows], live)

@@ -4,6 +4,7 @@ import numpy as np
 
 from driftband_daemon.ledger import checkpoints, history, outcomes, predictions, replays, settlements
 from driftband_daemon.ledger.history import Filter
+from driftband_daemon.sources.progress import is_replaying
 from driftband_daemon.worker import intake, replay
 from driftband_daemon.worker.settle import STEP
 from driftband_daemon.worker.stream import OpenStream
@@ -13,6 +14,8 @@ def move_cut(stream: OpenStream, before: int) -> bool:
     """Move the cut over predictions whose outcomes were known before this time. Returns whether it moved."""
     connection, head = stream.connection, stream.head
     if replays.read(connection, stream.id, "next"):  # It still needs the rows after the cut.
+        return False
+    if is_replaying(connection, stream.id):  # A source's history is still coming, and must not meet the cut.
         return False
     cut = replays.read(connection, stream.id, "cut")
     first = cut.settled if cut else 0
