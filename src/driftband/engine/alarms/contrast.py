@@ -22,7 +22,10 @@ ODDS = 2.25  # At a level of 90%: looks for 80%, and gathers evidence under 85.5
 THRESHOLD, RESOLVE, LONGEST_BURST = 9.0, 5.0, 16.0
 MOST_FIRING = 20
 WINDOW = 250  # Recent coverage is over a group's last 250 to 500 outcomes.
+_SUSPECT = 3.0  # Under this much evidence, the costlier tests are skipped.
+_FEWEST_OTHERS = 20
 _OWN_SCALE, _OWN_PRIOR = 4, 12.0  # A group's own blocks of 16 adjust the pooled dispersion, after about 5 pairs.
+_OWN_POWER = 1.25  # Above 1, since blocks that short see only part of a long burst.
 _SILENCE, _SILENT_GAPS = 1_000, 5  # A group has gone when it is absent for this many rows, and its longest gaps.
 
 # A group and the totals have one record for each level. Rows are counted over the whole stream, at that level.
@@ -99,7 +102,7 @@ def advance(
                 if group.episode:
                     episode = episodes[group.episode - 1]
                     if episode.level == level and _recovered(group, episode, missed, weights):
-                        changed = _switch(board, episodes, groups, np.int64(group.episode) - 1)
+                        changed = _switch(board, episodes, groups, group.episode - 1)
                 elif not changed and _suspect(group, noise, total, missed, weights) and board.firing < MOST_FIRING:
                     spread = _dispersion(group, noise)
                     threshold = (THRESHOLD + math.log(board.groups * len(tests))) * spread
@@ -133,7 +136,7 @@ def _suspect(group: Record, noise: Record, total: Record, missed: bool, weights:
     block = 1 << _OWN_SCALE
     completes_pair = (group.quiet + 1) % (2 * block) == 0
     left = float(group.waiting[_OWN_SCALE])
-    learn(noise, group.waiting, np.int64(group.quiet), missed)
+    learn(noise, group.waiting, group.quiet, missed)
     if completes_pair:
         right = 1.0 * missed
         for scale in range(_OWN_SCALE):
@@ -144,7 +147,7 @@ def _suspect(group: Record, noise: Record, total: Record, missed: bool, weights:
     if group.cusum.count == 0:
         group.start.count, group.start.misses = total.count, total.misses
     cusum.add(group.cusum, missed, weights, 1.0)
-    return bool(missed and group.cusum.sum > 3)
+    return bool(missed and group.cusum.sum > _SUSPECT)
 
 
 @jit
@@ -152,7 +155,7 @@ def _dispersion(group: Record, noise: Record) -> float:
     """That of its dimension, raised if the group's own misses cluster more than those of its peers."""
     pooled = max(measured(noise, _OWN_SCALE), 1.0)
     own = (group.squares + _OWN_PRIOR * pooled) / (group.shuffled + _OWN_PRIOR)
-    return dispersion(noise, LONGEST_BURST) * float(max(1.0, own / pooled)) ** 1.25
+    return float(dispersion(noise, LONGEST_BURST) * max(1.0, own / pooled) ** _OWN_POWER)
 
 
 @jit
@@ -163,7 +166,7 @@ def _stands_out(group: Record, total: Record, alpha: float, threshold: float) ->
         return False
     others = total.count + 1 - group.start.count - count
     others_misses = total.misses + 1 - group.start.misses - misses
-    if others < 20:
+    if others < _FEWEST_OTHERS:
         return False
     if others_misses / others > (misses / count + alpha) / 2:  # The fault is not this group's own.
         cusum.clear(group.cusum)

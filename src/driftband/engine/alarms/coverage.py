@@ -33,7 +33,7 @@ class Coverage(Alarm):
         return sorted(changes, key=lambda change: change.row)
 
     def firing(self) -> list[Change]:
-        return [self._tell(index, 0) for index in self._detectors()["firing"].nonzero()[0]]
+        return [self._tell(index, 0) for index in self._detectors()["firing"].nonzero()[0].tolist()]
 
     def count(self) -> int:
         return sum(self._detectors()["firing"].tolist())

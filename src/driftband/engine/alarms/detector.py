@@ -17,6 +17,7 @@ from driftband.engine.compiled import jit
 # Odds of a miss as multiples of those allowed. At a level of 90% they are coverages of 72%, 85%, 80% and 64%.
 SHARP_ODDS, MILD_ODDS, RECOVERY_ODDS, COLLAPSE_ODDS = 3.5, 1.6, 2.25, 5.0
 SHARP_RESOLVE, MILD_RESOLVE = 3.5, 6.5
+SHARPER = 1.2  # A fault is sharp if that CUSUM got this much further than the mild one.
 PATIENCE_POWER = 0.68  # Of the dispersion. Under 1, as resolving too soon costs less than firing too soon.
 # A blip is an episode that ended about as soon as it fired. Each raises the thresholds, which then sink back.
 BLIP_EVIDENCE, BLIP_LENGTH = 1.5, 80  # Times the threshold, and outcomes for each unit of dispersion.
@@ -36,7 +37,8 @@ DETECTOR = np.dtype(
         ("dispersion", "f8"),
         ("patience", "f8"),  # Multiplies the evidence needed to resolve.
         ("caution", "f8"),
-        ("peak", "f8"),  # The most evidence in this episode, as a multiple of the threshold.
+        ("sharp_peak", "f8"),  # The most evidence in this episode, as a multiple of the threshold.
+        ("mild_peak", "f8"),
         ("step", CUSUM),  # The panel's present time step. Its sum may be negative.
         ("collapse", "f8"),  # A CUSUM over time steps.
         ("sharp", CUSUM),
@@ -58,16 +60,15 @@ class Rule(NamedTuple):
     recovery: Weights
     sharp_threshold: float
     mild_threshold: float
-    sharp_rate: float  # A fault with more misses than this is a sharp one.
     collapse_evidence: float  # For each outcome of a time step at the collapse's odds.
     longest_burst: float
 
 
 def rule(alpha: float, sharp_threshold: float, mild_threshold: float, longest_burst: float) -> Rule:
     sharp, mild, recovery = (cusum.weights(alpha, odds) for odds in (SHARP_ODDS, MILD_ODDS, RECOVERY_ODDS))
-    sharp_rate, collapse_rate = (alpha * odds / (1 + alpha * (odds - 1)) for odds in (RECOVERY_ODDS, COLLAPSE_ODDS))
+    collapse_rate = alpha * COLLAPSE_ODDS / (1 + alpha * (COLLAPSE_ODDS - 1))
     collapse_evidence = sharp[0] + collapse_rate * (sharp[1] - sharp[0])
-    return Rule(sharp, mild, recovery, sharp_threshold, mild_threshold, sharp_rate, collapse_evidence, longest_burst)
+    return Rule(sharp, mild, recovery, sharp_threshold, mild_threshold, collapse_evidence, longest_burst)
 
 
 def stretch(detector: Record) -> tuple[int, int]:
@@ -82,13 +83,14 @@ def detect(detector: Record, rule: Rule, missed: bool, time: int, delay: float) 
     note_layout(detector.noise, detector, time, delay)
     cusum.add(detector.sharp, missed, rule.sharp, 1.0)
     cusum.add(detector.mild, missed, rule.mild, 1.0)
-    evidence = max(detector.sharp.sum / rule.sharp_threshold, detector.mild.sum / rule.mild_threshold)
-    evidence /= 1 + detector.caution
+    sharp = detector.sharp.sum / rule.sharp_threshold / (1 + detector.caution)
+    mild = detector.mild.sum / rule.mild_threshold / (1 + detector.caution)
     if detector.firing:
-        detector.peak = max(detector.peak, evidence / detector.dispersion)
+        detector.sharp_peak = max(detector.sharp_peak, sharp / detector.dispersion)
+        detector.mild_peak = max(detector.mild_peak, mild / detector.dispersion)
         switched = _recovered(detector, rule, missed)
     else:
-        switched = _failed(detector, rule, missed, evidence)
+        switched = _failed(detector, rule, missed, max(sharp, mild))
     if switched:
         switch(detector)
     return switched
@@ -99,7 +101,8 @@ def switch(detector: Record) -> None:
     """Start or stop firing. What led to it stays, to be told."""
     if detector.firing:
         length = detector.count - detector.sharp_recovery.count
-        blip = detector.peak < BLIP_EVIDENCE and length < BLIP_LENGTH * detector.dispersion
+        peak = max(detector.sharp_peak, detector.mild_peak)
+        blip = peak < BLIP_EVIDENCE and length < BLIP_LENGTH * detector.dispersion
         if blip:
             detector.caution = min(detector.caution + BLIP_CAUTION, MOST_CAUTION)
         if length < SHOCK_STEPS * detector.noise.crowd:  # The firing hid this shock from the dispersion.
@@ -112,8 +115,9 @@ def switch(detector: Record) -> None:
         detector.quiet, detector.collapse = 0, 0.0  # Unfinished blocks are dropped, so that none spans a fault.
     else:
         # A drop that is hardly sharper than the long shortfall before it belongs to that shortfall.
-        fault = detector.mild if detector.mild.sum > 0.8 * detector.sharp.sum else detector.sharp
-        detector.count, detector.misses, detector.peak = fault.count, fault.misses, 0.0
+        fault = detector.mild if detector.mild.sum > detector.sharp.sum else detector.sharp
+        detector.count, detector.misses = fault.count, fault.misses
+        detector.sharp_peak, detector.mild_peak = 0.0, 0.0
         cusum.clear(detector.sharp_recovery)
         cusum.clear(detector.mild_recovery)
     detector.firing = 1 - detector.firing
@@ -158,5 +162,5 @@ def _recovered(detector: Record, rule: Rule, missed: bool) -> bool:
     cusum.add(mild, missed, rule.mild, -1.0)
     patience = detector.patience
     # A mild fault has many good stretches, so its end takes longer to tell.
-    was_sharp = detector.misses - sharp.misses > rule.sharp_rate * (detector.count - sharp.count)
+    was_sharp = detector.sharp_peak > SHARPER * detector.mild_peak
     return bool(mild.sum > MILD_RESOLVE * patience or (was_sharp and sharp.sum > SHARP_RESOLVE * patience))

@@ -19,7 +19,7 @@ Record = Any  # One element of a structured array, as compiled code sees it.
 SCALES = 20  # Blocks of up to 2**19 outcomes.
 KEEP = 1 - 1 / 400  # Each scale remembers about 400 pairs of blocks.
 PRIOR_CORRELATION = 0.15  # Between misses that share a time, until data says otherwise.
-LARGEST_PRIOR = 150.0  # Or a huge panel could fail for several times over before that counted as evidence.
+LARGEST_GUESS = 150.0  # Or a huge panel could fail for several times over before that counted as evidence.
 STEPS = 32  # How many time steps of a panel are searched for dependence.
 JUMP, JUMP_EVIDENCE = 3.0, 8.0  # A scale starts afresh on this much evidence that its dispersion has tripled.
 
@@ -121,7 +121,6 @@ def dispersion(noise: Record, longest: float) -> float:
     Bursts that exceed `longest`, and that the stream's layout does not explain, are faults and not noise.
     """
     level, growth, limit = 1.0, 2.0, 1.0
-    prior = min(PRIOR_CORRELATION * noise.crowd, LARGEST_PRIOR)
     for scale in range(1, SCALES - 1):
         block, pairs = float(1 << scale), noise.usual[scale, _PAIRS]
         if block > max(32.0, 8 * limit, 2 * noise.crowd, 2 * noise.delay):
@@ -131,7 +130,8 @@ def dispersion(noise: Record, longest: float) -> float:
             if measured(noise, scale) > level * (1 + 2.5 / math.sqrt(pairs)):
                 level, limit = measured(noise, scale), max(limit, 2 * measured(noise, scale) - level)
             continue
-        estimate = max(level * growth, prior if block >= noise.crowd else 0.0)
+        prior = PRIOR_CORRELATION * noise.crowd if block >= noise.crowd else 0.0
+        estimate = min(max(level * growth, prior), max(level, LARGEST_GUESS))
         if pairs > 0:
             found = 1 + (measured(noise, scale) - 1) * (
                 1 + 0.5 / math.sqrt(pairs)

@@ -31,8 +31,8 @@ class Watch:
         predictions, outcomes, delays = settled.predictions, settled.outcomes, settled.delays
         if len(rows) < len(firing):
             predictions, outcomes, verdicts, delays = predictions[rows], outcomes[rows], verdicts[rows], delays[rows]
-        times, delays = self._rounds.times(predictions), delays.astype(np.float64)
-        judged = Judged(predictions, outcomes, np.ascontiguousarray(verdicts), times, delays)
+        times = self._rounds.times(predictions)
+        judged = Judged(predictions, outcomes, np.ascontiguousarray(verdicts), times, delays.astype(np.float64))
 
         changes = []
         for bit, alarm in enumerate(self._alarms):
