@@ -36,11 +36,10 @@ def alarm_column(firing: Array) -> pl.Series:
 
 def make_room(names: Sequence[str], added: Sequence[str]) -> dict[str, str]:
     """New names for the columns that a result would overwrite."""
-    renamed: dict[str, str] = {}
-    for name in names:
-        new = name
-        while name in added and (new in names or new in renamed.values()):
-            new = renamed[name] = f"input_{new}"
+    renamed = {name: f"input_{name}" for name in added if name in names}
+    for name in renamed:
+        while renamed[name] in names:
+            renamed[name] = f"input_{renamed[name]}"
     return renamed
 
 
