@@ -20,7 +20,7 @@ _DEPTH, _LEAF_ROWS = 3, 20
 _SPLIT_CHI_SQUARE = 6.0  # A split that explains less is noise.
 _THRESHOLDS, _VALUES = 32, 16  # Offered to the tree for each number, and for each text.
 _WEAK = 1.3  # Times the allowed misses: under 87% at a level of 90%.
-_FALSE_RATE = 0.02  # Shared by the candidates. The 5% that is promised leaves room for dependence that goes unseen.
+_FALSE_RATE = 0.04  # Shared by the candidates. It leaves room under 5% for dependence that goes unseen.
 _BLOCKS, _LAGS = 10, 200
 _OPERATORS = {"=": operator.eq, "!=": operator.ne, "<=": operator.le, ">": operator.gt}
 
