@@ -45,7 +45,8 @@ def test_hourly_times_with_cutoffs_that_pandas_wrote_as_dates(save):
 
 
 def test_prophet(save):
-    text = "ds,yhat,yhat_lower,yhat_upper,y,cutoff\n2010-02-16,8.9,8.4,9.4,8.2,2010-02-15\n2010-02-17,8.7,8.2,9.2,8,2010-02-15\n"
+    text = "ds,yhat,yhat_lower,yhat_upper,y,cutoff\n"
+    text += "2010-02-16,8.9,8.4,9.4,8.2,2010-02-15\n2010-02-17,8.7,8.2,9.2,8,2010-02-15\n"
     history = read(save(text))
     assert history.predictions.horizon.tolist() == [1, 2]
     assert history.predictions.prediction_upper.tolist() == [9.4, 9.2]

@@ -101,11 +101,12 @@ def find_layout(names: Sequence[str], hints: Hints, levels: Sequence[float] | No
 
 def respell(layout: Layout, mapping: str, spellings: Iterable[str]) -> Layout:
     """Give labels or classes the spelling that they have elsewhere, where a restyled header has lost it."""
-    spelled = {plain(name): f"{mapping}.{name}" for name in spellings}
+    spelled = {plain(name).replace("_", ""): f"{mapping}.{name}" for name in spellings}
     columns = {}
     for key, header in layout.columns.items():
         prefix, _, name = key.partition(".")
-        better = spelled.get(plain(name), key) if prefix == mapping and not header.startswith(_EXACT) else key
+        restyled = prefix == mapping and not header.startswith(_EXACT)
+        better = spelled.get(plain(name).replace("_", ""), key) if restyled else key
         columns[key if better in layout.columns or better in columns else better] = header
     return replace(layout, columns=columns)
 

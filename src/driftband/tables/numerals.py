@@ -46,7 +46,7 @@ def read_numbers(columns: Mapping[str, pl.Series], stated: str | None, usual: st
     odd = {field for field, text in texts.items() if plain[field].null_count() > text.null_count()}
     if (stated or usual) == "." and all(is_blank(texts[key].filter(plain[key].is_null())).all() for key in odd):
         cleared = {field: texts[field].set(plain[field].is_null(), None) for field in odd}
-        return Numerals(values | plain, cleared, ".")
+        return Numerals(_finite(values | plain), cleared, ".")
 
     texts = {field: _tidy(text) for field, text in texts.items()}
     fits = {field: {mark: text.str.contains(_GRAMMAR[mark]) for mark in _OTHER} for field, text in texts.items()}
@@ -58,7 +58,7 @@ def read_numbers(columns: Mapping[str, pl.Series], stated: str | None, usual: st
         _check(text, fits[field], mark, usual, field)
         respelled[field] = _respell(text, mark or usual)
         values[field] = respelled[field].cast(pl.Float64)
-    return Numerals(values, respelled, shown or usual)
+    return Numerals(_finite(values), respelled, shown or usual)
 
 
 def with_decimal_points(column: pl.Series) -> pl.Series:
@@ -68,6 +68,13 @@ def with_decimal_points(column: pl.Series) -> pl.Series:
         if text.str.contains(_GRAMMAR[","]).all():
             return _respell(text, ",")
     return column
+
+
+def _finite(values: dict[str, pl.Series]) -> dict[str, pl.Series]:
+    for field, column in values.items():
+        if (infinite := column.is_infinite()).any():
+            raise InputError("is not a finite number", field=field, row=infinite.arg_true()[0])
+    return values
 
 
 def _tidy(text: pl.Series) -> pl.Series:
