@@ -1,6 +1,7 @@
 """`drift`: the model's errors have changed, whether or not the intervals have adapted to them."""
 
 import math
+from functools import partial
 
 import numpy as np
 
@@ -37,7 +38,8 @@ class Drift(Alarm):
             sizes, lower_tail = np.abs(predictions.prediction) / 8, reference.ALPHA / 2
         state = self._reference.records, self._series.records, slots
         columns = errors, sizes, np.array(predictions.time), judged.times, judged.delays
-        return follow(rows, lambda start: reference.advance(*state, _RULE, lower_tail, *columns, start), self._tell)
+        arguments = *state, _RULE, lower_tail, *columns
+        return follow(rows, partial(reference.advance, *arguments), self._tell)
 
     def firing(self) -> list[Change]:
         return [self._tell(0)] if self.count() else []
