@@ -1,5 +1,6 @@
 """The page's files. They hold nothing of the ledger, so they need no token."""
 
+import asyncio
 import gzip
 import hashlib
 from functools import cache
@@ -36,12 +37,13 @@ class _Asset(NamedTuple):
 def handler(needs_token: bool) -> HTTPRouteHandler:
     """The page is told whether to ask for a token, so that it need not find out by being refused."""
 
-    @route(["/", "/static/{name:path}"], http_method=["GET", "HEAD"], sync_to_thread=True)
-    def serve(request: Request[Any, Any, Any]) -> Response[bytes]:
+    @route(["/", "/static/{name:path}"], http_method=["GET", "HEAD"])
+    async def serve(request: Request[Any, Any, Any]) -> Response[bytes]:
         name = request.path_params.get("name", _INDEX)
         if name != _PLOTLY and name not in _FILES:
             raise NotFoundException()
-        return _respond(request, _load(name, needs_token and name == _INDEX), _TYPES[name.rpartition(".")[2]])
+        asset = await asyncio.to_thread(_load, name, needs_token and name == _INDEX)
+        return _respond(request, asset, _TYPES[name.rpartition(".")[2]])
 
     return serve
 
