@@ -7,7 +7,6 @@ from driftband_daemon.demo.replay import BEGINNING, LAP, LIVE_FROM, STEP, Replay
 from driftband_daemon.demo.run import STEP_SECONDS, STREAMS
 from tests.support.streams import ROLLING
 
-SECOND_OF_DEMO = int(STEP / STEP_SECONDS)
 SETTINGS = "".join(f'[streams.{name}]\nmethod = "{own.get("method", "auto")}"\n' for name, own in STREAMS.items())
 
 
@@ -15,19 +14,20 @@ def firing(client):
     return {status["stream"] for status in client.streams() if "coverage" in status["alarms"]}
 
 
-def test_the_models_own_band_raises_the_alarm_and_the_calibrated_streams_do_not(start):
+def test_the_staged_fault_raises_the_alarm_on_its_stream_alone_and_it_resolves(start):
+    def after(seconds):
+        return LIVE_FROM + int(seconds / STEP_SECONDS) * STEP
+
     with Client(start(SETTINGS).url) as client:
         replay = Replay(client)
-        replay.load()
-        while not firing(client) and replay.now < LIVE_FROM + 70 * SECOND_OF_DEMO:
+        replay.load(after(30))
+        assert firing(client) == set()
+        while not firing(client) and replay.now < after(60):
             replay.step()
         assert firing(client) == {"flight_delay_own_band"}
-        assert replay.now > LIVE_FROM + 20 * SECOND_OF_DEMO
-
-        fired = replay.now
-        replay.load(fired + 120 * SECOND_OF_DEMO)
+        replay.load(after(150))
         assert firing(client) == {"flight_delay_own_band"}
-        replay.load(fired + 200 * SECOND_OF_DEMO)
+        replay.load(after(200))
         assert firing(client) == set()
 
 

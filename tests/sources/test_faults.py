@@ -1,5 +1,6 @@
 """Sources on schedule: down, slow, shared between replicas, added and removed. Passwords stay out of sight."""
 
+import gc
 import json
 import select
 import socket
@@ -76,6 +77,7 @@ def test_a_slow_query_is_ended_at_its_timeout(idle, source):
         eventually(lambda: not source.run("SELECT 1 FROM pg_stat_activity WHERE wait_event = 'PgSleep'"))
 
 
+@pytest.mark.filterwarnings("ignore:.*ServerCursor.*:ResourceWarning")  # It cannot be closed on a dead connection.
 def test_a_server_that_falls_silent_in_a_query_leaves_no_thread_behind(idle, postgres_source):
     url = make_url(postgres_source.url)
 
@@ -95,6 +97,7 @@ def test_a_server_that_falls_silent_in_a_query_leaves_no_thread_behind(idle, pos
         with pytest.raises(SourceError, match="took longer than `timeout`, 1s"):
             pulled(idle(source_settings(url=relayed, timeout="1s")))
         eventually(lambda: "source-query" not in [thread.name for thread in threading.enumerate()])
+    gc.collect()
 
 
 def test_a_source_that_hangs_holds_up_neither_other_streams_nor_a_stop(launch, tmp_path, sqlite_source):

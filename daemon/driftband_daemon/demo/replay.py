@@ -17,7 +17,8 @@ from driftband.times import SECOND, parse_time
 
 HOUR = 3600 * SECOND
 BEGINNING = parse_time("2013-04-01")
-LIVE_FROM = parse_time("2013-06-17")  # Eleven days before the model's own band fails.
+LIVE_FROM = parse_time("2013-06-17")
+OUTAGE = parse_time("2013-06-25"), parse_time("2013-07-25")  # From half a minute into the demo, for two minutes.
 LAP = 276 * 24 * HOUR  # The extracts' length. Each lap comes this much later than the one before.
 STEP = 3 * HOUR
 
@@ -28,7 +29,7 @@ class Replay:
     def __init__(self, client: Client) -> None:
         self._client, self.now = client, BEGINNING
         flights = _read("flights.csv.gz")
-        self._streams = {"flight_delay": flights, "flight_delay_own_band": flights}
+        self._streams = {"flight_delay": flights, "flight_delay_own_band": _with_outage(flights)}
         self._streams["temperature"] = _read("temperature.csv.gz")
 
     def load(self, until: int = LIVE_FROM) -> None:
@@ -52,6 +53,21 @@ class Replay:
 def _read(name: str) -> History:
     with as_file(files(__package__) / "data" / name) as path:
         return read_history(read_table(path, NO_HINTS), StreamSettings())
+
+
+def _with_outage(flights: History) -> History:
+    """The demo's one staged fault: for a month the predictions lack the departure delay, as if its feed were down."""
+    batch = flights.predictions
+    down = (batch.issued_at >= OUTAGE[0]) & (batch.issued_at < OUTAGE[1])
+    unseen = np.where(down, batch.features["departure_delay"], 0)
+    blind = dataclasses.replace(
+        batch,
+        prediction=(batch.prediction - unseen).round(1),
+        prediction_lower=batch.prediction_lower - unseen,
+        prediction_upper=batch.prediction_upper - unseen,
+        features=batch.features | {"departure_delay": batch.features["departure_delay"] - unseen},
+    )
+    return dataclasses.replace(flights, predictions=blind)
 
 
 def _between(history: History, start: int, end: int) -> tuple[Integers, list[Row], list[Row]]:

@@ -26,17 +26,18 @@ Open {url}/
 New York's 2013 is being replayed, a day every four seconds, with models fitted on January to March:
 
   flight_delay           Arrival delays in minutes. Each outcome comes when its flight lands.
-  flight_delay_own_band  The same predictions with the model's own 90% band, which is judged but not calibrated.
+  flight_delay_own_band  The same model with its own 90% band, judged but not calibrated. It goes stale in summer.
   temperature            Three airports, 1, 6 and 24 hours ahead.
 
-The flight model has never seen a summer. Within about a minute its own band misses so often that the `coverage` alarm
-fires, and it resolves some three minutes later. Nothing is staged: compare it with flight_delay, which adapts.
+One fault is staged. In half a minute flight_delay_own_band loses its feed of departure delays, and its `coverage`
+alarm fires. Two minutes later the feed is back, and the alarm resolves. Any other alarm comes from the real data.
 
 Ask for an interval of your own:
 
   curl {url}/v1/streams/flight_delay/predictions{token} -H 'Content-Type: application/json' -d '{body}'
 
-Ctrl-C stops the demo and deletes its database."""
+Ctrl-C stops the demo and deletes its database.
+"""
 EXAMPLE = '{"id": "my-flight", "time": "2013-06-17T12:00:00Z", "prediction": 12}'
 
 
@@ -88,6 +89,6 @@ def _feed(url: str, stopped: threading.Event) -> None:
         replay = Replay(client)
         replay.load()
         token = ' -H "Authorization: Bearer $DRIFTBAND_TOKEN"' if os.environ.get("DRIFTBAND_TOKEN", "").strip() else ""
-        print(GREETING.format(url=url, token=token, body=EXAMPLE), flush=True)
+        print(GREETING.format(url=url, token=token, body=EXAMPLE), end="", flush=True)
         while not stopped.wait(STEP_SECONDS):
             replay.step()
