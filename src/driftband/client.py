@@ -14,7 +14,7 @@ from driftband.config import stream_settings
 from driftband.connection import Connection, ServiceError
 from driftband.engine.batch import Kind
 from driftband.errors import InputError
-from driftband.records import Outcome, Prediction, to_outcomes, to_predictions
+from driftband.records import Event, Outcome, Prediction, to_outcomes, to_predictions
 from driftband.rows import Row, content_ids, from_batch, gather, is_frame, is_keyless, name_keyless, to_records, to_rows
 from driftband.settings import STREAM_NAME, StreamSettings
 
@@ -101,7 +101,7 @@ class Client:
         pairs = [({"prediction": row}, {"outcome": target}) for row, target in zip(rows, targets, strict=True)]
         return _total(self._post(stream, "events", pairs, seed=True), "predictions", "outcomes", "duplicates")
 
-    def replay(self, stream: str, events: Sequence[Row], /) -> Row:
+    def replay(self, stream: str, events: Sequence[Row | Event], /) -> Row:
         """Apply `{"at": ..., "prediction": {...}}` and `{"at": ..., "outcome": {...}}` in order, as history."""
         return _total(self._post(stream, "events", events), "predictions", "outcomes", "duplicates", "unmatched")
 

@@ -12,7 +12,8 @@ from driftband.engine.arrays import Integers, texts
 from driftband.engine.batch import NO_TIME, Outcomes, Predictions
 from driftband.engine.calibrator import Calibrator
 from driftband.errors import InputError
-from driftband.rows import Row, content_ids, from_batch
+from driftband.records import Event
+from driftband.rows import Row, content_ids, from_batch, to_encodable
 from driftband.settings import StreamSettings
 from driftband.tables.history import History
 from driftband.tables.remarks import assumptions
@@ -53,10 +54,8 @@ def send_history(
     totals: Counter[str] = Counter()
     for start in range(0, len(steps), BATCH_ROWS):
         batch = steps[start : start + BATCH_ROWS]
-        events = _events(history, batch, opening)
-        if at is not None:
-            for event, moment in zip(events, format_times(at[start : start + BATCH_ROWS]), strict=True):
-                event["at"] = moment
+        moments = [None] * len(batch) if at is None else format_times(at[start : start + BATCH_ROWS])
+        events = _events(history, batch, moments, opening)
         try:
             totals.update(client.replay(stream, events))
         except ServiceError as error:
@@ -72,15 +71,18 @@ def send_history(
     )
 
 
-def _events(history: History, steps: Integers, opening: list[Row]) -> list[Row]:
+def _events(history: History, steps: Integers, moments: Sequence[str | None], opening: list[Row]) -> list[Event]:
     issued, learned = steps[steps >= 0], ~steps[steps < 0]
     targets = _keyed(history, learned, opening)
     time = np.where(targets.id == "", targets.time, NO_TIME)
     known = Outcomes.of(
         len(learned), series=targets.series, id=targets.id, time=time, outcome=history.outcomes[learned]
     )
-    predictions, outcomes = iter(from_batch(_keyed(history, issued, opening))), iter(from_batch(known))
-    return [{"prediction": next(predictions)} if step >= 0 else {"outcome": next(outcomes)} for step in steps.tolist()]
+    predictions, outcomes = iter(to_encodable(_keyed(history, issued, opening))), iter(to_encodable(known))
+    return [
+        Event(at, next(predictions)) if step >= 0 else Event(at, None, next(outcomes))
+        for step, at in zip(steps.tolist(), moments, strict=True)
+    ]
 
 
 def _keyed(history: History, rows: Integers, opening: list[Row]) -> Predictions:

@@ -1,5 +1,6 @@
 """Predictions and outcomes as Python passes them: one dict, a list of dicts, or a frame."""
 
+import functools
 import hashlib
 import secrets
 import time
@@ -53,19 +54,36 @@ def to_records(rows: Sequence[Row], kind: type[RecordT]) -> list[RecordT]:
 
 def from_batch(batch: Batch) -> list[Row]:
     """Columns as JSON records, with times in UTC and without the fields that a row does not give."""
+    return _zip(_json_columns(batch), len(batch))
+
+
+def to_encodable(batch: Batch) -> list[Any]:
+    """Objects that encode to the same JSON as `from_batch`'s dicts, and are made several times as fast."""
+    columns = _json_columns(batch)
+    return list(map(_struct(tuple(columns)), *columns.values())) if len(batch) else []
+
+
+@functools.cache
+def _struct(fields: tuple[str, ...]) -> Any:
+    return msgspec.defstruct("Row", [(field, Any, None) for field in fields], omit_defaults=True, gc=False)
+
+
+def _json_columns(batch: Batch) -> dict[str, list[Any]]:
+    """The fields that any row gives, with None for the rows that do not."""
     columns: dict[str, list[Any]] = {}
     for field in batch.__dataclass_fields__:
         value = getattr(batch, field)
         if field in MAPPINGS:
             if value:
-                columns[field] = _zip({name: _values(field, part) for name, part in value.items()}, len(batch))
+                mappings = _zip({name: _values(field, part) for name, part in value.items()}, len(batch))
+                columns[field] = [mapping or None for mapping in mappings]
         elif field == "outcome":
             columns[field] = value.tolist()
         elif given(field, value).any():
             columns[field] = (
                 format_times(value) if field in ("time", "issued_at", "known_at") else _values(field, value)
             )
-    return _zip(columns, len(batch))
+    return columns
 
 
 def is_keyless(row: Row) -> bool:
@@ -97,7 +115,7 @@ def _zip(columns: dict[str, list[Any]], count: int) -> list[Row]:
     rows: list[Row] = [{} for _ in range(count)]
     for name, values in columns.items():
         for row, value in zip(rows, values, strict=True):
-            if value is not None and value != {}:
+            if value is not None:
                 row[name] = value
     return rows
 
