@@ -1,14 +1,16 @@
 """Predictions and outcomes as columns. A single one is a batch of one."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, Literal, Self
 
 import numpy as np
 
 from driftband.engine.arrays import Array, Floats, Integers, Rows, Texts
+from driftband.errors import InputError
 
 Kind = Literal["number", "class"]
+Needs = Mapping[str, str]  # Optional fields that every prediction must give, each with what needs it.
 NO_TIME = -(2**63)  # Times are UTC microseconds since 1970; this is also numpy's NaT.
 NO_HORIZON = -1
 
@@ -118,6 +120,11 @@ class Predictions(Batch):
     @property
     def kind(self) -> Kind:
         return "class" if self.probabilities else "number"
+
+    def require(self, needs: Needs) -> None:
+        for field, needed_by in needs.items():
+            if (missing := np.isnan(getattr(self, field))).any():
+                raise InputError(f"missing, and {needed_by} needs it", field=field, row=int(missing.argmax()))
 
     def label(self, name: str) -> Texts:
         return self.labels[name] if name in self.labels else absent("labels", len(self))

@@ -31,7 +31,7 @@ class Calibrator:
         if len(predictions) and predictions.kind != self.kind:
             holds, field = ("numbers", "prediction") if self.kind == "number" else ("classes", "probabilities")
             raise InputError(f"missing, and this stream predicts {holds}", field=field, row=0)
-        self.method.check(predictions)
+        predictions.require(self.method.needs)
 
     def issue(self, predictions: Predictions) -> tuple[Issued, Tickets]:
         """Intervals or sets, and the tickets to learn from later. The state stays as it was."""
@@ -76,6 +76,8 @@ class Calibrator:
             issued = Sets(classes, np.zeros((*shape, len(classes)), bool), np.zeros(shape, bool))
         else:
             issued = Intervals(np.zeros((*shape, 2)), np.zeros(shape, bool))
+        for field in self.method.needs:  # Rows from before a change of settings may lack it, and are passed over.
+            events = events[~np.isnan(getattr(predictions, field))[np.maximum(events, ~events)]]
         if len(events):
             typed: Array = np.ndarray(len(predictions), self.method.ticket, buffer=tickets.data)
             self.method.replay(predictions, plain(outcomes), plain(events), typed, issued)

@@ -6,7 +6,7 @@ from typing import ClassVar
 import numpy as np
 
 from driftband.engine.arrays import Array, Integers
-from driftband.engine.batch import Kind, Predictions
+from driftband.engine.batch import Kind, Needs, Predictions
 from driftband.engine.issued import Issued
 from driftband.engine.state import State
 from driftband.settings import StreamSettings
@@ -24,9 +24,7 @@ class Method(ABC):
 
     def __init__(self, settings: StreamSettings, kind: Kind, state: State) -> None:
         self.settings, self.kind = settings, kind
-
-    def check(self, predictions: Predictions) -> None:  # noqa: B027
-        """Raise `InputError` for the first row that lacks a field which this method needs."""
+        self.needs: Needs = {}
 
     @abstractmethod
     def replay(self, predictions: Predictions, outcomes: Array, events: Integers, tickets: Array, out: Issued) -> None:

@@ -2,11 +2,12 @@
 
 import math
 from abc import ABC, abstractmethod
+from types import MappingProxyType
 
 import numpy as np
 
 from driftband.engine.arrays import Array, Floats, plain
-from driftband.engine.batch import Kind, Predictions
+from driftband.engine.batch import Kind, Needs, Predictions
 from driftband.engine.compiled import jit, kernel
 from driftband.engine.issued import Intervals, Issued, Sets, class_codes
 from driftband.errors import InputError
@@ -20,9 +21,7 @@ CLASS_SCORES = ("lac", "aps")
 
 class Score(ABC):
     tails = 1  # Each tail has scores and thresholds of its own.
-
-    def check(self, predictions: Predictions) -> None:  # noqa: B027
-        """Raise `InputError` for the first row that lacks a field which this score needs."""
+    needs: Needs = MappingProxyType({})
 
     @abstractmethod
     def measure(self, predictions: Predictions, outcomes: Array) -> Floats:
@@ -46,13 +45,8 @@ class Distance(Score):
         self.tails = 2 if name == "signed" and sides == "both" else 1
         self._low = "prediction_lower" if name == "quantile" and self.below else "prediction"
         self._high = "prediction_upper" if name == "quantile" and self.above else "prediction"
-
-    def check(self, predictions: Predictions) -> None:
-        for field in ("prediction_scale",) if self.name == "scaled" else (self._low, self._high):
-            missing = np.isnan(getattr(predictions, field))
-            if missing.any():
-                problem = f"missing, and the score `{self.name}` needs it"
-                raise InputError(problem, field=field, row=int(missing.argmax()))
+        fields = ("prediction_scale",) if name == "scaled" else (self._low, self._high)
+        self.needs = {field: f"the score `{name}`" for field in fields if field != "prediction"}
 
     def measure(self, predictions: Predictions, outcomes: Array) -> Floats:
         scores = np.empty((len(outcomes), self.tails))

@@ -35,6 +35,7 @@ class ThresholdMethod(Method):
     def __init__(self, settings: StreamSettings, kind: Kind, state: State) -> None:
         super().__init__(settings, kind, state)
         self.score = scores.choose(settings, kind)
+        self.needs = self.score.needs
         self.levels = np.array([tail_level(level, self.score.tails) for level in settings.levels])
         record, ticket = self.fields(len(self.levels))
         self.table = state.table("calibrators", np.float64, (self.score.tails, record))
@@ -52,9 +53,6 @@ class ThresholdMethod(Method):
     def heeded(self, events: Integers, slots: Integers) -> Integers:
         """The events less any outcomes that the method does not learn from."""
         return events
-
-    def check(self, predictions: Predictions) -> None:
-        self.score.check(predictions)
 
     def replay(self, predictions: Predictions, outcomes: Array, events: Integers, tickets: Array, out: Issued) -> None:
         rows, tails = len(predictions), self.score.tails

@@ -167,7 +167,7 @@ class Conformal(MetaEstimatorMixin, BaseEstimator, ABC):  # type: ignore[misc]
         check_consistent_length(predictions.series, weight, *labels.values())
         predictions = dataclasses.replace(predictions, weight=weight, labels=labels)
         check_predictions(predictions)
-        self._score().check(predictions)
+        predictions.require(self._score().needs)
         return predictions
 
     def _hold_out(self, X: Any, y: Array, tests: list[Integers]) -> None:

@@ -8,7 +8,6 @@ from driftband.engine.batch import Kind, Predictions
 from driftband.engine.issued import Intervals, Issued
 from driftband.engine.method import Method
 from driftband.engine.state import State
-from driftband.errors import InputError
 from driftband.settings import StreamSettings
 
 
@@ -18,13 +17,8 @@ class Given(Method):
     def __init__(self, settings: StreamSettings, kind: Kind, state: State) -> None:
         super().__init__(settings, kind, state)
         scores.choose(settings, kind)  # None is used, but one for classes shows that the settings are another stream's.
-
-    def check(self, predictions: Predictions) -> None:
-        for field, unasked in (("prediction_lower", "upper"), ("prediction_upper", "lower")):
-            missing = np.isnan(getattr(predictions, field))
-            if self.settings.sides != unasked and missing.any():
-                problem = "missing, and the method `given` judges the model's own band"
-                raise InputError(problem, field=field, row=int(missing.argmax()))
+        sides = ("lower", "upper") if settings.sides == "both" else (settings.sides,)
+        self.needs = {f"prediction_{side}": "the method `given`" for side in sides}
 
     def replay(self, predictions: Predictions, outcomes: Array, events: Integers, tickets: Array, out: Issued) -> None:
         assert isinstance(out, Intervals)
