@@ -114,6 +114,7 @@ def test_one_column_settles_the_day_for_another():
         (["2026-01-04 13:00 PM"], "is not a valid date and time of day"),
         (["46026", "46027"], "--time-format excel"),
         (["1", "2", "x"], "row 2, column 'time', value 'x'"),
+        (["inf"], "is not a date"),
         (["1e300"], "outside the years"),
         (
             ["2026-10-25 01:30", "2026-10-25 02:30"],

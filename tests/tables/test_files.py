@@ -136,6 +136,11 @@ def test_a_stray_quote_merges_no_rows(save):
     assert history.predictions.prediction.tolist() == [1, 2, 3]
 
 
+def test_cells_that_read_like_headers_are_data(save):
+    history = read(save("prediction,outcome,a,b,c\n1,2,y,y,y\n3,4,label a,label b,label c\n"))
+    assert history.outcomes.tolist() == [2, 4]
+
+
 def test_what_is_skipped_is_said(save):
     assert read(save("Title\n\nprediction,outcome\n1,2\n\n3,4\n")).notes == (
         "The header is on line 3; what stands above it was skipped.",

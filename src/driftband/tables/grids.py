@@ -8,7 +8,7 @@ from typing import Any
 
 import polars as pl
 
-from driftband.tables.layouts import Hints, is_known
+from driftband.tables.layouts import Hints, count_known
 from driftband.tables.table import Table, distinct_names
 
 HEADER_WITHIN = 100  # Rows. Titles and export details stand above the header, but not more than this.
@@ -16,7 +16,7 @@ HEADER_WITHIN = 100  # Rows. Titles and export details stand above the header, b
 
 def find_header(rows: Sequence[Sequence[str]], hints: Hints) -> tuple[int, int]:
     """The row with most names that we know, or failing that with most cells; and how many of ours it has."""
-    known = [sum(is_known(cell, hints) for cell in row) for row in rows]
+    known = [count_known(row, hints) for row in rows]
     scores = known if any(known) else [sum(bool(cell.strip()) for cell in row) for row in rows]
     best = scores.index(max(scores)) if rows else 0
     return best, known[best] if rows else 0

@@ -64,9 +64,10 @@ def field_of(name: str) -> str | None:
     return f"{mapping}.{(restyled and plain(own)) or own}"
 
 
-def is_known(name: str, hints: Hints) -> bool:
-    """Whether a cell reads as the header of a column that we would use."""
-    return bool(field_of(name)) or plain(name) in {*_FORECASTERS, *map(plain, hints.columns.values())} - {""}
+def count_known(cells: Sequence[str], hints: Hints) -> int:
+    """How many different fields a row would name if it were the header. All its labels count as one, and so on."""
+    foreign = {*_FORECASTERS, *map(plain, hints.columns.values())} - {""}
+    return len({field.partition(".")[0] for field in map(field_of, cells) if field} | foreign & set(map(plain, cells)))
 
 
 def find_layout(names: Sequence[str], hints: Hints, levels: Sequence[float] | None) -> Layout:

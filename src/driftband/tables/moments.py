@@ -62,7 +62,7 @@ def read_times(
             continue
         codes, texts = distinct(as_text(column, field))
         texts = _iso(texts.set(is_blank(texts), None), time_format)
-        numeric = texts.cast(pl.Float64, strict=False).is_not_null()
+        numeric = texts.cast(pl.Float64, strict=False).is_finite().fill_null(False)
         if time_format in (None, *COUNTS) and 2 * numeric.sum() > texts.count():
             if (bad := (texts.is_not_null() & ~numeric).gather(codes)).any():
                 raise InputError("is not a number, as the other times are", field=field, row=bad.arg_true()[0])
