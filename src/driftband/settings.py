@@ -126,6 +126,12 @@ class ServerSettings(Section, kw_only=True, frozen=True):
     port: Annotated[int, Meta(ge=0, le=65535)] = 8790
     public_url: str | None = None
 
+    def problem(self) -> Problem | None:
+        # Alertmanager refuses an alert whose link is not a URL.
+        if self.public_url is not None and not re.fullmatch(r"https?://[\w.:\[\]-]+(/[\w./~-]*)?", self.public_url):
+            return Problem("public_url", "give the service's address, as in https://driftband.example.com")
+        return None
+
     def url(self) -> str:
         """Where a program on the same machine reaches the service."""
         host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self.host, self.host)

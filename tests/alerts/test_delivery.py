@@ -79,6 +79,25 @@ def test_a_receiver_that_was_down_gets_everything_in_order_after_a_restart(start
     assert service.metrics()[WAITING] == 0
 
 
+def test_on_sqlite_a_dead_service_s_lease_is_not_waited_for(start, inbox, clock):
+    receiver = inbox()
+    service = start(settings := notify(webhook=[receiver.url]), role="api")
+    dispatch(service, clock)
+    announce(service.service, True)
+    sql(service, "UPDATE receivers SET holder = 'killed', until = ?", clock.time + LEASE)
+    service.stop()
+    dispatch(start(settings, role="api"), clock)
+    assert len(receiver.taken()) == 1
+
+
+def test_delivery_goes_on_in_a_restored_database_that_never_knew_the_receiver(start, inbox):
+    receiver = inbox()
+    service = start(notify(webhook=[receiver.url]))
+    eventually(lambda: sql(service, "DELETE FROM receivers RETURNING receiver"))
+    announce(service.service, True)
+    assert changes(receiver.wait_for(1)) == [("level 0.9", True)]
+
+
 def test_a_receiver_that_hangs_holds_up_neither_the_others_nor_the_stream(start, inbox):
     hanging, healthy = inbox(), inbox()
     hanging.gate.clear()

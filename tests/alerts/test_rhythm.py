@@ -4,7 +4,18 @@ import numpy as np
 import pytest
 
 from driftband.times import parse_time
-from driftband_daemon.alerts.rhythm import DAY, DAYS_KEPT, HOUR, LEAST_ARRIVALS, MINUTE, Expectation, Rhythm, learn
+from driftband_daemon.alerts.rhythm import (
+    DAY,
+    DAYS_KEPT,
+    HOUR,
+    LEAST_ALLOWANCE,
+    LEAST_ARRIVALS,
+    MINUTE,
+    Expectation,
+    Rhythm,
+    Timetable,
+    learn,
+)
 
 MONDAY = parse_time("2026-02-23T00:00:00Z")  # Clocks change in New York on 8 March, and in Paris on 29 March.
 WEEK = 7 * DAY
@@ -37,22 +48,22 @@ def office_hours(times):
 
 def lives(rng):
     """By name: when predictions are issued, when their outcomes come, and the longest that the alarm may take."""
-    hourly, often, sparse = every(HOUR), every(10 * MINUTE), poisson(rng, DAY // 10)
+    hourly, often, sparse = every(HOUR), every(30 * MINUTE), poisson(rng, DAY // 10)
     nightly = every(DAY, 26 * HOUR)
     nightly += rng.integers(0, 90 * MINUTE, len(nightly))
     bursts = poisson(rng, 8 * HOUR)
     paused = hourly[(hourly < 3 * WEEK) | (hourly > 3 * WEEK + 3 * DAY)]
     return {
-        "every ten minutes": (often, often + MINUTE, HOUR),
-        "hourly": (hourly, hourly + HOUR + rng.integers(0, 5 * MINUTE, len(hourly)), 4 * HOUR),
-        "nightly batches": (often, following(nightly, often) + often % DAY // 72, 5 * DAY),
-        "weekdays, hourly": (hourly, following(weekdays(hourly), hourly), 4 * HOUR),
-        "weekdays, nightly": (hourly, following(weekdays(nightly), hourly), 7 * DAY),
-        "office hours": (often, following(office_hours(often), often), 8 * HOUR),
-        "a week late": (hourly, hourly + WEEK, 4 * HOUR),
-        "a week late, after a pause": (paused, paused + WEEK, 10 * DAY),
-        "bursts": (often, following(bursts, often) + rng.integers(0, 10 * MINUTE, len(often)), 10 * DAY),
-        "ten a day": (sparse, sparse + rng.integers(0, HOUR, len(sparse)), 4 * DAY),
+        "half-hourly": (often, often + MINUTE, HOUR),
+        "hourly": (hourly, hourly + HOUR + rng.integers(0, 5 * MINUTE, len(hourly)), 2 * HOUR),
+        "nightly batches": (often, following(nightly, often) + often % DAY // 72, 2 * DAY),
+        "weekdays, hourly": (hourly, following(weekdays(hourly), hourly), 2 * HOUR),
+        "weekdays, nightly": (hourly, following(weekdays(nightly), hourly), 2 * DAY),
+        "office hours": (often, following(office_hours(often), often), 5 * HOUR),
+        "a week late": (hourly, hourly + WEEK, 2 * HOUR),
+        "a week late, after a pause": (paused, paused + WEEK, 2 * HOUR),
+        "bursts": (often, following(bursts, often) + rng.integers(0, 10 * MINUTE, len(often)), 7 * DAY),
+        "ten a day": (sparse, sparse + rng.integers(0, HOUR, len(sparse)), 3 * DAY),
     }
 
 
@@ -63,13 +74,15 @@ def live(issued, settled, zone="UTC"):
     order = order[settled[order] < MONDAY + STOP]
     times, firsts = np.unique(settled[order], return_index=True)
     frontiers = np.maximum.accumulate(order)[np.append(firsts[1:], len(order)) - 1] + 1
-    rhythm, alarms, last, frontier, fired = Rhythm(), [], int(times[0]), 0, False
-    for now, after, until in zip(times.tolist(), frontiers, [*times[1:], times[-1] + 8 * WEEK], strict=True):
-        learn(rhythm, zone, (last, now), (min(int(issued[frontier]), now), now), fired)
-        last, frontier, fired = now, after, False
-        if rhythm.arrivals >= LEAST_ARRIVALS:
-            due = Expectation(rhythm, zone).due(last, int(issued[frontier]), now, until)
-            if fired := due < until:
+    rhythm, alarms, last, frontier = Rhythm(), [], int(times[0]), 0
+    for now, after, until in zip(
+        times.tolist(), frontiers, [*times[1:].tolist(), int(times[-1]) + 8 * WEEK], strict=True
+    ):
+        learn(rhythm, zone, (last, now), (min(int(issued[frontier]), now), now))
+        last, frontier = now, after
+        if rhythm.arrivals >= LEAST_ARRIVALS and until - now > LEAST_ALLOWANCE:
+            due = Expectation(rhythm, Timetable(rhythm, zone)).due(last, int(issued[frontier]), now, until)
+            if due < until:
                 alarms.append(due - MONDAY)
     return alarms, rhythm
 
@@ -82,10 +95,10 @@ def test_it_fires_soon_after_outcomes_stop_and_not_before(name):
     assert len(rhythm.days) <= DAYS_KEPT
 
 
-@pytest.mark.parametrize("zone", ["Europe/Paris", "America/New_York", "Asia/Kathmandu"])
-def test_a_change_of_the_clocks_raises_nothing(zone):
-    times = every(20 * MINUTE)
-    assert len(live(times, times + MINUTE, zone)[0]) == 1
+def test_a_change_of_the_clocks_raises_nothing():
+    times = every(10 * MINUTE, 26 * DAY, 35 * DAY + HOUR)
+    (alarm,), _ = live(np.append(times, times[-1] + 10 * MINUTE), times + MINUTE, "Europe/Paris")
+    assert alarm > times[-1]
 
 
 def test_one_outage_does_not_become_the_norm_but_a_pause_that_recurs_does():

@@ -46,19 +46,24 @@ def model(start, clock):
 
 def test_it_fires_survives_a_restart_and_resolves(database_url, model, start):
     assert model.run(16) == []
-    assert model.run(3, outcomes=False) == []
+    assert model.run(9, outcomes=False) == []
     model.service.stop()
     model.service = start(GIVEN, role="api")
-    assert model.run(3, outcomes=False) == ["stale"]
+    assert model.run(1, outcomes=False) == ["stale"]
     assert model.service.metrics()['driftband_alarm{alarm="stale",stream="s"}'] == 1
     model.service.stop()
     model.service = start(GIVEN, role="api")
     assert model.run(1, outcomes=False) == ["stale"]
     assert model.run(1) == []
     (alert,) = model.alerts()
-    assert (alert["started_at"], alert["ended_at"]) == ("2026-01-05T10:21:00Z", "2026-01-05T10:24:00Z")
-    assert alert["summary"].startswith("No outcome has settled for 5 minutes")
-    assert alert["evidence"] == {"silent_seconds": 300, "allowed_seconds": 300, "usual_delay_seconds": 60, "pending": 6}
+    assert (alert["started_at"], alert["ended_at"]) == ("2026-01-05T10:26:00Z", "2026-01-05T10:28:00Z")
+    assert alert["summary"].startswith("No outcome has settled for 10 minutes")
+    assert alert["evidence"] == {
+        "silent_seconds": 600,
+        "allowed_seconds": 591,
+        "usual_delay_seconds": 60,
+        "pending": 11,
+    }
 
 
 def test_nothing_is_late_while_nothing_is_pending(model):
@@ -66,7 +71,7 @@ def test_nothing_is_late_while_nothing_is_pending(model):
     model.run(1, predictions=False)
     assert model.run(15, predictions=False, outcomes=False) == []
     assert model.run(6, outcomes=False) == []
-    assert model.run(1, outcomes=False) == ["stale"]
+    assert model.run(5, outcomes=False) == ["stale"]
 
 
 def test_a_few_unanswered_predictions_are_normal_where_many_never_get_an_outcome(model):
@@ -75,7 +80,7 @@ def test_a_few_unanswered_predictions_are_normal_where_many_never_get_an_outcome
         model.run(1)
     model.run(2, outcomes=False)
     assert model.run(20, predictions=False, outcomes=False) == []
-    assert model.run(22, outcomes=False) == ["stale"]
+    assert model.run(32, outcomes=False) == ["stale"]
 
 
 def test_a_young_stream_has_no_rhythm_to_break(model):
@@ -94,21 +99,20 @@ def test_imported_history_is_never_stale(model):
 
 
 @pytest.mark.parametrize("jump", [20 * MINUTE, 364 * DAY, -7 * DAY], ids=["service down", "ahead", "back"])
-def test_time_that_the_service_did_not_see_does_not_count(database_url, model, jump):
+def test_time_that_the_service_did_not_see_does_not_count(model, jump):
     model.run(16)
     model.clock.time += jump
     assert model.run(3, outcomes=False) == []
-    assert model.run(6, outcomes=False) == ["stale"]
+    assert model.run(12, outcomes=False) == ["stale"]
     assert model.run(1) == []
 
 
 def test_two_replicas_raise_it_once(postgres_url, model, start):
     other = Model(start(GIVEN, role="api"), model.clock)
     model.run(16)
-    for _ in range(8):
-        model.clock.time += MINUTE
+    for _ in range(11):
+        model.run(1, outcomes=False)
         other.watch()
-        model.watch()
     assert [alert["firing"] for alert in model.alerts()] == [True]
 
 

@@ -24,7 +24,7 @@ class Courier:
     def __init__(self, writer: Writer) -> None:
         self._writer, self._database, self.meters = writer, writer.database, OutboxMeters(writer)
         self._holder = secrets.token_hex(8)
-        self._enrolled: list[Receiver] = []
+        self._enrolled: list[Receiver] | None = None
         self._threads: dict[str, threading.Thread] = {}
 
     def dispatch(self, task: Task, now: int) -> None:
@@ -38,6 +38,9 @@ class Courier:
             return
         with self._database.read() as connection:
             backlog, leases = outbox.backlog(connection), outbox.leases(connection)
+        if any(receiver.key not in leases for receiver in wanted):  # The database has been restored from a backup.
+            self._enrolled = None
+            return
         for receiver in wanted:
             delivery = Delivery(self._writer, self.meters, self._holder, receiver, leases[receiver.key])
             if receiver.key not in self._threads and delivery.is_due(receiver.key in backlog, now):

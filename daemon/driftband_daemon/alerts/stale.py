@@ -12,6 +12,7 @@ from driftband_daemon.alerts.rhythm import (
     MINUTE,
     Expectation,
     Rhythm,
+    Timetable,
     learn,
 )
 from driftband_daemon.ledger import alerts, attendance, bulk, notes
@@ -20,7 +21,6 @@ from driftband_daemon.worker.stream import OpenStream
 
 # Where some predictions never get an outcome, so many in a row must lack one that this is the chance of it.
 CHANCE = 1e-4
-_LOOK_AHEAD = 6 * HOUR  # When finding the next time worth a look.
 
 
 def settled(stream: OpenStream, live: bool) -> None:
@@ -36,7 +36,7 @@ def settled(stream: OpenStream, live: bool) -> None:
         if live:
             rhythm = notes.read(stream.connection, stream.id, "rhythm", Rhythm) or Rhythm()
             issued_at = _issued_at(stream, head.frontier, now) or now
-            learn(rhythm, stream.settings.timezone, (min(last, now), now), (issued_at, now), fired)
+            learn(rhythm, stream.settings.timezone, (min(last, now), now), (issued_at, now))
             notes.write(stream.connection, stream.id, "rhythm", rhythm)
     head.stale_from = now + LEAST_ALLOWANCE
 
@@ -58,8 +58,11 @@ def judge(stream: OpenStream, now: int) -> None:
     if issued_at is None:
         head.stale_from = now + min(max(LEAST_ALLOWANCE, (now - last) // 4), DAY)
         return
-    expected = Expectation(rhythm, stream.settings.timezone, attendance.absences(stream.connection))
-    if (due := expected.due(last, issued_at, now, now + _LOOK_AHEAD)) > now:
+    # On its first day a stream's hours off are not known, but it is at work while its predictions keep coming.
+    at_work = rhythm.in_first_day and (head.newest_issued_at or last) > (last + now) // 2
+    timetable = Timetable(rhythm, stream.settings.timezone, attendance.absences(stream.connection), every_hour=at_work)
+    expected = Expectation(rhythm, timetable)
+    if (due := expected.due(last, issued_at, now, now + (LEAST_ALLOWANCE if rhythm.in_first_day else 6 * HOUR))) > now:
         head.stale_from = due
     else:
         head.stale_from = None

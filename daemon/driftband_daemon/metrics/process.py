@@ -38,6 +38,9 @@ class Meters:
             ["task"],
             registry=registry,
         )
+        self.task_interval = Gauge(
+            "driftband_task_interval_seconds", "Time between runs of a scheduled task.", ["task"], registry=registry
+        )
         self.settings_loaded = Gauge(
             "driftband_config_last_reload_successful",
             "Whether the last attempt to load the settings file succeeded.",

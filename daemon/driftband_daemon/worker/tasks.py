@@ -88,6 +88,7 @@ class Schedule:
         """Run a job now and then at this interval, in place of any by that name."""
         if not self._scheduler.running:
             self._scheduler.start()
+        self._meters.task_interval.labels(name).set(seconds)
         self._scheduler.add_job(
             self.task(name).run,
             "interval",

@@ -1,0 +1,82 @@
+# driftband with PostgreSQL, Prometheus, Alertmanager and Grafana. README.md shows how to make the four secrets.
+name: driftband
+
+services:
+  driftband:
+    build:
+      context: ../..
+      dockerfile: daemon/deploy/Dockerfile
+    command: [serve, --host, 0.0.0.0, --config, /etc/driftband/config.toml]
+    environment:
+      DRIFTBAND_TOKEN: ${DRIFTBAND_TOKEN:?see README.md}
+      DRIFTBAND_READ_TOKEN: ${DRIFTBAND_READ_TOKEN:?see README.md}
+      DRIFTBAND_DATABASE: postgresql://driftband@postgres/driftband
+      PGPASSWORD: ${POSTGRES_PASSWORD:?see README.md} # Outside the URL, it needs no escaping.
+    volumes:
+      - ../../config.toml:/etc/driftband/config.toml:ro
+      - driftband:/var/lib/driftband
+    ports: ["127.0.0.1:8790:8790"]
+    depends_on:
+      postgres:
+        condition: service_healthy
+    read_only: true
+    tmpfs: [/tmp]
+    cap_drop: [ALL]
+    security_opt: ["no-new-privileges:true"]
+    stop_grace_period: 1m
+    restart: unless-stopped
+
+  postgres:
+    image: postgres:17
+    environment:
+      POSTGRES_USER: driftband
+      POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:?see README.md}
+    volumes: ["postgres:/var/lib/postgresql/data"]
+    healthcheck:
+      # Over TCP, since the server that sets up a new database listens only on a socket.
+      test: [CMD, pg_isready, --host, 127.0.0.1, --username, driftband]
+      interval: 5s
+      start_period: 1m
+    restart: unless-stopped
+
+  prometheus:
+    image: prom/prometheus:v3.5.0
+    volumes:
+      - ./prometheus.yml:/etc/prometheus/prometheus.yml:ro
+      - ./rules.yml:/etc/prometheus/rules.yml:ro
+      - prometheus:/prometheus
+    secrets: [driftband_read_token]
+    ports: ["127.0.0.1:9090:9090"]
+    restart: unless-stopped
+
+  alertmanager:
+    image: prom/alertmanager:v0.28.1
+    volumes:
+      - ./alertmanager.yml:/etc/alertmanager/alertmanager.yml:ro
+      - alertmanager:/alertmanager
+    ports: ["127.0.0.1:9093:9093"]
+    restart: unless-stopped
+
+  grafana:
+    image: grafana/grafana:12.1.0
+    environment:
+      GF_SECURITY_ADMIN_PASSWORD: ${GRAFANA_PASSWORD:?see README.md}
+      GF_ANALYTICS_REPORTING_ENABLED: "false"
+    volumes:
+      - ./grafana/datasources.yml:/etc/grafana/provisioning/datasources/driftband.yml:ro
+      - ./grafana/dashboards.yml:/etc/grafana/provisioning/dashboards/driftband.yml:ro
+      - ./grafana/driftband.json:/etc/grafana/dashboards/driftband.json:ro
+      - grafana:/var/lib/grafana
+    ports: ["127.0.0.1:3000:3000"]
+    restart: unless-stopped
+
+secrets:
+  driftband_read_token:
+    environment: DRIFTBAND_READ_TOKEN
+
+volumes:
+  driftband:
+  postgres:
+  prometheus:
+  alertmanager:
+  grafana:

@@ -1,0 +1,19 @@
+# For compose.yml. Elsewhere, copy the scrape job and the rule file into your own configuration.
+global:
+  scrape_interval: 15s
+  evaluation_interval: 15s
+
+rule_files:
+  - rules.yml
+
+alerting:
+  alertmanagers:
+    - static_configs:
+        - targets: ["alertmanager:9093"]
+
+scrape_configs:
+  - job_name: driftband # The rules know the service by this name.
+    authorization:
+      credentials_file: /run/secrets/driftband_read_token
+    static_configs:
+      - targets: ["driftband:8790"] # List every replica.

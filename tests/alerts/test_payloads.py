@@ -1,0 +1,65 @@
+import pytest
+
+from driftband.config import parse
+from driftband.errors import SettingsError
+from driftband.times import parse_time
+from driftband_daemon.alerts import payloads
+from driftband_daemon.alerts.notifications import notification
+from driftband_daemon.ledger.alerts import Alert
+from tests.support.streams import hour
+
+ALERT = Alert(1, 7, "group", "series north", parse_time(hour(1)), None, "Coverage is 60%.", {"coverage": 0.6}, False)
+
+
+def test_a_webhook_can_pair_an_end_with_its_start():
+    fired = payloads.webhook(notification("s", ALERT), None)
+    ended = payloads.webhook(notification("s", ALERT._replace(ended_at=parse_time(hour(2))), "It is back."), None)
+    assert fired == {
+        "id": "s:7:1767229200000000:firing",
+        "episode": "s:7:1767229200000000",
+        "stream": "s",
+        "alarm": "group",
+        "subject": "series north",
+        "severity": "warning",
+        "firing": True,
+        "started_at": hour(1),
+        "ended_at": None,
+        "summary": "Coverage is 60%.",
+        "evidence": {"coverage": 0.6},
+        "resolution": None,
+        "url": None,
+    }
+    differences = {key: value for key, value in ended.items() if value != fired[key]}
+    assert differences == {
+        "id": f"{fired['episode']}:resolved",
+        "firing": False,
+        "ended_at": hour(2),
+        "resolution": "It is back.",
+    }
+
+
+def test_users_text_stays_text_in_slack():
+    summary = "<!channel> @here *bold* <https://example.org|click>\n:fire: &lt;"
+    message = payloads.slack(notification("s", ALERT._replace(summary=summary)), "https://example.com")
+    section, context = message["blocks"]
+    escaped = "&lt;!channel&gt; @here *bold* &lt;https://example.org|click&gt; :fire: &amp;lt;"
+    assert section["text"] == {"type": "plain_text", "text": f"Firing (warning): group in s. {escaped}", "emoji": False}
+    assert message["mrkdwn"] is False
+    assert "<" not in message["text"]
+    assert "@here" not in message["text"]
+    assert [part["text"].partition("/#")[0] for part in context["elements"] if part["type"] == "mrkdwn"] == [
+        "<https://example.com"
+    ]
+
+
+@pytest.mark.parametrize("url", ["example.com", "https://example.com/a|b", "https://me:secret@example.com"])
+def test_an_address_that_would_spoil_a_link_is_refused(url):
+    with pytest.raises(SettingsError, match="public_url"):
+        parse({"server": {"public_url": url}})
+
+
+def test_a_long_name_stays_within_slack_s_limit():
+    message = payloads.slack(notification("st", ALERT._replace(summary="&" * 1024)), None)
+    text = message["blocks"][0]["text"]["text"]
+    assert 2990 < len(text) <= 3000
+    assert text.endswith("&amp;")

@@ -1,0 +1,209 @@
+"""Each rule under `promtool test rules`, firing and quiet, with two replicas."""
+
+import json
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+import yaml
+from typer.testing import CliRunner
+
+from driftband_daemon.alerts.payloads import RULES
+from driftband_daemon.cli import app
+from driftband_daemon.cli.rules import RULES_FILE
+from tests.support.programs import require
+
+ALERTS = {
+    rule["alert"]: rule
+    for group in yaml.safe_load(RULES_FILE.read_text())["groups"]
+    for rule in group["rules"]
+    if "alert" in rule
+}
+LEVEL, SETTLE, WATCH = {"level": "0.9"}, {"task": "settle"}, {"task": "watch"}
+TICKING, STOPPED = "0+60x60", "0+60x10 600x50"  # Timestamps of a task.
+
+
+def one(name, values, instance="a", **labels):
+    """A series with a sample every minute, in promtool's notation."""
+    pairs = ",".join(f'{key}="{value}"' for key, value in ({"job": "driftband", "instance": instance} | labels).items())
+    return [{"series": f"{name if name == 'up' else f'driftband_{name}'}{{{pairs}}}", "values": values}]
+
+
+def both(name, values, **labels):
+    return one(name, values, "a", **labels) + one(name, values, "b", **labels)
+
+
+def stream(name, values, **labels):
+    return both(name, values, stream="s", **labels)
+
+
+def alarm(name, summary, figure):
+    """Quiet; a flicker; firing; the service restarting; firing; resolved."""
+    series = stream("alarm", "0x4 1 0x3 1x9 stale _x7 1x4 0x9", alarm=name) + figure
+    fired = {"stream": "s", "alarm": name, "summary": summary}
+    restarted = fired | {"summary": re.match(r".*?\.(?= )", summary)[0]}
+    return RULES[name].name, series, {4: None, 5: None, 6: None, 15: fired, 28: restarted, 35: None}
+
+
+def worker(timestamps):
+    return both("ledger_up", "1x60") + one("task_last_success_timestamp_seconds", timestamps, **WATCH)
+
+
+def settling(settled, timestamps=TICKING, every="1", errors="0x60"):
+    return [
+        *stream("backlog_predictions", "40x60"),
+        *stream("settled_total", settled),
+        *one("task_last_success_timestamp_seconds", timestamps, **SETTLE),
+        *one("task_interval_seconds", f"{every}x60", **SETTLE),
+        *one("task_errors_total", errors, stream="s", **SETTLE),
+    ]
+
+
+def matching(unmatched, settled):
+    return [
+        *stream("unmatched_outcomes", unmatched),
+        *stream("settled_total", settled),
+        *stream("predictions_total", "9x200"),
+    ]
+
+
+def warming(unbounded, settled):
+    figures = stream("unbounded_ratio", unbounded, **LEVEL) + stream("target_coverage_ratio", "0.9x400", **LEVEL)
+    return figures + stream("settled_total", settled)
+
+
+def says(summary, **labels):
+    return labels | {"summary": summary}
+
+
+UNSETTLED = says("40 predictions of s have their outcome but do not settle.", stream="s")
+DOWN = says("No replica of driftband has answered a scrape for 3 minutes or more.")
+UNBOUNDED = "80% of the recent intervals of s are unbounded at level 0.9, so its coverage says little."
+
+# Each: the rule, its input, and by minute the alert expected, if any.
+CASES = [
+    alarm(
+        "coverage",
+        "The intervals of s miss more often than their level allows. Recent coverage is 71.5% at level 0.9.",
+        stream("coverage_ratio", "0.715x19", **LEVEL),
+    ),
+    alarm(
+        "drift",
+        "The errors of s have changed. Recent width is 12.35 at level 0.9.",
+        stream("interval_width", "12.3456x19", **LEVEL),
+    ),
+    alarm(
+        "group",
+        "A horizon, label value or series of s is under-covered; driftband status names it. "
+        "The lowest exported group covers 60% at level 0.9.",
+        stream("group_coverage_ratio", "0.6x19", by="horizon", value="7", **LEVEL),
+    ),
+    alarm(
+        "stale",
+        "Outcomes of s have stopped settling. The last settled 14m 0s ago.",
+        stream("last_settled_timestamp_seconds", "60x19"),
+    ),
+    (
+        "DriftbandOutcomesUnmatched",
+        matching("3x200", "0x100 1x100"),
+        {59: None, 61: says("3 outcomes of s match no prediction.", stream="s"), 102: None},
+    ),
+    (
+        "DriftbandOutcomesUnmatched",
+        matching("0+1x200", "100x200"),
+        {80: None, 100: says("100 outcomes of s match no prediction.", stream="s")},
+    ),
+    ("DriftbandOutcomesUnmatched", matching("0+1x200", "100+50x200"), {200: None}),  # A few strays.
+    ("DriftbandOutcomesUnmatched", matching("5000x200", "100+1x200"), {200: None}),  # An old mistake.
+    ("DriftbandOutcomesUnmatched", matching("500x8 0 " * 21, "100+1x200"), {200: None}),  # Outcomes that come first.
+    (
+        "DriftbandIntervalsUnbounded",
+        warming("0.8x370 0.1x30", "500x400"),
+        {359: None, 361: says(UNBOUNDED, stream="s", **LEVEL), 380: None},
+    ),
+    ("DriftbandIntervalsUnbounded", warming("1x400", "8x400"), {400: None}),  # A young, slow stream.
+    (
+        "DriftbandSourceFailing",
+        stream("source_up", "1 0x9 1 0x30"),
+        {20: None, 30: says("Pulls from the SQL source of s have failed for 15 minutes or more.", stream="s")},
+    ),
+    ("DriftbandDown", one("up", "0x30") + one("up", "1x9 0 1x4 0x9", "b"), {9: None, 11: None, 20: DOWN}),
+    ("DriftbandDown", [], {5: DOWN}),
+    (
+        "DriftbandReplicaDown",
+        one("up", "1x4 0x30") + one("up", "1x20 0x9", "b"),
+        {
+            10: None,
+            16: says("The replica a has not answered for 10 minutes or more, while others do.", instance="a"),
+            25: None,
+        },
+    ),
+    (
+        "DriftbandLedgerDown",
+        both("ledger_up", "1x4 0 1x3 0x9"),
+        {6: None, 15: says("2 of the replicas cannot read the ledger.")},
+    ),
+    (
+        "DriftbandWorkerStuck",
+        worker(TICKING) + one("task_last_success_timestamp_seconds", STOPPED, "b", **WATCH),
+        {30: None},
+    ),
+    ("DriftbandWorkerStuck", worker(STOPPED), {12: None, 30: says("No worker has finished its round for 20m 0s.")}),
+    ("DriftbandWorkerStuck", worker("0+60x10 stale"), {12: None, 30: says("No replica has a working worker.")}),
+    ("DriftbandSettlingStuck", settling("0+1000x60"), {40: None}),  # Busy.
+    ("DriftbandSettlingStuck", settling("7x60", STOPPED, every="3600"), {60: None}),  # It settles hourly.
+    ("DriftbandSettlingStuck", settling("7x60", STOPPED), {20: None, 30: UNSETTLED}),
+    ("DriftbandSettlingStuck", settling("7x60", errors="1+6x60"), {5: None, 15: UNSETTLED}),
+    (
+        "DriftbandNotificationsFailing",
+        both("outbox_notifications", "0 1 0x7 3x30", receiver="slack-1"),
+        {20: None, 30: says("The receiver slack-1 is not taking notifications, and 3 wait.", receiver="slack-1")},
+    ),
+    (
+        "DriftbandNotificationsFailing",  # Only repeats to Alertmanager fail.
+        both("outbox_notifications", "0x40", receiver="r")
+        + one("notification_failures_total", "0x9 0+1x30", receiver="r"),
+        {20: None, 30: says("The receiver r is not taking notifications, and 0 wait.", receiver="r")},
+    ),
+    (
+        "DriftbandReloadFailed",
+        one("config_last_reload_successful", "1x4 0x9") + one("config_last_reload_successful", "1x14", "b"),
+        {
+            8: None,
+            12: says("a refused its settings file 5 minutes ago or more, and runs on the old settings.", instance="a"),
+        },
+    ),
+]
+
+
+def expectation(name, minute, alert):
+    labels = {"job": "driftband"} | ALERTS[name]["labels"] | (alert or {})
+    annotations = {"summary": labels.pop("summary", ""), "runbook": f"docs/alerting.md#{name.lower()}"}
+    expected = [{"exp_labels": labels, "exp_annotations": annotations}] if alert else []
+    return {"eval_time": f"{minute}m", "alertname": name, "exp_alerts": expected}
+
+
+def test_each_rule_fires_and_stays_quiet(tmp_path):
+    for fires in (True, False):
+        shown = {name for name, _, alerts in CASES for alert in alerts.values() if bool(alert) == fires}
+        assert shown == set(ALERTS)
+    tests = [
+        {"interval": "1m", "input_series": series, "alert_rule_test": [expectation(name, *at) for at in alerts.items()]}
+        for name, series, alerts in CASES
+    ]
+    (tmp_path / "rules.yml").write_text(CliRunner().invoke(app, ["rules"]).stdout)
+    (tmp_path / "tests.yml").write_text(json.dumps({"rule_files": ["rules.yml"], "tests": tests}))
+    line = [require("promtool", package="prometheus"), "test", "rules", "tests.yml"]
+    result = subprocess.run(line, cwd=tmp_path, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr
+
+
+@pytest.mark.parametrize("rule", RULES.values())
+def test_a_pushed_alert_has_its_rule_s_name_and_severity(rule):
+    assert ALERTS[rule.name]["labels"] == {"severity": rule.severity}
+
+
+def test_each_rule_has_a_runbook_section():
+    page = (Path(__file__).parents[2] / "docs/alerting.md").read_text()
+    assert re.findall(r"^### (Driftband\w+)$", page, re.MULTILINE) == list(ALERTS)
