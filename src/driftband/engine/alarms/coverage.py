@@ -12,7 +12,8 @@ from driftband.engine.issued import COVERED, UNJUDGED, Verdicts
 from driftband.engine.state import State
 from driftband.settings import percent
 
-SHARP_THRESHOLD, MILD_THRESHOLD, LONGEST_BURST = 9.8, 14.0, 16.0
+# On independent errors at a level of 90%, the sharp threshold gives a false alarm about every 350,000 outcomes.
+SHARP_THRESHOLD, MILD_THRESHOLD, LONGEST_BURST = 9.3, 14.0, 16.0
 
 
 class Coverage(Alarm):
