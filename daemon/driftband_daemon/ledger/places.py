@@ -8,34 +8,35 @@ from typing import NamedTuple
 from sqlalchemy import Connection, func, select
 
 from driftband.engine.alarms.signals import Change
-from driftband_daemon.ledger import notes, predictions
+from driftband_daemon.ledger import notes
+from driftband_daemon.ledger.history import PLACED, row
 from driftband_daemon.ledger.schema import alerts
-from driftband_daemon.ledger.stored import Stored
 
 KEPT = 200  # Alerts.
 
 
 class Place(NamedTuple):
-    """The prediction whose settling made the change."""
+    """The prediction whose settling made the change or, if none did, the newest."""
 
     number: int
     time: int
 
 
 class Places(NamedTuple):
-    start: Place | None = None  # None where a rebuild made the change, or it is still to come.
+    start: Place
     end: Place | None = None
 
 
-def mark(connection: Connection, stream: int, change: Change, settled: Stored, row: int) -> None:
+def mark(connection: Connection, stream: int, change: Change, number: int) -> None:
     """Note the place of a change that has just been recorded."""
     latest = select(func.max(alerts.c.number)).filter_by(stream=stream, alarm=change.alarm, subject=change.subject)
-    if (alert := connection.scalar(latest)) is None:
+    alert = connection.scalar(latest)
+    time = connection.scalar(select(PLACED).where(row.stream == stream, row.number == number))
+    if alert is None or time is None:
         return
-    place = Place(int(settled.number[row]), int(predictions.placed(settled.predictions[row : row + 1])[0]))
-    known = read(connection, stream)
-    start, end = known.get(alert, Places())
-    known[alert] = Places(start or place, end) if change.firing else Places(start, end or place)
+    place, known = Place(number, time), read(connection, stream)
+    start, end = known.get(alert, Places(place))
+    known[alert] = Places(start, None if change.firing else end or place)
     notes.write(connection, stream, "places", dict(sorted(known.items())[-KEPT:]))
 
 

@@ -1,13 +1,14 @@
 """Reads a history of any length for a chart: exact counts along the axis, and the rows worth drawing."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
-from sqlalchemy import ColumnElement, Connection, Select, case, func, literal_column, select
+from sqlalchemy import ColumnElement, Connection, Select, func, literal_column, select
 
-from driftband.engine.arrays import Integers
+from driftband.engine.arrays import Floats, Integers
 from driftband.engine.batch import Predictions
 from driftband.report.band import SLICES, extremes
 from driftband.report.track import Axis
@@ -19,6 +20,7 @@ from driftband_daemon.ledger.history import PLACED, Filter, Test, row
 from driftband_daemon.ledger.schema import blocks, outcomes, predictions
 
 LATEST = 5_000  # Rows that stand for the stream as it is now.
+_PART = 20_000  # Rows.
 _HASH_RANGE = 2**31 - 1
 # Spreads numbers evenly, where every n-th would fall in step with a daily cycle or the order of the series.
 _HASH = row.number * literal_column("1327217885") % literal_column(str(_HASH_RANGE))
@@ -27,6 +29,12 @@ _HASH = row.number * literal_column("1327217885") % literal_column(str(_HASH_RAN
 class Extent(NamedTuple):
     axis: Axis
     span: tuple[float, float]
+
+
+class Census(NamedTuple):
+    rows: int
+    counts: Counts
+    misses: Integers  # The numbers of up to two in each slice.
 
 
 class Latest(NamedTuple):
@@ -40,7 +48,7 @@ def extent(connection: Connection, head: Head) -> Extent:
     ends = select(func.min(blocks.c.earliest), func.max(blocks.c.latest)).where(blocks.c.stream == head.stream)
     earliest, latest = connection.execute(ends).one()
     newest = select(row.time).where(row.stream == head.stream).order_by(row.number.desc()).limit(1)
-    if connection.scalar(newest) is not None and earliest < latest:
+    if connection.scalar(newest) is not None and (earliest < latest or head.issued == 1):
         return Extent("time", (earliest / 1000, latest / 1000))
     return Extent("row", (0, max(head.issued - 1, 0)))
 
@@ -74,51 +82,56 @@ class Survey:
                 break
         return np.array(found, np.int64)
 
-    def counts(self, span: tuple[float, float]) -> tuple[Counts, int, Integers]:
-        """The counts in equal slices of the span, the rows in all, and the number of a miss in each slice with one."""
-        index, is_missed = self._slice(span).label("slice"), self._is_missed()
-        missed = case((is_missed, row.number))
-        parts = func.max(self._place()), func.count(), func.count(row.missed), func.count(missed), func.max(missed)
-        found = sorted(self._all(select(*parts).group_by(index)), key=lambda values: values[0])
-        at, rows, settled, misses = np.array([values[:4] for values in found], np.int64).reshape(-1, 4).T
-        examples = np.array([values[4] for values in found if values[4] is not None], np.int64)
-        return Counts(at / (1000 if self.axis == "time" else 1), settled, misses), int(rows.sum()), examples
+    def has_others(self, series: str, horizon: int) -> bool:
+        """Whether any of the rows has another series or horizon."""
+        query = select(row.number).where((row.series != series) | (row.horizon != horizon))
+        return any(len(part) for part in self._read(query.limit(1)))
 
     def sample(self, share: float) -> Integers:
         """The numbers of about this share of the rows."""
-        return np.array([number for (number,) in self._all(select(row.number).where(_drawn(share)))], np.int64)
+        query = select(row.number).where(int(share * _HASH_RANGE) >= _HASH)
+        return np.concatenate([np.zeros(0), *(part[:, 0] for part in self._read(query))]).astype(np.int64)
 
-    def furthest_misses(self, span: tuple[float, float]) -> Integers:
-        """The numbers of the misses furthest above and below their predictions in each slice."""
+    def census(self, span: tuple[float, float], by_error: bool) -> Census:
+        """In equal slices of the span. The misses kept are each slice's furthest, or else its first and last."""
+        unit = 1000 if self.axis == "time" else 1
+        start, stop = (round(end * unit) for end in span)
+        step = (stop - start) // SLICES + 1
+        place = PLACED if self.axis == "time" else row.number
+        index = (place - _constant(start)).self_group().op("/")(_constant(step))
+
+        rows, settled, missed = np.zeros((3, SLICES), np.int64)
+        for part in self._read(select(index, func.count(), func.count(row.missed)).group_by(index)):
+            slices, *counts = part.astype(np.int64).T
+            rows[slices] += counts[0]
+            settled[slices] += counts[1]
+
         same = [outcomes.c[name] == row[name] for name in ("stream", "moment", "id", "series")]
-        error = select(outcomes.c.outcome).where(*same).correlate(predictions).scalar_subquery()
-        query = select(row.number, self._slice(span), error, row.prediction).where(self._is_missed())
-        found = np.array(list(map(tuple, self._all(query))), np.float64).reshape(-1, 4)
-        with np.errstate(over="ignore"):
-            kept = extremes(found[:, 1].astype(np.int64), found[:, 2] - found[:, 3], np.ones(len(found), bool))
-        return found[kept, 0].astype(np.int64)
+        outcome = select(outcomes.c.outcome).where(*same).correlate(predictions).scalar_subquery()
+        error = outcome * 0.5 - row.prediction * 0.5 if by_error else row.number  # Halved, so it cannot overflow.
+        is_missed = history.verdict(self.editions, self.wanted.level, covered=False)
+        kept = np.zeros((0, 3))
+        for part in self._read(select(index, error, row.number + 0).where(is_missed)):
+            missed += np.bincount(part[:, 0].astype(np.int64), minlength=SLICES)
+            kept = np.concatenate([kept, part])
+            kept = kept[extremes(kept[:, 0].astype(np.int64), kept[:, 1], np.ones(len(kept), bool))]
+        at = np.minimum(start + (np.flatnonzero(rows) + 0.5) * step, stop) / unit
+        return Census(int(rows.sum()), Counts(at, settled[rows > 0], missed[rows > 0]), kept[:, 2].astype(np.int64))
 
-    def _all(self, query: Select[Any]) -> Sequence[Any]:
-        query = query.where(*self._tests())
-        spans = history.spans(self.connection, self.stream, self.wanted)
-        return [found for span in spans for found in self.connection.execute(query.where(*span)).all()]
+    def _read(self, query: Select[Any]) -> Iterator[Floats]:
+        """The query's numbers for these rows, a part at a time, so that memory does not grow with the history."""
+        query = query.where(*self._tests()).execution_options(yield_per=_PART)
+        for span in history.spans(self.connection, self.stream, self.wanted):
+            with self.connection.execute(query.where(*span)) as result:
+                for part in result.partitions():
+                    yield np.fromiter(chain.from_iterable(part), np.float64).reshape(len(part), -1)
 
     def _tests(self) -> list[Test]:
         tests = history.tests(self.connection, self.stream, self.editions, self.wanted)
         having = [edition for edition, settings in self.editions.items() if self.wanted.level in settings.levels]
         return tests if len(having) == len(self.editions) else [*tests, row.edition.in_(having)]
 
-    def _is_missed(self) -> Test:
-        return history.verdict(self.editions, self.wanted.level, covered=False)
 
-    def _place(self) -> ColumnElement[int]:
-        return PLACED if self.axis == "time" else row.number
-
-    def _slice(self, span: tuple[float, float]) -> ColumnElement[int]:
-        start, stop = (round(place * (1000 if self.axis == "time" else 1)) for place in span)
-        step = max(stop - start, 0) // SLICES + 1
-        return (self._place() - literal_column(f"({start})")).self_group().op("/")(literal_column(str(step)))
-
-
-def _drawn(share: float) -> Test:
-    return int(share * _HASH_RANGE) >= _HASH
+def _constant(value: int) -> ColumnElement[int]:
+    """Written out, since PostgreSQL cannot tell that two bound values in a GROUP BY are the same."""
+    return literal_column(f"({int(value)})")

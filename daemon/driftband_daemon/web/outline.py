@@ -21,7 +21,7 @@ _SUGGESTED = 30  # Series.
 
 
 class Outline(Struct):
-    """`sentences` go with the status's levels. `span` is on the axis; `horizons` are those of the latest rows."""
+    """`sentences` go with the status's levels. `span` is on the axis; `horizons` are the latest and the busiest."""
 
     status: Status
     sentences: list[Sentence]
@@ -67,7 +67,8 @@ def get_outline(call: Call[Query]) -> Outline:
                 alarm=any((alert.alarm, alert.evidence.get("level")) == ("coverage", level.level) for alert in firing),
             )
         )
-    horizons = [horizon for horizon in latest.horizons if horizon != NO_HORIZON]
+    busiest = {int(group.value) for group in current.groups if group.by == "horizon"}
+    horizons = sorted({*latest.horizons, *busiest} - {NO_HORIZON})
     methods = [method for method in METHODS if suits(settings, method, head.kind, latest.newest)]
     return Outline(current, sentences, firing, settings.sides, *extent, has_series, horizons, labels, list(methods))
 

@@ -19,7 +19,7 @@ from driftband_daemon.api.filters import FilterQuery
 from driftband_daemon.api.routes import Call, Route
 from driftband_daemon.ledger import alerts, places, predictions, survey
 from driftband_daemon.ledger.heads import Head
-from driftband_daemon.ledger.places import Place, Places
+from driftband_daemon.ledger.places import Place
 from driftband_daemon.ledger.survey import Survey
 from driftband_daemon.web import tracks
 
@@ -64,20 +64,14 @@ def get_timeline(call: Call[TimelineQuery]) -> Timeline:
         every = Survey(connection, head.stream, editions, replace(wanted, level=level), axis)
         latest = predictions.load(connection, head.stream, np.sort(every.numbers(_CHOICE_ROWS)))
         series, horizon = tracks.busiest(latest)
-        is_one = ((latest.predictions.series == series) & (latest.predictions.horizon == horizon)).all()
-        # With no series to go by, the index of series would only slow the reading.
-        one = replace(
-            every,
-            wanted=replace(every.wanted, series=series if series or not is_one else wanted.series, horizon=horizon),
-        )
-        if call.query.recent and len(numbers := one.numbers(RECENT_POINTS + 1)) > RECENT_POINTS:
-            oldest = predictions.load(connection, head.stream, numbers[-2:-1])
-            start = int(predictions.placed(oldest.predictions)[0])
-            limit = {"start": start} if axis == "time" else {"first": int(oldest.number[0])}
-            every, one = (replace(part, wanted=replace(part.wanted, **limit)) for part in (every, one))
+        if call.query.recent:
+            every = _recent(every, series, horizon)
         span = _narrow(span, every)
-        own = _read(one, head, level, span, with_misses=True)
-        whole = own if is_one else _read(every, head, level, span, with_misses=False)
+        if every.has_others(series, horizon):
+            own = _read(_only(every, series, horizon), head, level, span, to_draw=True)
+            whole = _read(every, head, level, span, to_draw=False)
+        else:
+            own = whole = _read(every, head, level, span, to_draw=True)
         periods = _periods(connection, head, axis)
     return Timeline(
         axis=axis,
@@ -93,6 +87,20 @@ def get_timeline(call: Call[TimelineQuery]) -> Timeline:
     )
 
 
+def _only(rows: Survey, series: str, horizon: int) -> Survey:
+    return replace(rows, wanted=replace(rows.wanted, series=series, horizon=horizon))
+
+
+def _recent(rows: Survey, series: str, horizon: int) -> Survey:
+    numbers = _only(rows, series, horizon).numbers(RECENT_POINTS + 1)
+    if len(numbers) <= RECENT_POINTS:
+        return rows
+    if rows.axis == "row":
+        return replace(rows, wanted=replace(rows.wanted, first=int(numbers[-2])))
+    drawn = predictions.load(rows.connection, rows.stream, numbers[:-1]).predictions
+    return replace(rows, wanted=replace(rows.wanted, start=int(predictions.placed(drawn).min())))
+
+
 def _narrow(span: tuple[float, float], rows: Survey) -> tuple[float, float]:
     wanted = rows.wanted
     start, stop = (wanted.start, wanted.stop) if rows.axis == "time" else (wanted.first, wanted.last)
@@ -102,7 +110,7 @@ def _narrow(span: tuple[float, float], rows: Survey) -> tuple[float, float]:
     )
 
 
-def _read(rows: Survey, head: Head, level: float, span: tuple[float, float], with_misses: bool) -> _Reading:
+def _read(rows: Survey, head: Head, level: float, span: tuple[float, float], to_draw: bool) -> _Reading:
     def track(numbers: Integers) -> Track:
         stored = predictions.load(rows.connection, head.stream, np.sort(numbers))
         values = tracks.outcomes_of(rows.connection, head, stored)
@@ -111,27 +119,24 @@ def _read(rows: Survey, head: Head, level: float, span: tuple[float, float], wit
     if len(numbers := rows.numbers(MOST_READ + 1)) <= MOST_READ:
         whole = track(numbers)
         return _Reading(len(whole), trend.count(whole), whole, whole)
-    counts, total, misses = rows.counts(span)
+    total, counts, misses = rows.census(span, by_error=to_draw and head.kind == "number")
     sample = rows.sample(SAMPLE / total)
     fair = track(sample)
-    if not with_misses:
-        return _Reading(total, counts, fair, fair)
-    if head.kind == "number":
-        misses = rows.furthest_misses(span)
-    return _Reading(total, counts, fair, Track.concat([fair, track(np.setdiff1d(misses, sample))]))
+    return _Reading(total, counts, fair, Track.concat([fair, track(np.setdiff1d(misses, sample))]) if to_draw else fair)
 
 
 def _periods(connection: Connection, head: Head, axis: Axis) -> list[Period]:
-    def at(place: Place | None, otherwise: float) -> float:
-        return otherwise if place is None else place.time / 1000 if axis == "time" else place.number
+    def at(place: Place) -> float:
+        return place.time / 1000 if axis == "time" else place.number
 
     known, periods = places.read(connection, head.stream), []
-    for _, alert in alerts.page(connection, head.stream, None, places.KEPT, None):
-        start, end = known.get(alert.number, Places())
-        begins = at(start, alert.started_at / 1000 if axis == "time" else head.issued - 1)
-        ends = None if alert.ended_at is None else at(end, begins)
-        periods.append(Period(alert.alarm, alert.summary, begins, ends))
-    return periods[::-1]
+    for _, alert in reversed(alerts.page(connection, head.stream, None, places.KEPT, None)):
+        if alert.number in known:
+            start, end = known[alert.number]
+            periods.append(
+                Period(alert.alarm, alert.summary, at(start), None if alert.ended_at is None else at(end or start))
+            )
+    return periods
 
 
 ROUTES = [Route("GET", "/v1/page/{stream}/timeline", get_timeline, Timeline, TimelineQuery)]

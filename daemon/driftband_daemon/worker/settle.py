@@ -4,7 +4,7 @@ import numpy as np
 
 from driftband.engine.arrays import Array, Integers
 from driftband_daemon.alerts import notifications, stale
-from driftband_daemon.ledger import checkpoints, notes, outcomes, places, predictions, settlements, tallies
+from driftband_daemon.ledger import checkpoints, notes, outcomes, predictions, settlements, tallies
 from driftband_daemon.ledger.stored import Stored
 from driftband_daemon.status import Summary
 from driftband_daemon.worker.stream import Engine, OpenStream
@@ -46,8 +46,8 @@ def record(stream: OpenStream, engine: Engine, stored: Stored, values: Array, kn
         changes = engine.watch.observe(judgement.for_alarms(stream.settings.levels, head.settled)).changes
         times = np.full(len(stored), stream.now) if live else known_at[~stored.seed]
         for change in changes:
-            stream.announce(change, int(times[change.row]), notify=live)
-            places.mark(connection, stream.id, change, stored, np.flatnonzero(~stored.seed)[change.row])
+            number = int(stored.number[~stored.seed][change.row])
+            stream.announce(change, int(times[change.row]), notify=live, number=number)
         if live:
             notifications.release(stream)
         stale.settled(stream, live)

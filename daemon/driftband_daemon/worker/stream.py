@@ -12,7 +12,7 @@ from driftband.engine.calibrator import Calibrator
 from driftband.engine.state import DamagedStateError, State
 from driftband.settings import Settings, StreamSettings
 from driftband_daemon.alerts import notifications
-from driftband_daemon.ledger import checkpoints, editions
+from driftband_daemon.ledger import checkpoints, editions, places
 from driftband_daemon.ledger.editions import Editions
 from driftband_daemon.ledger.heads import Checkpoint, Head
 
@@ -87,9 +87,13 @@ class OpenStream:
         checkpoints.delete(self.connection, checkpoint)
         self.memory.engines.pop(checkpoint.generation, None)
 
-    def announce(self, change: Change, at: int, *, notify: bool = True) -> None:
-        """Record that an alarm has started or stopped and, unless that is imported history, tell the receivers."""
+    def announce(self, change: Change, at: int, *, notify: bool = True, number: int | None = None) -> None:
+        """Record that an alarm has started or stopped and, unless that is imported history, tell the receivers.
+
+        `number` is the prediction whose settling made the change, if one did.
+        """
         notifications.announce(self, change, at, notify)
+        places.mark(self.connection, self.id, change, self.head.issued - 1 if number is None else number)
 
     def rolled_back(self) -> None:
         """Forget whatever may have come from the lost transaction."""

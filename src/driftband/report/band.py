@@ -23,6 +23,13 @@ class Edge(Struct):
     unbounded: list[bool]
 
 
+class Envelope(Edge):
+    """For each slice, the furthest that its intervals reach, and their mean."""
+
+    mean_lower: Numbers
+    mean_upper: Numbers
+
+
 class Points(Edge):
     """Single predictions. `fate` is 0 while pending, 1 if covered and 2 if missed."""
 
@@ -34,11 +41,11 @@ class Points(Edge):
 
 
 class Band(Struct):
-    """With `edge`, the points are a choice from the rows, and the edge is each slice's widest reach."""
+    """With `edge`, the points are a choice from the rows."""
 
     rows: int
     points: Points
-    edge: Edge | None = None
+    edge: Envelope | None = None
 
 
 def band(track: Track, rows: int | None = None) -> Band:
@@ -57,12 +64,15 @@ def band(track: Track, rows: int | None = None) -> Band:
     # One unbounded interval would hide all the others in its slice, so it takes half of them to open it.
     unbounded = means(slices, track.unbounded.astype(np.float64)) >= 0.5
     shown = track.unbounded == unbounded[slices]
-    edge = Edge(
+    lower, upper = (np.where(shown, bound, np.nan) for bound in (track.lower, track.upper))
+    edge = Envelope(
         at=means(slices, track.at).tolist(),
         prediction=means(slices, track.prediction).tolist(),
-        lower=np.fmin.reduceat(np.where(shown, track.lower, np.nan), starts).tolist(),
-        upper=np.fmax.reduceat(np.where(shown, track.upper, np.nan), starts).tolist(),
+        lower=np.fmin.reduceat(lower, starts).tolist(),
+        upper=np.fmax.reduceat(upper, starts).tolist(),
         unbounded=unbounded.tolist(),
+        mean_lower=means(slices, lower).tolist(),
+        mean_upper=means(slices, upper).tolist(),
     )
     return Band(rows, points(track[kept]), edge)
 

@@ -16,7 +16,7 @@ WINDOW, SHORTEST_WINDOW = 500, 20  # Outcomes. Between these, a sixth of those i
 class Counts(NamedTuple):
     """For each slice that has rows, in order."""
 
-    at: Floats  # Its last place.
+    at: Floats  # Its place.
     settled: Integers
     missed: Integers
 

@@ -16,11 +16,11 @@ export function failuresTab() {
     const dimensions = [outline.horizons.length > 1 && "horizon", ...outline.labels.map((name) => `label_${name}`), outline.has_series && "series"].filter(Boolean);
     const segments = outline.status.segments.filter((segment) => segment.level === level);
     const cards = dimensions.map(() => skeleton(240));
-    const advice = "Send `series`, `horizon` or `labels` with each prediction to see coverage by group.".split("`");
+    const advice = "Send `series`, `horizon` or `labels` with each prediction to see coverage by group.";
     fill(
       element,
       segmentCard(segments, ({ conditions }) => history({ level, where: JSON.stringify(conditions) })),
-      cards.length ? h("div.columns", cards) : state(null, "No groups to compare", advice.map((part, index) => (index % 2 ? h("code", part) : part))),
+      cards.length ? h("div.columns", cards) : state(null, "No groups to compare", advice),
     );
     // One after another: each reads every row selected, and a stream can have 64 labels.
     for (const [index, by] of dimensions.entries()) {

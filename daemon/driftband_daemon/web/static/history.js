@@ -83,6 +83,7 @@ function rows(items, level, kind) {
   const pairs = (mapping) => mapping && Object.entries(mapping).map(([name, value]) => `${name} ${value}`).join(", ");
   const given = ({ lower, upper, classes }) => (classes ? classes.join(", ") || "empty" : interval(lower, upper));
   const columns = [
+    ["Verdict", (item) => issued(item) && verdict(issued(item), item)],
     items.some((item) => item.time) ? ["Time", (item) => item.time && moment(item.time)] : ["Issued", (item) => moment(item.issued_at)],
     ["Id", (item) => item.id],
     ["Series", (item) => item.series],
@@ -91,7 +92,6 @@ function rows(items, level, kind) {
     ["Prediction#", (item) => (isClass ? null : amount(item.prediction, 5))],
     [isClass ? `${levelText(level)} set` : `${levelText(level)} interval#`, (item) => (issued(item) ? given(issued(item)) : "–")],
     [isClass ? "Outcome" : "Outcome#", (item) => (isClass ? (item.outcome ?? "–") : amount(item.outcome, 5))],
-    ["Verdict", (item) => issued(item) && verdict(issued(item), item)],
   ].filter(([, value]) => items.some((item) => value(item) != null));
   const cell = (heading, content) => h(heading.endsWith("#") ? "td.number" : "td.name", { title: content?.length > 30 && content }, content);
   return table(columns.map(([heading]) => heading), items.map((item) => h("tr", columns.map(([heading, value]) => cell(heading, value(item))))));
@@ -99,6 +99,6 @@ function rows(items, level, kind) {
 
 function verdict({ covered, lower, classes }, { outcome, status }) {
   if (covered == null) return badge("unsure", "pending");
-  if (covered) return h("span.muted", status === "warming_up" ? "covered, warming up" : "covered");
-  return h("span.badge.bad", icon("cross"), classes ? "missed" : lower != null && outcome < lower ? "below" : "above");
+  if (covered) return h("span.muted", status === "warming_up" ? "warming up" : "covered");
+  return h("span.badge.bad", icon("cross"), classes ? "missed" : lower != null && outcome < lower ? "missed below" : "missed above");
 }

@@ -1,6 +1,7 @@
 // What stands in for a view while it loads, is empty, has failed or is locked.
 import { token } from "./api.js";
 import { h, icon } from "./report/dom.js";
+import { withCode } from "./report/parts.js";
 
 export function skeleton(...heights) {
   const blocks = heights.map((height) => h("div.skeleton", { style: `height:${height}px` }));
@@ -8,7 +9,7 @@ export function skeleton(...heights) {
 }
 
 export function state(mark, title, text, ...rest) {
-  return h(`section.card.state.${mark === "warning" ? mark : ""}`, mark && icon(mark), h("h2", title), h("p", text), rest);
+  return h(`section.card.state.${mark === "warning" ? mark : ""}`, mark && icon(mark), h("h2", title), h("p", withCode(text)), rest);
 }
 
 export function failure(error, retry) {

@@ -6,7 +6,7 @@ import { failuresTab } from "./failures.js";
 import { historyTab } from "./history.js";
 import { pickers } from "./pickers.js";
 import { fill, h, refill } from "./report/dom.js";
-import { ago, amount, levelText, moment, share, whole, widthName } from "./report/format.js";
+import { ago, amount, levelText, moment, plural, share, whole, widthName } from "./report/format.js";
 import { alarmBadge, badge, figures, sentence } from "./report/parts.js";
 import { address } from "./route.js";
 import { select } from "./selection.js";
@@ -54,7 +54,7 @@ export function streamPage(stream) {
     drawn = news;
   }
 
-  return { element: h("div.stack", title, opening, tabs, bar.element, body), update, close: () => tab?.close() };
+  return { element: h("div.stack", title, opening, h("div.toolbar", tabs, bar.element), body), update, close: () => tab?.close() };
 }
 
 function tabLink({ stream, tab, shared }, key, text) {
@@ -63,22 +63,23 @@ function tabLink({ stream, tab, shared }, key, text) {
 }
 
 function firing(alerts) {
-  const order = ["coverage", "drift", "group"];
+  const order = ["coverage", "stale", "drift", "group"];
   const shown = alerts.toSorted((a, b) => order.indexOf(a.alarm) - order.indexOf(b.alarm)).slice(0, ALERTS_SHOWN);
   const item = ({ alarm, summary, started_at: start }) =>
     h("li", alarmBadge(alarm), h("span", summary, " ", h("span.muted", { title: `${moment(start)} UTC` }, `Fired ${ago(start)}.`)));
-  const more = alerts.length > shown.length && h("li.muted", `and ${alerts.length - shown.length} more, listed under the charts`);
+  const more = alerts.length > shown.length && h("li.small.muted", `and ${alerts.length - shown.length} more, listed under the charts`);
   return alerts.length > 0 && h("ul.firing", { "aria-label": "Alarms firing" }, shown.map(item), more);
 }
 
 function headline({ status, sides, sentences }, { index, level }) {
   const own = status.levels[index];
   const last = status.last_settled_at;
-  const width = status.kind !== "class" && sides !== "both" && own.recent_width == null ? `${sides} bound` : amount(own.recent_width);
+  const width = status.kind !== "class" && sides !== "both" && own.recent_width == null ? "one-sided" : amount(own.recent_width);
+  const overall = own.settled > own.recent_settled ? ` · ${share(own.coverage, level)} overall` : "";
   return figures(
-    ["Recent coverage", share(own.recent_coverage, level), `target ${levelText(level)} · ${share(own.coverage, level)} overall`, sentences[index].tone === "bad" ? "bad" : ""],
+    ["Recent coverage", share(own.recent_coverage, level), `target ${levelText(level)}${overall}`, sentences[index].tone === "bad" ? "bad" : ""],
     [`Recent ${widthName(status.kind, "both").toLowerCase()}`, width, own.recent_unbounded ? `${share(own.recent_unbounded)} unbounded` : "mean"],
-    ["Pending", whole(status.pending), status.unmatched ? `${whole(status.unmatched)} outcomes match no prediction` : `of ${whole(status.predictions)} predictions`],
+    ["Pending", whole(status.pending), status.unmatched ? `${plural(status.unmatched, "outcome")} without a prediction` : `of ${plural(status.predictions, "prediction")}`],
     ["Last outcome", last ? ago(last) : "never", `${whole(status.settled)} settled`],
   );
 }

@@ -55,7 +55,8 @@ export function whatIfTab() {
   function show(found, { status: { kind }, sides }) {
     const { axis, issued, tried } = found;
     const learning = found.learned ? `, of which the first ${whole(found.learned)} only calibrate` : "";
-    fill(note, `Replayed the last ${plural(found.replayed, "prediction")} in the order they happened${learning}. Nothing stored is changed.`);
+    const advice = found.learned > 0 && found.series && tried.unbounded > 0.5 && " Choose one series to replay more of its history.";
+    fill(note, `Replayed the last ${plural(found.replayed, "prediction")} in the order they happened${learning}. Nothing stored is changed.`, advice);
     fill(totals, comparison(found, widthName(kind, sides)));
     fill(adopt, card("Adopt this choice", "Put these lines in the settings file, then restart the service or send it SIGHUP.", snippet(found.settings.trim())));
     if (!totals.isConnected) fill(results, drawn);
@@ -83,11 +84,11 @@ export function whatIfTab() {
 }
 
 function comparison({ issued, tried, settled }, width) {
-  const growth = tried.width != null && issued.width ? ` (${change(tried.width / issued.width - 1)})` : "";
+  const growth = tried.width != null && issued.width ? `${change(tried.width / issued.width - 1)} ` : "";
   return figures(
-    [`Coverage with ${tried.method} at ${levelText(tried.level)}`, share(tried.coverage, tried.level), `issued: ${share(issued.coverage, issued.level)} at ${levelText(issued.level)}`, "trial-tone"],
-    [`Mean ${width.toLowerCase()}`, amount(tried.width), `issued: ${amount(issued.width)}${growth}`, "trial-tone"],
-    ["Unbounded", share(tried.unbounded), `issued: ${share(issued.unbounded)}`, "trial-tone"],
+    [`Coverage with ${tried.method} at ${levelText(tried.level)}`, share(tried.coverage, tried.level), `against ${share(issued.coverage, issued.level)} issued at ${levelText(issued.level)}`, "trial-tone"],
+    [`Mean ${width.toLowerCase()}`, amount(tried.width), `${growth}against ${amount(issued.width)} issued`, "trial-tone"],
+    ["Unbounded", share(tried.unbounded), `against ${share(issued.unbounded)} issued`, "trial-tone"],
     ["Outcomes compared", whole(settled), "the same on both sides"],
   );
 }

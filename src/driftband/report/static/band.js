@@ -16,12 +16,13 @@ export function bandFigure({ points, edge }, view, { hue = "accent", other } = {
   const misses = points.fate.filter((fate) => fate === MISSED).length;
   const traces = isClass ? [] : bandTraces(band, view, range, hue, other);
   return {
-    traces: [...traces, ...pointTraces(points, view, hue)],
+    traces: [...traces, ...pointTraces(points, view, hue, Boolean(edge))],
     y: { range },
     annotations: points.at.length ? [] : [centred("No predictions here")],
     description: `${plural(points.at.length, "prediction")} drawn, of which ${misses} missed`,
     legend: [
-      !isClass && [`area.${hue}`, other ? "Interval tried" : "Interval"],
+      !isClass && [`area.${hue}`, other ? "Interval tried" : edge ? "Mean interval" : "Interval"],
+      !isClass && edge && ["area.faint", "Furthest reach"],
       !isClass && other && ["dashes.grey", "Interval issued"],
       !isClass && !other && [`stroke.${hue}`, "Prediction"],
       ["dot", "Covered"],
@@ -33,28 +34,31 @@ export function bandFigure({ points, edge }, view, { hue = "accent", other } = {
 }
 
 function bandTraces(band, view, [bottom, top], hue, other) {
-  const lower = band.lower.map((value) => value ?? bottom);
-  const upper = band.upper.map((value) => value ?? top);
-  const area = (unbounded) => outline(band.at, lower, upper, view, (index) => band.unbounded[index] === unbounded);
+  const area = (lower, upper, unbounded = false) => {
+    const sides = [lower.map((value) => value ?? bottom), upper.map((value) => value ?? top)];
+    return outline(band.at, ...sides, view, (index) => band.unbounded[index] === unbounded);
+  };
+  const mean = band.mean_lower ? [{ ...area(band.mean_lower, band.mean_upper), fillcolor: colour(hue, 0.28) }] : [];
   const bound = (side) => {
     const values = other[side].map((value, index) => (other.unbounded[index] ? null : value));
     return stroke(...lifted(other.at, view.axis, values), null, 0, { line: { color: colour("muted"), width: 1, dash: "3px,2px" } });
   };
   return [
-    { ...area(true), ...hatched() },
-    { ...area(false), name: "band", fillcolor: colour(hue, 0.22) },
+    { ...area(band.lower, band.upper, true), ...hatched() },
+    { ...area(band.lower, band.upper), name: "band", fillcolor: colour(hue, mean.length ? 0.1 : 0.22) },
+    ...mean,
     ...(other ? ["lower", "upper"].map(bound) : [stroke(...lifted(band.at, view.axis, band.prediction), colour(hue, 0.9), 1.2)]),
   ];
 }
 
-function pointTraces(points, view, hue) {
+function pointTraces(points, view, hue, isThinned) {
   const room = Math.min(innerWidth, 1200) / Math.max(points.at.length, 1); // Pixels for each point.
   const size = room > 8 ? 6 : room > 2.5 ? 4 : room > 1 ? 3 : 2.4;
   const trace = (name, fate, values, marker) => {
     const rows = [...points.fate.keys()].filter((index) => points.fate[index] === fate);
     const x = rows.map((index) => toAxis(points.at[index], view.axis));
     const text = rows.map((index) => pointText(points, index, view));
-    return { type: "scatter", mode: "markers", name, x, y: rows.map((index) => values[index]), text, hoverinfo: "text", marker };
+    return { type: "scatter", mode: "markers", name, x, y: rows.map((index) => values[index]), text, hoverinfo: "text", marker, opacity: isThinned ? 0.7 : 1 };
   };
   return [
     trace("covered", COVERED, points.outcome, { size, color: colour("dot", size > 3 ? 0.85 : 0.6) }),

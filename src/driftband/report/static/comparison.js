@@ -5,6 +5,8 @@ import { card, table } from "./parts.js";
 
 export function comparisonCard({ level, chosen, classes, stretch, entries }) {
   const measure = classes ? "set size" : "interval score";
+  const longest = Math.min(Math.max(...entries.map(({ relative }) => 1 + relative)), 4);
+  const bar = ({ relative }) => relative != null && h("i", { style: `width:${Math.min((1 + relative) / longest, 1) * 140}px` });
   const row = (entry) => {
     const isChosen = entry.method === chosen;
     const isShort = entry.coverage != null && 1 - entry.coverage > 1.2 * (1 - level); // A fifth more misses than allowed.
@@ -14,7 +16,7 @@ export function comparisonCard({ level, chosen, classes, stretch, entries }) {
       h(isShort ? "td.number.bad.toned" : "td.number", isShort && "▾ ", share(entry.coverage, level)),
       h("td.number", amount(entry.width)),
       !classes && h("td.number", amount(entry.interval_score)),
-      h("td.number", isChosen ? "–" : change(entry.relative)),
+      h("td.number", h("span.against", bar(entry), h("span", isChosen ? "–" : change(entry.relative)))),
       h("td.number", share(entry.worst_stretch, level)),
       h("td.number.muted", share(entry.unbounded)),
     );

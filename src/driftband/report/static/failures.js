@@ -3,13 +3,18 @@ import { h } from "./dom.js";
 import { levelText, place, share, whole } from "./format.js";
 import { alarmBadge, card, foldedTable, linkedRow } from "./parts.js";
 
+const FEWEST = 10; // Outcomes.
+
 /** `by` is `horizon`, `series`, `class` or `label_<name>`. `link` gives the address of a group's rows, if any. */
 export function groupCard(by, groups, level, link = () => null) {
   const name = by.replace(/^label_/, "");
-  const start = Math.min(level - (1 - level) / 2, ...groups.map((group) => group.lower));
-  const left = (value) => `${((value - start) / (1 - start)) * 100}%`;
+  // A group of a few outcomes says little: it goes last, is never marked, and does not stretch the scale.
+  const [sizeable, tiny] = [true, false].map((wanted) => groups.filter((group) => group.settled >= FEWEST === wanted));
+  const start = Math.min(level - (1 - level) / 2, ...(sizeable.length ? sizeable : tiny).map((group) => group.lower));
+  const left = (value) => `${(Math.max(value - start, 0) / (1 - start)) * 100}%`;
+  const isShort = (group) => group.settled >= FEWEST && group.upper < level;
   const row = (group) => {
-    const tone = group.upper < level ? "bad" : "";
+    const tone = isShort(group) ? "bad" : "";
     const [text, href] = [group.value == null ? h("em", "none") : String(group.value), link(group.value)];
     const range = `95% interval: ${share(group.lower, level)} to ${share(group.upper, level)}`;
     const marks = [
@@ -24,11 +29,11 @@ export function groupCard(by, groups, level, link = () => null) {
       h("td.number.muted", whole(group.settled)),
     );
   };
-  const short = groups.filter((group) => group.upper < level).length;
-  const count = short === 0 ? "None is" : short === 1 ? "One is" : `${short} of these are`;
-  const note = `Worst first. ${count} below ${levelText(level)} across the whole 95% interval${short ? " (◆)" : ""}.`;
+  const short = groups.filter(isShort).length;
+  const count = short === 0 ? "None is" : short === 1 ? "◆ One is" : `◆ ${short} of these are`;
+  const note = `Worst first. ${count} clearly below the dashed target of ${levelText(level)}.`;
   const headings = [name[0].toUpperCase() + name.slice(1), "Coverage#", "95% interval", "Outcomes#"];
-  return card(`Coverage by ${name}`, note, foldedTable(headings, groups.map(row)));
+  return card(`Coverage by ${name}`, note, foldedTable(headings, [...sizeable, ...tiny].map(row)));
 }
 
 export function segmentText(conditions) {
@@ -45,7 +50,7 @@ export function segmentCard(segments, link = () => null) {
       h("td.number.muted", whole(segment.settled)),
     );
   };
-  if (!segments.length) return card("Weak segments", "None found. The search needs 1,000 outcomes or more.");
+  if (!segments.length) return card("Weak segments", "None found. Labels, features, the hour and the prediction are searched from 1,000 outcomes on.");
   const note = "Proposed from earlier outcomes and confirmed on later ones, which these figures count.";
   return card("Weak segments", note, foldedTable(["Rows where", "Coverage#", "Outcomes#"], segments.map(row)));
 }

@@ -5,6 +5,9 @@ export function sentence({ facts, verdict, tone }) {
   return h(`p.sentence.${tone}`, icon(tone), h("span", `${facts}: `, h("strong", verdict), "."));
 }
 
+/** Text in which what stands between backticks is code. */
+export const withCode = (text) => text.split("`").map((part, index) => (index % 2 ? h("code", part) : part));
+
 export const badge = (tone, text) => h(`span.badge.${tone}`, icon(tone), text);
 export const alarmBadge = (alarm) => badge(alarm === "coverage" ? "bad" : "warning", alarm);
 

@@ -3,7 +3,7 @@ import { comparisonCard } from "./comparison.js";
 import { h, refill } from "./dom.js";
 import { alarmCard, groupCard, segmentCard } from "./failures.js";
 import { amount, bandName, levelText, place, plural, share, whole, widthName } from "./format.js";
-import { card, choices, figures, sentence } from "./parts.js";
+import { card, choices, figures, sentence, withCode } from "./parts.js";
 import { startTheme } from "./theme.js";
 import { Timeline, rangeOf } from "./timeline.js";
 
@@ -44,11 +44,12 @@ function showLevel() {
   };
   const segments = summary.segments.filter((segment) => segment.level === level);
   const groups = Object.entries(shown.groups).map(([by, found]) => groupCard(by, found, level));
-  const assumed = [...summary.order, ...summary.notes].map((text) => h("li", text));
+  const assumed = [...summary.order, ...summary.notes].map((text) => h("li", withCode(text)));
   refill(
     closing,
     comparisonCard(shown.comparison),
-    h("div.columns", groups, segmentCard(segments)),
+    groups.length > 0 && h("div.columns", groups),
+    segmentCard(segments),
     report.periods.length > 0 && alarmCard(report.periods, axis, span, zoom),
     card("What was assumed", null, h("ul.assumed", assumed)),
   );
@@ -91,7 +92,8 @@ function bandPicker(bands, drawn) {
   const names = bands.map(bandName).sort(new Intl.Collator("en", { numeric: true }).compare);
   const options = names.map((name) => h("option", { value: name, selected: name === bandName(drawn) }, name || "none"));
   const select = h("select", { "data-key": "band", onchange: () => pick({ band: select.value }) }, options);
-  const some = bands.length < report.bands && h("span.small", `the ${bands.length} of ${whole(report.bands)} with the most misses`);
+  const kept = bands.length < report.bands ? `the ${bands.length} of ${whole(report.bands)}` : drawn === bands[0] && "the one";
+  const some = kept && h("span.small.muted", `${kept} with the most misses`);
   return h("label.row", h("span.muted", "Band of"), select, some);
 }
 

@@ -12,7 +12,7 @@ export function rangeOf(axis, ...places) {
   const ends = places.flatMap((at) => (at.length ? [at[0], at.at(-1)] : []));
   if (!ends.length) ends.push(axis === "time" ? Date.now() : 0);
   const [start, stop] = [Math.min(...ends), Math.max(...ends)];
-  const margin = (stop - start) / 150 || (axis === "time" ? 3_600_000 : 1);
+  const margin = (stop - start) / 100 || (axis === "time" ? 3_600_000 : 0.9);
   return [start - margin, stop + margin];
 }
 
@@ -38,7 +38,7 @@ function joinedPeriods(periods, range) {
 function withAlarms(figure, periods, view, named) {
   const kinds = [
     { wanted: (alarm) => alarm === "coverage", hue: "bad", opacity: 0.1, legend: ["area.red", "Coverage alarm"] },
-    { wanted: (alarm) => alarm !== "coverage", hue: "amber", opacity: 0.07, legend: ["area.amber", "Drift or group alarm"] },
+    { wanted: (alarm) => alarm !== "coverage", hue: "amber", opacity: 0.07, legend: ["area.amber", "Other alarm"] },
   ];
   const [shapes, legend] = [[...(figure.shapes ?? [])], [...figure.legend]];
   kinds.forEach((kind, lane) => {
@@ -47,7 +47,8 @@ function withAlarms(figure, periods, view, named) {
     for (const [start, end] of spans) {
       const [x0, x1] = [start, Math.max(end, start + (view.range[1] - view.range[0]) / 400)].map((at) => toAxis(at, view.axis));
       const box = { type: "rect", layer: "below", yref: "paper", x0, x1, line: { width: 0 } };
-      shapes.push({ ...box, name: "alarm", y0: 0, y1: 1, fillcolor: colour(kind.hue, kind.opacity) });
+      const isBackdrop = lane > 0 && start <= view.range[0] && end >= view.range[1]; // It would only tint everything.
+      if (!isBackdrop) shapes.push({ ...box, name: "alarm", y0: 0, y1: 1, fillcolor: colour(kind.hue, kind.opacity) });
       // A bar above the shading, at a height of its own, tells the kinds apart without their colours.
       if (named) shapes.push({ ...box, ysizemode: "pixel", yanchor: 1, y0: lane * 5, y1: lane * 5 + 3, fillcolor: colour(kind.hue) });
     }
@@ -66,13 +67,13 @@ export class Timeline {
   show({ band, coverage, widths, periods }, view, drawn, pooled) {
     const name = widthName(view.kind, view.sides);
     const title = view.kind === "class" ? "Probability given to the true class" : "Intervals and outcomes";
-    const window = coverage.at.length > 0 && `over about ${plural(coverage.window, "outcome")}`;
+    const window = coverage.window >= 10 && coverage.at.length > 0 && `over about ${plural(coverage.window, "outcome")}`;
     const panels = [
       [[title, h("span", drawn)], () => bandFigure(band, view)],
       [["Rolling coverage", h("span", [window, pooled].filter(Boolean).join(" · "))], () => coverageFigure(coverage, view, view.level)],
       [[name, h("span", pooled)], () => widthFigure(widths, view, name)],
     ];
-    const thinned = `${whole(band.rows)} predictions are thinned to each slice's widest interval and furthest outcomes, so a miss may lie inside the band drawn. `;
+    const thinned = `${whole(band.rows)} predictions, thinned to the furthest outcomes in each slice; each is judged on what it was issued. `;
     fill(this.footer, band.edge && thinned, view.axis === "time" ? "Times are in UTC. " : "Rows are in the order of issue. ", h("span.mouse", "Drag across a chart to zoom in; double-click to go back."));
     return Promise.all(
       panels.map(([heading, figure], index) =>

@@ -44,7 +44,7 @@ export function widthFigure({ at, width, unbounded }, view, name) {
       { ...outline(at, zeros, width, view, (index) => width[index] != null), fillcolor: colour("accent", 0.09) },
       stroke(x, y, colour("accent"), 1.4, { name: "width", text: texts, ...fewPoints(at, "accent") }),
     ],
-    y: { range: [0, top], nticks: 4 },
+    y: { range: [0, top], nticks: 4, showticklabels: width.some((value) => value != null) },
     description: `${name} along the same axis, ending at ${amount(width.at(-1))}`,
     legend: [["stroke", `Mean ${name.toLowerCase()}`], unbounded.some(Boolean) && ["hatch", "Share unbounded"]],
   };
