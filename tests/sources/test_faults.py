@@ -5,26 +5,33 @@ import json
 import select
 import socket
 import threading
+from contextlib import chdir
 from pathlib import Path
 
 import pytest
 from sqlalchemy import make_url
 from structlog.testing import capture_logs
+from typer.testing import CliRunner
 
 from driftband.errors import SettingsError
 from driftband_daemon import clock
+from driftband_daemon.cli import app
 from driftband_daemon.sources import address, progress
 from driftband_daemon.sources.errors import InterruptedPullError, SourceError
 from driftband_daemon.sources.pull import pull
 from tests.sources.support import counts, lease_of, pulled, source_settings
 from tests.support.programs import eventually
-from tests.support.services import command
 from tests.support.streams import ROLLING, teach
 
 ENDLESS = (
     "WITH RECURSIVE n(i) AS (SELECT 0 UNION ALL SELECT i FROM n) SELECT i AS id, i AS prediction FROM n WHERE i > 0"
 )
 SECRET = "hunter2"
+
+
+def command(*arguments, cwd):
+    with chdir(cwd):
+        return CliRunner().invoke(app, arguments, env={"DRIFTBAND_DATABASE": None, "DRIFTBAND_URL": None})
 
 
 def source_of(service, name="s"):
@@ -176,11 +183,11 @@ def test_the_password_appears_nowhere(start, closed_port, monkeypatch, tmp_path)
     assert len([entry for entry in logged if entry["event"] == "task_failed"]) == len(sources)
     Path(tmp_path, "config.toml").write_text(settings)
     checked = command("check", cwd=tmp_path)
-    assert checked.returncode == 1
-    assert checked.stderr.count(".source`: ") == len(sources)
+    assert isinstance(checked.exception, SourceError)
+    assert str(checked.exception).count(".source`: ") == len(sources)
     ledger = b"".join(file.read_bytes() for file in tmp_path.glob("ledger.db*"))
     assert b"connecting failed" in ledger
-    assert SECRET not in repr([logged, pages, checked.stdout, checked.stderr, ledger])
+    assert SECRET not in repr([logged, pages, checked.output, checked.exception, ledger])
 
 
 def test_an_error_that_quotes_the_password_in_any_spelling_is_masked():

@@ -150,6 +150,19 @@ def test_history_older_than_a_streams_own_rows_is_not_taken_as_the_newest_eviden
     assert counts(pulled(service)) == (1, 0, 0)
 
 
+def test_edited_queries_go_on_from_where_the_tables_stand_and_not_from_the_clock(idle, sqlite_source):
+    query = "SELECT time, prediction FROM forecasts WHERE time >= :since"
+    service = idle(sqlite_source.settings(predictions=query))
+    for step in (50, 51):
+        sqlite_source.forecast([step])
+        pulled(service)
+    service.reload(sqlite_source.settings(predictions=f"{query} ORDER BY time"))
+    sqlite_source.forecast([0, 1, 52, 53])
+    status = pulled(service)
+    assert [item["time"] for item in service.history("s")] == [hour(step) for step in (51, 52, 53, 54)]
+    assert status["source"]["bad_rows"] == 2
+
+
 def test_a_source_settles_predictions_that_came_over_http(start, idle, sqlite_source):
     live = start(ROLLING)
     teach(live, [1] * 3)

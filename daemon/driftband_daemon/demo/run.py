@@ -4,6 +4,7 @@ import logging
 import os
 import signal
 import threading
+import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -30,7 +31,7 @@ New York's 2013 is being replayed, a day every four seconds, with models fitted 
   temperature            Three airports, 1, 6 and 24 hours ahead.
 
 One fault is staged. In half a minute flight_delay_own_band loses its feed of departure delays, and its `coverage`
-alarm fires. Two minutes later the feed is back, and the alarm resolves. Any other alarm comes from the real data.
+alarm fires. Two minutes later the feed is back, and the alarm resolves. Nothing else is altered.
 
 Ask for an interval of your own:
 
@@ -90,5 +91,8 @@ def _feed(url: str, stopped: threading.Event) -> None:
         replay.load()
         token = ' -H "Authorization: Bearer $DRIFTBAND_TOKEN"' if os.environ.get("DRIFTBAND_TOKEN", "").strip() else ""
         print(GREETING.format(url=url, token=token, body=EXAMPLE), end="", flush=True)
-        while not stopped.wait(STEP_SECONDS):
+        pause = STEP_SECONDS
+        while not stopped.wait(pause):
+            began = time.monotonic()
             replay.step()
+            pause = STEP_SECONDS - (time.monotonic() - began)

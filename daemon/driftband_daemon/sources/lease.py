@@ -35,7 +35,8 @@ class Lease:
             digest = hashlib.sha256(repr(asked).encode()).hexdigest()
             if digest != progress.queries:
                 progress.queries, progress.cursors, progress.replayed = digest, {}, False
-                newest, overlap = stream.head.newest_issued_at, int(seconds(self.source.overlap) * SECOND)
+                newest = progress.newest_issue or stream.head.newest_issued_at
+                overlap = int(seconds(self.source.overlap) * SECOND)
                 progress.floor, progress.reach_after = None if newest is None else newest - overlap, 0
             progress.configured, progress.started_at = True, stream.now
             progress.holder, progress.held_until = self._holder, stream.now + LEASE

@@ -38,6 +38,7 @@ class Progress(Struct):
     replayed: bool = False  # Their first pull is complete.
     floor: int | None = None  # Predictions issued earlier are older than what the stream held before that pull.
     reach_after: int | None = 0  # When a pull may next reach back to the oldest pending prediction. None is never.
+    newest_issue: int | None = None  # In the order of the pulls, whose times may lag far behind the clock.
     holder: str | None = None
     held_until: int = 0
     started_at: int | None = None

@@ -8,7 +8,7 @@ import structlog
 from msgspec.structs import replace
 
 from driftband.engine.arrays import Integers
-from driftband.engine.batch import NO_TIME, absent
+from driftband.engine.batch import absent
 from driftband.errors import DriftbandError, InputError
 from driftband.records import Event, Outcome, Prediction
 from driftband.rows import from_batch, to_records
@@ -70,7 +70,7 @@ class _Pull:
         steps, places = np.concatenate([issued, ~known])[np.argsort(places)], np.sort(places)
         at = timeline.at[places]
         if self._live:  # As over HTTP, what a row does not state is the present.
-            at[steps >= 0] = NO_TIME
+            at[steps >= 0] = self._predictions.batch.issued_at[steps[steps >= 0]]
             at[steps < 0] = self._outcomes.batch.known_at[~steps[steps < 0]]
         for start in range(0, len(steps), STEP):
             self._apply(steps[start : start + STEP], np.minimum(at[start : start + STEP], self._now))
@@ -87,6 +87,8 @@ class _Pull:
             if (newest := cursors.newest(pulled.times, self._now)) is not None:
                 newest -= cursors.lag(self._frames[query])
                 progress.cursors[query] = max(newest, progress.cursors.get(query, newest))
+        issued_at = self._timeline.at[self._timeline.issued]
+        progress.newest_issue = intake.newest(progress.newest_issue, issued_at[issued_at <= self._now])
         if self._oldest_pending is not None or not self._live:
             outcomes = self._frames["outcomes"]
             progress.reach_after = cursors.next_reach(outcomes.columns, outcomes.height * self._live, self._now)
