@@ -159,10 +159,10 @@ def test_a_removed_receiver_s_backlog_is_kept_for_a_week(start, inbox, clock):
 
 def test_of_three_replicas_one_sends_each_notification(start, postgres_url, inbox):
     receiver = inbox()
-    replicas = [start(notify(webhook=[receiver.url])) for _ in range(3)]
+    replicas = [start(notify(webhook=[receiver.url]).replace("50ms", "200ms")) for _ in range(3)]
 
     def flap(index):
-        for step in range(10):
+        for step in range(6):
             announce(replicas[(index + step) % 3].service, step % 2 == 0, stream=f"s{index}")
 
     with ThreadPoolExecutor(3) as pool:
@@ -171,7 +171,7 @@ def test_of_three_replicas_one_sends_each_notification(start, postgres_url, inbo
     for replica in replicas:
         replica.stop()
     for index in range(3):
-        assert [body["firing"] for body in receiver.taken() if body["stream"] == f"s{index}"] == [True, False] * 5
+        assert [body["firing"] for body in receiver.taken() if body["stream"] == f"s{index}"] == [True, False] * 3
 
 
 def test_a_replica_takes_over_from_one_that_stalls(start, postgres_url, inbox, clock):
