@@ -175,7 +175,7 @@ def test_rounding_in_a_constant_error_is_not_drift():
 def test_a_constant_series_that_moves_is_drift_with_finite_evidence(after):
     errors = np.r_[np.zeros(1_000), np.full(300, after)]
     (fired,) = changes(watch(PLAIN.settle(errors, prediction=-errors)), "drift")
-    assert "over 100 times" in fired.summary
+    assert fired.evidence["direction"] == "biased"
     assert np.isfinite([fired.evidence["ratio"], fired.evidence["shift"]]).all()
 
 
