@@ -23,6 +23,8 @@ app.command()(rules.rules)
 
 
 def main() -> None:
+    # uv installs no bytecode. Where Python is told to keep none, numba's would be made anew at each start, in seconds.
+    sys.dont_write_bytecode = False
     try:
         app()
     except DriftbandError as error:
