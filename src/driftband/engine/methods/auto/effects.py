@@ -1,0 +1,120 @@
+"""What the calendar, labels and features say about errors: additive models in which a row falls in a few cells.
+
+A cell holds a shift of the centre and of the log scale. Their sums are only signals for the regressions, which learn
+how far to trust them, so inputs that say nothing cost next to nothing.
+"""
+
+import math
+import zlib
+from collections.abc import Mapping
+
+import numpy as np
+
+from driftband.engine.arrays import Array, Floats, Integers, Texts, factorize
+from driftband.engine.compiled import jit
+from driftband.engine.methods.auto.records import FEATURES, KNOTS, LABEL_CELLS, SAMPLE, WEEK_CELLS, YEAR_CELLS, Record
+from driftband.engine.methods.auto.running import clip
+from driftband.engine.methods.auto.seasons import DAILY, DAY, WEEKLY, YEAR, part
+
+BIAS_PRIOR = 15.0  # A cell starts as if it had seen this many errors of no bias,
+SIZE_PRIOR = 25.0  # and this many of the usual size.
+LARGEST_STEP = 5.0  # In scales.
+SAMPLE_MEMORY = 2000  # Values of a feature that its sample stands for, so that the ranks follow a trend.
+GOLDEN = (math.sqrt(5) - 1) / 2  # Its multiples spread evenly over [0, 1), and stand in for random numbers.
+
+
+def label_cells(labels: Mapping[str, Texts], rows: int) -> Integers:
+    """Each row's cell for each label, or -1. Values are hashed, so that endless new ones cannot grow the state."""
+    cells = np.empty((rows, len(labels)), np.int64)
+    for column, name in enumerate(sorted(labels)):
+        codes, values = factorize(labels[name].tolist())
+        hashes = [zlib.crc32(f"{name}\0{value}".encode()) % LABEL_CELLS if value else -1 for value in values]
+        cells[:, column] = np.array(hashes)[codes]
+    return cells
+
+
+def feature_columns(features: Mapping[str, Floats], rows: int) -> tuple[Integers, Floats]:
+    """A hash of each feature's name, and each row's values."""
+    names, values = sorted(features), np.empty((rows, len(features)))
+    for column, name in enumerate(names):
+        values[:, column] = features[name]
+    return np.array([zlib.crc32(name.encode()) for name in names], np.int64), values
+
+
+@jit
+def _mark(spots: Record, cell: int, share: float) -> None:
+    if spots.count < len(spots.cells):
+        spots.cells[spots.count], spots.shares[spots.count] = cell, share
+        spots.count += 1
+
+
+@jit
+def find_calendar(spots: Record, time: float, log_gap: float) -> None:
+    """Mark the hour of the week and the week of the year, where a series of this spacing can have such a season."""
+    spots.count = 0
+    if log_gap != 0 and not math.isnan(time):
+        if log_gap < WEEKLY:
+            _mark(spots, part(time, 7 * DAY, WEEK_CELLS), 1.0)
+        if log_gap >= DAILY:
+            _mark(spots, WEEK_CELLS + part(time + 3.5 * DAY, YEAR, YEAR_CELLS), 1.0)  # New Year is mid-cell.
+
+
+@jit
+def find_inputs(spots: Record, inputs: Record, labels: Array, names: Array, values: Array, learning: bool) -> None:
+    """Mark a cell for each label and two for each feature. While `learning`, the features' samples take the values in.
+
+    A feature is placed by its rank in the sample, which is free of its unit and deaf to its outliers.
+    """
+    spots.count = 0
+    for cell in labels:
+        if cell >= 0:
+            _mark(spots, cell, 1.0)
+    for column in range(len(names)):
+        value, k = values[column], 0
+        if math.isnan(value):
+            continue
+        while k < FEATURES and inputs.features[k].count and inputs.features[k].name != names[column]:
+            k += 1
+        if k == FEATURES:
+            continue
+        feature, rank = inputs.features[k], 0.5
+        held = min(feature.count, SAMPLE)
+        for i in range(held):
+            rank += (feature.sample[i] < value) + 0.5 * (feature.sample[i] == value)
+        place = rank / (held + 1) * (KNOTS - 1)
+        cell, beyond = LABEL_CELLS + k * KNOTS + int(place), place - int(place)
+        _mark(spots, cell, 1 - beyond)
+        _mark(spots, cell + 1, beyond)
+        if learning:
+            turn = held if held < SAMPLE else int(feature.count * GOLDEN % 1 * min(feature.count, SAMPLE_MEMORY))
+            if turn < SAMPLE:
+                feature.sample[turn] = value
+            feature.name = names[column]
+            feature.count += 1
+
+
+@jit
+def read(cells: Array, spots: Record) -> tuple[float, float]:
+    """The marked cells' shift of the centre, and of the log scale."""
+    bias = size = 0.0
+    for i in range(spots.count):
+        bias += spots.shares[i] * cells[spots.cells[i]].bias
+        size += spots.shares[i] * cells[spots.cells[i]].size
+    return bias, size
+
+
+@jit
+def nudge(cells: Array, spots: Record, error: float, size: float, memory: float) -> None:
+    """Move the marked cells towards an error and its size, both standardised as if these cells had said nothing."""
+    said_bias, said_size = read(cells, spots)
+    speed = 0.0
+    for i in range(spots.count):
+        speed += spots.shares[i] / (cells[spots.cells[i]].count + BIAS_PRIOR)
+    brake = max(1.0, 2 * speed)  # Many cells that each take a small step must not overshoot together.
+    bias_step = clip(error - said_bias, LARGEST_STEP) / brake
+    size_step = (min(size * math.exp(-clip(said_size, 3.0)), LARGEST_STEP) - 1) / brake
+    for i in range(spots.count):
+        cell, share = cells[spots.cells[i]], spots.shares[i]
+        cell.count = min(cell.count + share, memory)
+        cell.bias += share * bias_step / (cell.count + BIAS_PRIOR)
+        cell.size += share * size_step / (cell.count + SIZE_PRIOR)

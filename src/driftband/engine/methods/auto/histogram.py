@@ -1,0 +1,36 @@
+"""A histogram of standardised errors that forgets. Bins are even in asinh: fine near zero, and reaching 1,490."""
+
+import math
+
+from driftband.engine.compiled import jit
+from driftband.engine.methods.auto.records import BINS, Record
+from driftband.engine.methods.auto.running import clip
+
+BIN_WIDTH = 0.1
+LOGISTIC = 0.72  # The scale of the logistic law whose mean absolute value is 1, as a standardised error's is.
+
+
+@jit
+def add(histogram: Record, value: float, weight: float, keep: float) -> None:
+    mass = histogram.mass
+    for i in range(BINS):
+        mass[i] *= keep
+    mass[int(BINS / 2 + clip(math.asinh(value) / BIN_WIDTH, BINS / 2 - 0.5))] += weight
+    histogram.total = keep * histogram.total + weight
+
+
+@jit
+def quantile(histogram: Record, tail: float, side: int, doubt: float) -> float:
+    """The value with a share `tail` beyond it, below for side 0 and above for 1.
+
+    It is drawn towards the logistic law's by the share `doubt`, because a tail read from few errors is mostly noise.
+    """
+    left, place = tail * histogram.total, 0.0
+    for i in range(BINS):
+        mass = histogram.mass[BINS - 1 - i if side else i]
+        if mass > left:
+            place = (BINS / 2 - i - left / mass) * BIN_WIDTH
+            break
+        left -= mass
+    prior = math.asinh(LOGISTIC * math.log(1 / tail - 1))
+    return (2 * side - 1) * math.sinh(place + doubt * (prior - place))

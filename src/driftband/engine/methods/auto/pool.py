@@ -1,0 +1,124 @@
+"""What a pool learns from an outcome at every level alike: the centre, the scale, the effects and the histograms."""
+
+import math
+
+from driftband.engine.arrays import Floats
+from driftband.engine.compiled import jit
+from driftband.engine.methods.auto import effects, histogram
+from driftband.engine.methods.auto.forecast import PRIOR, scale_of
+from driftband.engine.methods.auto.records import (
+    CENTRE_SIGNALS,
+    CENTRE_SIZE,
+    CORRECTED,
+    OWN,
+    PLAIN,
+    SCALE_SIGNALS,
+    Record,
+    position,
+)
+from driftband.engine.methods.auto.regression import dot, observe, refit
+from driftband.engine.methods.auto.running import clip, track
+
+MEMORY = 4000.0  # Outcomes that the regressions and histograms remember,
+SIZE_MEMORY = 500.0  # and that the pool's mean sizes remember,
+ROUNDS = 10.0  # each lengthened by this many feedback delays.
+CALENDAR_MEMORY = 15.0  # Visits to a cell: some months of weeks.
+INPUT_MEMORY = 300.0  # Visits to a label's or a feature's cell.
+
+CENTRE_RIDGE = 60.0  # A ridge is a number of rows that found a signal useless.
+SCALE_RIDGE = 45.0
+CENTRE_PROVEN = 0.15  # See `regression.refit`.
+SCALE_PROVEN = 2.0
+HUBER = 2.5  # Scales beyond which an error pulls no harder on the centre,
+LARGEST_PULL = 8.0  # and on the scale.
+LEVERAGE = 500.0  # A row whose signals' squares sum to this counts half.
+LARGEST_STAKE = 20.0  # So that no one row outweighs the rest.
+
+HEAT_MEMORY = 5.0  # Plus half the delay, so that in a panel it spans the latest round.
+SHOCK_MEMORY = 100.0  # Enough to measure a mean size within a tenth.
+SHOCK_DELAY = 60.0  # Outcomes in flight from which a shock that they share is taken out; see `_shared_shock`.
+SHOCK_KEPT = 0.3  # The log of the part that stays in.
+
+_HEAT, _CALENDAR, _INPUTS = (position(SCALE_SIGNALS, name) for name in ("heat", "calendar", "inputs"))
+_CALENDAR_SHIFT, _INPUTS_SHIFT = (position(CENTRE_SIGNALS, name) for name in ("calendar", "inputs"))
+
+
+@jit
+def retention(pool: Record, memory: float) -> float:
+    """The share of its past that a sum keeps at each outcome."""
+    keep: float = 1 - 1 / (memory + ROUNDS * pool.delay)
+    return keep
+
+
+@jit
+def learn_pool(
+    pool: Record, series: Record, ticket: Record, residual: float, memory: float, scratch: Floats
+) -> tuple[float, float, float]:
+    """Learn from a residual in units. Returns the standardised error, its weight in the scale's fit, and its stake.
+
+    The stake is the row's scale over the pool's usual one: wide intervals make up more of the interval score.
+    """
+    pool.fitted += 1
+    scale, keep = scale_of(pool, ticket), retention(pool, MEMORY)
+    track(pool.scale, scale * ticket.unit, SIZE_MEMORY + ROUNDS * pool.delay)
+    stake = min(max(scale * ticket.unit / pool.scale.mean, 1e-3), LARGEST_STAKE)
+    shock = _shared_shock(pool, abs(residual - ticket.centre) / ticket.scale)
+    error = (residual - ticket.centre) / scale / shock
+
+    # Outcomes in flight together share their luck, the more so within a series, and so each counts for less.
+    # The powers are compromises found on real streams, and none is critical.
+    log_delay, log_overlap, log_stake = math.log1p(pool.delay), math.log1p(series.delay), math.log(stake)
+    for i in range(CENTRE_SIZE):
+        scratch[i] = ticket.centre_signals.values[i] / scale
+    miss = residual / scale - dot(pool.centre_fit.weights, scratch)
+    weight = math.exp(0.1 * log_stake - 0.4 * log_delay - 0.3 * log_overlap)
+    weight *= HUBER / max(abs(miss), HUBER) / (1 + dot(scratch, scratch) / LEVERAGE)
+    observe(pool.centre_gram, scratch, weight, keep)
+    refit(pool.centre_fit, pool.centre_gram, scratch, weight * miss, keep, CENTRE_RIDGE, CENTRE_PROVEN, pool.fitted)
+
+    # For the log scale, the miss is a Newton step on the likelihood of Laplace errors.
+    signals, miss = ticket.scale_signals.values, min(abs(error), LARGEST_PULL) - 1
+    weight = math.exp(0.3 * log_stake - 0.3 * log_delay - 0.1 * log_overlap)
+    observe(pool.scale_gram, signals, weight, keep)
+    refit(pool.scale_fit, pool.scale_gram, signals, weight * miss, keep, SCALE_RIDGE, SCALE_PROVEN, pool.fitted)
+
+    own = (residual - ticket.centre_signals.band) / (ticket.band_scale if ticket.band_scale else scale)
+    mass, keep = math.exp(0.8 * log_stake), retention(pool, memory)
+    histogram.add(pool.histograms[CORRECTED], error, mass, keep)
+    histogram.add(pool.histograms[OWN], own / shock, mass, keep)
+    histogram.add(pool.histograms[PLAIN], residual / ticket.plain_scale / shock, math.exp(0.3 * log_stake), keep)
+    heat = min(_size_without(pool, ticket, error, _HEAT), effects.LARGEST_STEP) - 1
+    pool.heat += (heat - pool.heat) / (HEAT_MEMORY + pool.delay / 2)
+    return error, weight, stake
+
+
+@jit
+def learn_effects(pool: Record, inputs: Record, ticket: Record, error: float, calendar: Record, marked: Record) -> None:
+    """Move the cells that the row fell in, on the calendar and among the inputs."""
+    weights, shift, cut = pool.centre_fit.weights, ticket.centre_signals, clip(error, 3.0)
+    if calendar.count:
+        bias, size = cut + weights[_CALENDAR_SHIFT] * shift.calendar, _size_without(pool, ticket, error, _CALENDAR)
+        effects.nudge(pool.calendar, calendar, bias, size, CALENDAR_MEMORY * (1 + pool.delay) ** 0.3)
+    if marked.count:
+        bias, size = cut + weights[_INPUTS_SHIFT] * shift.inputs, _size_without(pool, ticket, error, _INPUTS)
+        effects.nudge(inputs.cells, marked, bias, size, INPUT_MEMORY)
+
+
+@jit
+def _size_without(pool: Record, ticket: Record, error: float, signal: int) -> float:
+    """The size of a standardised error, had the scale ignored one signal."""
+    share = (PRIOR[signal] + pool.scale_fit.weights[signal]) * ticket.scale_signals.values[signal]
+    return min(abs(error), effects.LARGEST_STEP) * math.exp(clip(share, 10.0))
+
+
+@jit
+def _shared_shock(pool: Record, size: float) -> float:
+    """The factor by which all the latest errors missed their scale together, as far as it should not be learned.
+
+    After a change of scale, every ticket in flight tells the same story. The series' units catch up by themselves, and
+    if the regression and the histograms did so too, the next round would be corrected three times over.
+    """
+    pool.shock += (min(size, LARGEST_PULL) - 1 - pool.shock) / SHOCK_MEMORY
+    shock = math.log(max(1 + pool.shock, 1e-3))
+    excess = shock - clip(shock, SHOCK_KEPT / (1 + pool.delay / 400))
+    return math.exp(excess * pool.delay**2 / (pool.delay**2 + SHOCK_DELAY**2))

@@ -1,0 +1,45 @@
+"""Ridge regression that learns a row at a time and forgets. Fits on the same signals share one Gram matrix."""
+
+from driftband.engine.arrays import Array
+from driftband.engine.compiled import jit
+from driftband.engine.methods.auto.records import Record
+
+SETTLED = 300.0  # Rows after which weights move so slowly that each is refreshed only every fourth row.
+
+
+@jit
+def dot(weights: Array, signals: Array) -> float:
+    total = 0.0
+    for i in range(len(weights)):
+        total += weights[i] * signals[i]
+    return total
+
+
+@jit
+def observe(gram: Array, signals: Array, weight: float, keep: float) -> None:
+    for i in range(len(signals)):
+        weighted = weight * signals[i]
+        for j in range(len(signals)):
+            gram[i, j] = keep * gram[i, j] + weighted * signals[j]
+
+
+@jit
+def refit(
+    fit: Record, gram: Array, signals: Array, miss: float, keep: float, ridge: float, proven: float, rows: float
+) -> None:
+    """Take in the weighted amount by which the fit missed a row just observed, then step towards the best weights.
+
+    `pull` is the loss's downhill slope, kept current, so that a step is one sweep of coordinate descent. The ridge
+    loosens for a weight that has grown beyond `proven`: on any one stream, a few signals are strong and most idle.
+    """
+    weights, pull = fit.weights, fit.pull
+    for i in range(len(signals)):
+        pull[i] = keep * pull[i] + miss * signals[i]
+    stride = 1 if rows < SETTLED else 4
+    for i in range(int(rows) % stride, len(signals), stride):
+        if gram[i, i] > 0:
+            penalty = ridge / (1 + (weights[i] / proven) ** 2)
+            step = (pull[i] - penalty * weights[i]) / (gram[i, i] + penalty)
+            weights[i] += step
+            for j in range(len(signals)):
+                pull[j] -= step * gram[i, j]

@@ -1,0 +1,166 @@
+"""The loop over events, and the order in which the parts issue and learn."""
+
+import math
+
+import numpy as np
+
+from driftband.engine.arrays import Array, Flags, Floats, Integers
+from driftband.engine.compiled import jit, kernel
+from driftband.engine.methods.auto import effects, experts, histogram, records
+from driftband.engine.methods.auto.forecast import forecast, pooled_unit
+from driftband.engine.methods.auto.integrator import integrate, interval
+from driftband.engine.methods.auto.pool import (
+    MEMORY,
+    ROUNDS,
+    SIZE_MEMORY,
+    learn_effects,
+    learn_pool,
+    retention,
+)
+from driftband.engine.methods.auto.records import NEWCOMER, Record
+from driftband.engine.methods.auto.running import FARTHEST, HUGE, TINY, clip, track
+from driftband.engine.methods.auto.series import pass_on, remember
+
+OUTLIER = 50.0  # Scales to which an error is cut before anything but the integrator sees it.
+FEWEST_SIZES = 3  # Residuals other than zero before the pool has a unit: it takes three to tell which is the outlier.
+TAIL_ERRORS = 10.0  # At the highest levels, histograms remember enough to expect this many errors in a tail.
+GUST_MEMORY = 300.0  # Enough to measure a mean size within 5%.
+LONGEST_OVERLAP = 24.0  # Beyond it, a series' outcomes in flight are more likely a batch than overlapping forecasts.
+_TICKET_BYTES = records.TICKET.itemsize
+
+
+@kernel
+def replay(
+    events: Integers,
+    rows: Array,
+    inputs: tuple[Integers, Integers, Floats],
+    tables: tuple[Array, ...],
+    goals: Array,
+    tickets: Array,
+    bounds: Floats,
+    warming: Flags,
+) -> None:
+    labels, names, values = inputs
+    pools, pool_levels, all_series, all_nearest, all_inputs = tables
+    spots, scratch = np.zeros(2, records.SPOTS), np.zeros(records.CENTRE_SIZE)
+    calendar, marked, spares = spots[0], spots[1], np.zeros(2, records.TICKET)
+    for event in events:
+        issuing, i = event >= 0, max(event, ~event)
+        row = rows[i]
+        pool, levels, series = pools[row.pool], pool_levels[row.pool], all_series[row.series]
+        nearest, group = all_nearest[row.nearest], all_inputs[row.inputs]
+        ticket, stubs = (
+            tickets[i, :_TICKET_BYTES].view(records.TICKET)[0],
+            tickets[i, _TICKET_BYTES:].view(records.STUB),
+        )
+        effects.find_calendar(calendar, row.time, series.log_gap)
+        effects.find_inputs(marked, group, labels[i], names, values[i], not issuing)
+
+        fresh = issuing or ticket.unit > 0
+        if issuing:
+            ticket.learned, ticket.count = pool.learned, series.count
+        else:
+            _settle(pool, levels, goals, series, row, ticket, stubs)
+        if not fresh:  # Issued before the pool had a unit, as a seed's rows are. A spare is filled in its place.
+            spares[0] = spares[1]
+            ticket = spares[0]
+        if (issuing or not fresh) and (pool.fitted > 0 or pool.residual.count >= FEWEST_SIZES):
+            _read_effects(pool, group, ticket, calendar, marked)
+            forecast(pool, series, nearest, row, ticket, fresh)
+        if issuing:
+            _issue(pool, levels, goals, series, row, ticket, stubs, bounds[i], warming[i])
+        else:
+            error = _learn(pool, levels, goals, series, nearest, row, ticket, stubs, fresh, scratch)
+            if ticket.unit > 0:
+                learn_effects(pool, group, ticket, error, calendar, marked)
+
+
+@jit
+def _read_effects(pool: Record, group: Record, ticket: Record, calendar: Record, marked: Record) -> None:
+    bias, size = effects.read(pool.calendar, calendar)  # Its cells see few visits, and so understate the bias.
+    ticket.centre_signals.calendar, ticket.scale_signals.calendar = clip(2 * bias, 20.0), clip(size, 2.0)
+    bias, size = effects.read(group.cells, marked)
+    ticket.centre_signals.inputs, ticket.scale_signals.inputs = clip(bias, 20.0), clip(size, 2.0)
+
+
+@jit
+def _issue(
+    pool: Record,
+    levels: Array,
+    goals: Array,
+    series: Record,
+    row: Record,
+    ticket: Record,
+    stubs: Array,
+    bounds: Floats,
+    warming: Flags,
+) -> None:
+    """Shape each interval as the calibrator will, so that the integrator judges what was really issued."""
+    lowest, highest = (row.prediction, row.prediction) if goals[0].contain else (math.inf, -math.inf)
+    for k in range(len(goals)):
+        goal, stub = goals[k], stubs[k]
+        lower, upper, warming[k] = -math.inf, math.inf, pool.learned < goal.needed
+        if not warming[k]:
+            lower, upper = interval(pool, levels[k], goal, series, series.boosts[k], row, ticket, stub)
+        lowest, highest = (
+            min(lowest, lower if goal.lower else -math.inf),
+            max(highest, upper if goal.upper else math.inf),
+        )
+        stub.lower = bounds[k, 0] = min(max(lowest, goal.minimum), goal.maximum)
+        stub.upper = bounds[k, 1] = min(max(highest, goal.minimum), goal.maximum)
+
+
+@jit
+def _settle(
+    pool: Record, levels: Array, goals: Array, series: Record, row: Record, ticket: Record, stubs: Array
+) -> None:
+    """Count the outcome, note how late it came, and judge its intervals."""
+    # A delay is a mean over about one round of feedback, to which a straggler adds at most 5.
+    pool.delay += min((max(pool.learned - ticket.learned, 0.0) - pool.delay) / (10 + pool.delay), 5.0)
+    series.delay += min((max(series.count - ticket.count, 0.0) - series.delay) / (10 + series.delay), 5.0)
+    pool.learned += 1
+    if row.outcome < 0:
+        pool.last_negative = pool.learned
+    for k in range(len(goals)):
+        if ticket.unit > 0 and ticket.learned >= goals[k].needed:
+            integrate(pool, levels[k], goals[k], series, k, stubs[k], row.outcome)
+
+
+@jit
+def _learn(
+    pool: Record,
+    levels: Array,
+    goals: Array,
+    series: Record,
+    nearest: Record,
+    row: Record,
+    ticket: Record,
+    stubs: Array,
+    fresh: bool,
+    scratch: Floats,
+) -> float:
+    """Teach the pool, each level and the series. Returns the standardised error."""
+    raw, centre = clip(row.outcome - row.prediction, HUGE), clip(ticket.centre * ticket.unit, HUGE)
+    limit = OUTLIER * max(ticket.scale * ticket.unit, series.usual.mean, series.fast)
+    cut, standardised = centre + clip(raw - centre, limit), 0.0
+    if ticket.unit > 0:
+        in_units, memory = clip(cut / ticket.unit, FARTHEST), max(MEMORY, TAIL_ERRORS / goals[-1].tail)
+        standardised, weight, stake = learn_pool(pool, series, ticket, in_units, memory, scratch)
+        histogram.add(pool.histograms[NEWCOMER], raw / pooled_unit(pool, row.prediction), 1.0, retention(pool, memory))
+        overlap = min(series.delay, LONGEST_OVERLAP) if fresh else 0.0
+        pool.overlap += (overlap - pool.overlap) / min(pool.fitted, 100.0)
+        for k in range(len(goals)):
+            experts.learn_quantiles(pool, levels[k], goals[k], ticket, standardised, weight)
+            if fresh and ticket.learned >= goals[k].needed:
+                experts.judge(pool, levels[k], goals[k], stubs[k], in_units, math.sqrt(stake) / ticket.scale)
+
+    residual = cut if series.usual.mean > 0 else raw  # The pool cannot tell how large a new series' errors should be.
+    error = min(abs(residual - centre), abs(residual) + 2 * series.usual.mean)  # A wild centre must not feed on itself.
+    track(pool.residual, abs(residual), SIZE_MEMORY + ROUNDS * pool.delay)
+    track(pool.level, abs(row.prediction), SIZE_MEMORY + ROUNDS * pool.delay)
+    remember(series, row, ticket, residual, error)
+    pass_on(nearest, series, row, residual)
+    caught_up = 0.2 * series.fast + 0.3 * series.medium + 0.5 * series.slow
+    if caught_up > TINY:
+        pool.gust += (error / caught_up - 1 - pool.gust) / GUST_MEMORY
+    return standardised
