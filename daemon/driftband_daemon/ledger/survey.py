@@ -111,14 +111,14 @@ class Survey:
         error = outcome * 0.5 - row.prediction * 0.5 if by_error else row.number  # Halved, so it cannot overflow.
         is_missed = history.verdict(self.editions, self.wanted.level, covered=False)
         kept = np.zeros((0, 3))
-        for part in self._read(select(index, error, row.number + 0).where(is_missed)):
+        for part in self._read(select(index, error, row.number).where(is_missed)):
             missed += np.bincount(part[:, 0].astype(np.int64), minlength=SLICES)
             kept = np.concatenate([kept, part])
             kept = kept[extremes(kept[:, 0].astype(np.int64), kept[:, 1], np.ones(len(kept), bool))]
         at = np.minimum(start + (np.flatnonzero(rows) + 0.5) * step, stop) / unit
         return Census(int(rows.sum()), Counts(at, settled[rows > 0], missed[rows > 0]), kept[:, 2].astype(np.int64))
 
-    def _read(self, query: Select[Any]) -> Iterator[Floats]:
+    def _read(self, query: "Select[*tuple[Any, ...]]") -> Iterator[Floats]:
         """The query's numbers for these rows, a part at a time, so that memory does not grow with the history."""
         query = query.where(*self._tests()).execution_options(yield_per=_PART)
         for span in history.spans(self.connection, self.stream, self.wanted):

@@ -178,7 +178,7 @@ def _replay(
 
 def _side(method: str, level: float, whole: Track, drawn: Track) -> Side:
     settled = whole[whole.fate != PENDING]
-    figures = mean((settled.fate != MISSED) * 1.0), mean(settled.width), mean(settled.unbounded * 1.0)
+    figures = mean(settled.fate != MISSED), mean(settled.width), mean(settled.unbounded)
     return Side(method, level, *figures, band(drawn[-POINTS:]), trend.coverage(trend.count(whole), level))
 
 

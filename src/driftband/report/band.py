@@ -62,7 +62,7 @@ def band(track: Track, rows: int | None = None) -> Band:
     kept |= extremes(slices, track.prediction, track.fate == PENDING)
 
     # One unbounded interval would hide all the others in its slice, so it takes half of them to open it.
-    unbounded = means(slices, track.unbounded.astype(np.float64)) >= 0.5
+    unbounded = means(slices, track.unbounded) >= 0.5
     shown = track.unbounded == unbounded[slices]
     lower, upper = (np.where(shown, bound, np.nan) for bound in (track.lower, track.upper))
     edge = Envelope(

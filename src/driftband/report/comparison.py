@@ -16,7 +16,7 @@ from driftband.engine.arrays import Floats, factorize
 from driftband.engine.issued import COVERED, UNJUDGED, Intervals
 from driftband.errors import InputError
 from driftband.report.track import mean
-from driftband.report.trend import SHORTEST_WINDOW, WINDOW
+from driftband.report.trend import window_for
 from driftband.settings import MethodName, percent
 from driftband.summary import interval_scores, summarize_levels
 from driftband.tables.remarks import align, figure
@@ -64,7 +64,7 @@ class Comparison(Struct):
 def compare(chosen: Run, progress: Progress | None = None) -> list[Comparison]:
     """One for each level. `progress` is told of each of `METHODS`."""
     settled = len(chosen.settled)
-    stretch = min(settled, int(np.clip(settled // 60 * 10, SHORTEST_WINDOW, WINDOW)))
+    stretch = min(settled, window_for(settled))
     method, classes = chosen.settings.method, chosen.history.predictions.kind == "class"
     comparisons = [Comparison(level, method, classes, stretch, []) for level in chosen.settings.levels]
     base = _losses(chosen)

@@ -86,9 +86,9 @@ def _level(
     sentence = describe(
         comparison.level,
         len(settled),
-        mean((settled.fate != MISSED) * 1.0),
+        mean(settled.fate != MISSED),
         whole=True,
-        unbounded=mean(settled.unbounded * 1.0) or 0,
+        unbounded=mean(settled.unbounded) or 0,
         dispersion=chance.dispersion(counts.settled, counts.missed),
     )
     columns = {"horizon": batch.horizon} | {f"label_{name}": batch.labels[name] for name in sorted(batch.labels)}

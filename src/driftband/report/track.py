@@ -74,16 +74,19 @@ def fates(settled: Flags, missed: Flags) -> Integers:
 def slice_of(at: Floats, slices: int) -> Integers:
     """For places in order, which of so many equal slices of their span each is in."""
     span = at[-1] - at[0] if len(at) else 0
-    return np.minimum((at - at[:1]) / (span or 1) * slices, slices - 1).astype(np.int64)
+    found: Integers = np.minimum((at - at[:1]) / (span or 1) * slices, slices - 1).astype(np.int64)
+    return found
 
 
-def mean(values: Floats) -> float | None:
-    """Of those that are not NaN."""
-    values = values[~np.isnan(values)]
-    return float((values / len(values)).sum()) if len(values) and np.isfinite(values).all() else None
+def mean(values: Floats | Flags) -> float | None:
+    """Of those that are not NaN. None if there are none, or it is not finite."""
+    known = values[~np.isnan(values)]
+    with np.errstate(over="ignore", invalid="ignore"):
+        found = float(known.mean()) if len(known) else np.nan
+    return found if np.isfinite(found) else None
 
 
-def means(groups: Integers, values: Floats) -> Floats:
+def means(groups: Integers, values: Floats | Flags) -> Floats:
     """For each group from 0, of its values that are not NaN. Divided before they are added, so none overflows."""
     known = ~np.isnan(values)
     counts = np.bincount(groups, known)

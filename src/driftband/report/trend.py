@@ -10,7 +10,7 @@ from driftband.report import chance
 from driftband.report.band import SLICES, Numbers
 from driftband.report.track import MISSED, PENDING, Track, means, slice_of
 
-WINDOW, SHORTEST_WINDOW = 500, 20  # Outcomes. Between these, a sixth of those in view.
+WINDOW, SHORTEST_WINDOW = 500, 20  # Outcomes.
 
 
 class Counts(NamedTuple):
@@ -57,10 +57,15 @@ def count(track: Track) -> Counts:
     return Counts(at, settled, missed)
 
 
+def window_for(settled: int) -> int:
+    """About a sixth of the outcomes, within limits."""
+    return min(max(settled // 60 * 10, SHORTEST_WINDOW), WINDOW)
+
+
 def coverage(counts: Counts, level: float) -> Coverage:
-    at, settled, missed = (column[counts.settled > 0] for column in counts)
+    at, settled, missed = Counts._make(column[counts.settled > 0] for column in counts)
     seen, misses = np.cumsum(np.append(0, settled)), np.cumsum(np.append(0, missed))
-    window = int(np.clip(seen[-1] // 60 * 10, SHORTEST_WINDOW, WINDOW))
+    window = window_for(int(seen[-1]))
     starts = np.maximum(np.searchsorted(seen, seen[1:] - window, side="right") - 1, 0)
     sizes, lost = seen[1:] - seen[starts], misses[1:] - misses[starts]
     shown = sizes >= window // 2 if seen[-1] >= 2 * window else sizes > 0  # The first few would only swing.
@@ -72,7 +77,7 @@ def coverage(counts: Counts, level: float) -> Coverage:
 
 def widths(track: Track) -> Widths:
     slices, at = _slices(track)
-    return Widths(at.tolist(), means(slices, track.width).tolist(), means(slices, track.unbounded * 1.0).tolist())
+    return Widths(at.tolist(), means(slices, track.width).tolist(), means(slices, track.unbounded).tolist())
 
 
 def _slices(track: Track) -> tuple[Integers, Floats]:

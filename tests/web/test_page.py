@@ -1,0 +1,197 @@
+import csv
+import re
+from contextlib import ExitStack
+from urllib.parse import quote
+
+import pytest
+from playwright.sync_api import expect
+
+from driftband_daemon.worker import segments
+from tests.support.browser import MARKUP, chromium, tooltip_of_a_miss, traces, watched_page
+from tests.support.services import ThreadService
+from tests.support.streams import ROLLING, hour, teach
+from tests.web.histories import SETTINGS, decaying, load, shops, weather
+
+
+@pytest.fixture(scope="module")
+def context():
+    with chromium() as context:
+        yield context
+
+
+@pytest.fixture
+def page(context):
+    with watched_page(context) as page:
+        yield page
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    with ExitStack() as stack:
+        service = ThreadService(f"sqlite:///{tmp_path_factory.mktemp('site') / 'ledger.db'}", SETTINGS)
+        stack.callback(service.stop)
+        for name, rows in {"shops": shops(), "decaying": decaying(), "weather": weather()}.items():
+            load(service, name, rows)
+        segments.search(service.service.writer, "shops")
+        service.predict("single", {"time": hour(0), "prediction": 3.2})
+        load(service, "ceiling", ({"id": str(error), "prediction": 0, "outcome": error % 7} for error in range(30)))
+        marked = {"series": MARKUP, "prediction": 0, "labels": {MARKUP: MARKUP}}
+        load(service, "marked", (marked | {"id": f"{MARKUP}{error}", "outcome": error} for error in range(12)))
+        yield service
+
+
+def test_the_overview_lists_the_worst_first_and_filters(page, site):
+    page.goto(site.url)
+    rows = page.locator("tbody tr")
+    expect(rows).to_have_count(6)
+    expect(rows.first).to_contain_text(re.compile("decaying.*coverage.*target 90%"))
+    expect(rows.first.get_by_role("img")).to_have_accessible_name(re.compile("Coverage went from"))
+    page.get_by_role("button", name="Alarms only").click()
+    expect(page.get_by_role("link", name="weather")).to_have_count(0)
+    page.get_by_label("Filter by name").fill("nothing")
+    page.get_by_role("link", name="Show all streams").click()
+    page.get_by_role("link", name="decaying").press("Enter")
+
+    expect(page.locator(".sentence")).to_have_text(re.compile(r"Covering \d+\.\d% of .* target of 90%: too low\."))
+    expect(page.get_by_role("list", name="Alarms firing")).to_contain_text("Coverage is")
+    traces(page, 1)
+    shapes = page.locator(".plot").nth(1).evaluate("plot => plot.layout.shapes")
+    starts = [shape["x0"] for shape in shapes if shape.get("name") == "alarm"]
+    assert starts
+    assert all(hour(600) < start < hour(900) for start in starts)
+
+
+def test_an_empty_service_shows_a_command_and_refreshes_by_itself(page, start):
+    service = start(ROLLING)
+    page.clock.install()
+    page.goto(service.url)
+    expect(page.locator("pre")).to_contain_text(f"curl {service.url}/v1/streams/demand/predictions")
+    service.predict("demand", {"id": "1", "prediction": 3.2})
+    page.clock.fast_forward(6000)
+    expect(page.get_by_role("link", name="demand")).to_be_visible()
+
+    page.route("**/v1/**", lambda route: route.abort())
+    page.clock.fast_forward(60_000)
+    expect(page.get_by_role("alert")).to_contain_text("may be out of date")
+    expect(page.get_by_role("link", name="demand")).to_be_visible()
+    page.faults[:] = [fault for fault in page.faults if "ERR_FAILED" not in fault]
+
+
+def test_pickers_and_zoom_are_kept_in_the_address(page, site):
+    page.goto(f"{site.url}/#/streams/shops")
+    page.get_by_role("combobox", name="Series").fill("OUT")
+    expect(page.get_by_role("listbox").get_by_role("option")).to_have_text(["south"])
+    page.keyboard.press("Enter")
+    page.get_by_label("Horizon").select_option("2")
+    page.get_by_role("button", name="90%").click()
+    expect(page).to_have_url(f"{site.url}/#/streams/shops?series=south&horizon=2&level=0.9")
+    page.reload()
+
+    rows, drawn = site.history("shops", series="south", horizon=2), traces(page)
+    missed = [row for row in rows if row["intervals"][1]["covered"] is False]
+    assert drawn["missed"]["y"] == [row["outcome"] for row in missed]
+    assert [f"{time[:19]}Z" for time in drawn["missed"]["x"]] == [row["time"] for row in missed]
+    assert len(drawn["pending"]["x"]) == 1
+    assert drawn["unbounded"]["x"]
+
+    box = page.locator(".plot").first.bounding_box()
+    page.mouse.move(box["x"] + 400, box["y"] + 100)
+    page.mouse.down()
+    page.mouse.move(box["x"] + 700, box["y"] + 100, steps=3)
+    page.mouse.up()
+    expect(page).to_have_url(re.compile("from=2026-01-0[56].*&to=2026-01-1[01]"))
+    expect(page.get_by_role("button", name="Custom")).to_have_attribute("aria-pressed", "true")
+
+
+def test_a_failing_group_or_segment_leads_to_its_rows(page, site):
+    page.goto(f"{site.url}/#/streams/shops/failures?level=0.9")
+    expect(page.get_by_role("heading", level=2)).to_have_text(
+        ["Weak segments", "Coverage by horizon", "Coverage by offer", "Coverage by series"]
+    )
+    expect(page.locator(".card", has_text="Coverage by offer").get_by_role("link")).to_have_text(["yes", "no"])
+    page.get_by_role("link", name="yes", exact=True).click()
+    expect(page.locator("tbody tr", has_text="offer yes")).to_have_count(25)
+    page.go_back()
+
+    page.get_by_role("link", name="label_offer").click()
+    page.get_by_role("button", name="Missed").click()
+    expect(page.locator("tbody tr", has_text=re.compile("missed.*offer yes"))).to_have_count(25)
+    page.get_by_role("button", name="Older").click()
+    wanted = site.history("shops", label_offer="yes", covered=False, level=0.9, order="newest")
+    expect(page.locator("tbody tr").first).to_contain_text(wanted[25]["time"][:13].replace("T", " "))
+    with page.expect_download() as download:
+        page.get_by_role("link", name="Download CSV").click()
+    assert len(list(csv.DictReader(download.value.path().read_text().splitlines()))) == len(wanted)
+
+
+def test_the_slider_replays_and_shows_the_settings(page, site):
+    page.goto(f"{site.url}/#/streams/shops/whatif?level=0.9")
+    expect(page.locator("pre")).to_contain_text("levels = [0.8, 0.9]")
+    quantile = page.locator(".plot").nth(1).locator(".annotation-text")
+    before, misses = float(quantile.text_content()), len(traces(page)["missed"]["x"])
+    page.get_by_role("slider", name="Level").fill("60")
+    page.get_by_role("button", name="split").click()
+    expect(page.locator("pre")).to_have_text('[streams.shops]\nmethod = "split"\nlevels = [0.6, 0.8]')
+    expect(page.locator("main")).to_have_attribute("aria-busy", "false")
+    assert float(quantile.text_content()) < before
+    assert len(traces(page)["missed"]["x"]) > 2 * misses
+
+    page.goto(f"{site.url}/#/streams/shops/whatif?try_method=given")
+    expect(page.get_by_text("does not suit this stream")).to_be_visible()
+    assert "422" in page.faults.pop()
+
+
+def test_unusual_streams_draw_in_the_dark_on_a_phone(page, site):
+    page.set_viewport_size({"width": 360, "height": 700})
+    page.emulate_media(color_scheme="dark")
+    for place, shown in {
+        "": "Streams",
+        "streams/single": "nothing to judge",
+        "streams/ceiling": "Distance to the bound",
+        "streams/ceiling/history": "at most 6",
+        "streams/weather/whatif": "Mean set size",
+        "streams/weather": "Coverage by class",
+    }.items():
+        page.goto(f"{site.url}/#/{place}")
+        expect(page.locator("main")).to_contain_text(shown)
+        expect(page.locator("main")).to_have_attribute("aria-busy", "false")
+        assert page.evaluate("document.documentElement.scrollWidth") == 360, place
+    assert all(1 <= size <= 3 for size in traces(page, 2)["width"]["y"] if size is not None)
+    expect(page.locator("html")).to_have_attribute("data-theme", "dark")
+    page.get_by_role("button", name="Switch between light and dark").click()
+    expect(page.locator("html")).to_have_attribute("data-theme", "light")
+
+    page.goto(f"{site.url}/#/streams/absent")
+    expect(page.get_by_role("heading", name="No such stream")).to_be_visible()
+    assert "404" in page.faults.pop()
+
+
+def test_markup_stays_text(page, site):
+    page.goto(f"{site.url}/#/streams/marked?series={quote(MARKUP)}")
+    expect(tooltip_of_a_miss(page)).to_contain_text(f"Id {MARKUP}11")
+    page.get_by_role("combobox", name="Series").click()
+    expect(page.get_by_role("option", name=MARKUP)).to_be_visible()
+    page.keyboard.press("Escape")
+    page.get_by_role("link", name="Where it fails").click()
+    page.locator(".card", has_text=f"Coverage by {MARKUP}").get_by_role("link", name=MARKUP).click()
+    expect(page.locator("tbody tr", has_text=f"{MARKUP} {MARKUP}")).to_have_count(12)
+    expect(page.locator("main img, main b")).to_have_count(0)
+
+
+def test_the_page_asks_for_a_token_and_the_read_only_one_is_enough(page, start):
+    service = start(ROLLING, token="writer", read_token="reader")
+    teach(service, range(20))
+    page.goto(f"{service.url}/#/streams/s/history")
+    page.get_by_label("Token").fill("wrong")
+    assert not page.faults
+    page.keyboard.press("Enter")
+    expect(page.get_by_text("That token was not accepted")).to_be_visible()
+    assert "401" in page.faults.pop()
+    page.get_by_label("Token").fill("reader")
+    page.keyboard.press("Enter")
+    with page.expect_download() as download:
+        page.get_by_role("link", name="Download CSV").click()
+    assert (download.value.suggested_filename, len(download.value.path().read_text().splitlines())) == ("s.csv", 21)
+    page.get_by_role("link", name="What if").click()
+    expect(page.get_by_text("Replayed the last 20 predictions")).to_be_visible()
+    assert "reader" not in page.url
