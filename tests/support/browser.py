@@ -7,6 +7,7 @@ from playwright.sync_api import expect, sync_playwright
 from tests.support.programs import require
 
 MARKUP = '<img src=x onerror="window.attacked=1"><b>bold</b></script>&amp;'
+_QUICK = ["--disable-gpu", "--disable-software-rasterizer"]  # Emulating a graphics card takes most of the time.
 _PATIENCE = 120_000  # Milliseconds. It only ends a test that has already failed.
 
 
@@ -15,8 +16,8 @@ def chromium():
     """Keep it to one module: while it is open, this thread has an event loop."""
     program = require("chromium", "chromium-browser", "google-chrome", package="chromium")
     expect.set_options(timeout=_PATIENCE)
-    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=program) as browser:
-        yield browser.new_context(viewport={"width": 1280, "height": 1000}, timezone_id="Asia/Kolkata")
+    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=program, args=_QUICK) as browser:
+        yield browser.new_context(viewport={"width": 1280, "height": 1000}, timezone_id="Asia/Kolkata", reduced_motion="reduce")
 
 
 @contextmanager
@@ -31,7 +32,7 @@ def watched_page(context):
     with page:
         yield page
         assert page.evaluate("window.attacked") is None
-    assert page.faults == []
+    assert page.faults == [], page.faults
 
 
 def traces(page, panel=0):

@@ -33,7 +33,8 @@ async function show(isRefresh = false) {
 }
 
 function refresh() {
-  if (document.hidden) timer = setTimeout(refresh, 1000);
+  const isZooming = document.querySelector(".dragcover"); // Plotly covers the page during a drag.
+  if (document.hidden || isZooming) timer = setTimeout(refresh, 1000);
   else show(Boolean(view));
 }
 
@@ -66,9 +67,16 @@ function fail(error, isRefresh) {
   view = null;
   tell("", "");
   if (error.status === 401) {
-    fill(main, tokenForm(Boolean(token.get()), () => show()));
+    fill(
+      main,
+      tokenForm(Boolean(token.get()), () => show()),
+    );
     token.forget();
-  } else fill(main, failure(error, () => show()));
+  } else
+    fill(
+      main,
+      failure(error, () => show()),
+    );
   return mayPass;
 }
 

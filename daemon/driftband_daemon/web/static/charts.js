@@ -15,12 +15,21 @@ export function chartsTab() {
   const [element, lists] = [h("div.stack.dims", skeleton(720)), h("div.stack")];
 
   async function update({ stream, outline, params, level, range, filter, plotly }, signal) {
-    const [found] = await Promise.all([get(`page/${stream}/timeline`, { ...filter, recent: range === "recent" }, signal), plotly]);
+    const [found] = await Promise.all([
+      get(`page/${stream}/timeline`, { ...filter, recent: range === "recent" }, signal),
+      plotly,
+    ]);
     signal.throwIfAborted();
     axis = found.axis;
-    const shown = range === "custom" ? rangeOf(axis, filterRange(filter, outline)) : rangeOf(axis, found.band.points.at, found.widths.at);
+    const shown =
+      range === "custom"
+        ? rangeOf(axis, filterRange(filter, outline))
+        : rangeOf(axis, found.band.points.at, found.widths.at);
     const view = { axis, range: shown, level, kind: outline.status.kind, sides: outline.sides };
-    const pooled = [outline.has_series && params.series == null && "series", outline.horizons.length > 1 && params.horizon == null && "horizons"].filter(Boolean);
+    const pooled = [
+      outline.has_series && params.series == null && "series",
+      outline.horizons.length > 1 && params.horizon == null && "horizons",
+    ].filter(Boolean);
     if (!timeline.element.isConnected) fill(element, timeline.element, lists);
     const content = JSON.stringify([found.classes, found.periods, level]);
     if (content !== listed) showLists(found, outline, level);

@@ -13,7 +13,11 @@ export function failuresTab() {
 
   async function update({ stream, outline, level, shared, filter }, signal) {
     const history = (params) => address({ stream, tab: "history", params });
-    const dimensions = [outline.horizons.length > 1 && "horizon", ...outline.labels.map((name) => `label_${name}`), outline.has_series && "series"].filter(Boolean);
+    const dimensions = [
+      outline.horizons.length > 1 && "horizon",
+      ...outline.labels.map((name) => `label_${name}`),
+      outline.has_series && "series",
+    ].filter(Boolean);
     const segments = outline.status.segments.filter((segment) => segment.level === level);
     const cards = dimensions.map(() => skeleton(240));
     const advice = "Send `series`, `horizon` or `labels` with each prediction to see coverage by group.";

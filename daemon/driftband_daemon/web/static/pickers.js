@@ -38,7 +38,12 @@ function horizonPicker(horizons, chosen) {
   const values = [...new Set([...horizons.map(String), chosen ?? String(horizons[0])])];
   const options = values.map((value) => h("option", { value, selected: value === chosen }, `Horizon ${value}`));
   const onchange = ({ target }) => choose({ horizon: target.value || null });
-  return h("select", { "aria-label": "Horizon", "data-key": "horizon", onchange }, h("option", { value: "" }, "All horizons"), options);
+  return h(
+    "select",
+    { "aria-label": "Horizon", "data-key": "horizon", onchange },
+    h("option", { value: "" }, "All horizons"),
+    options,
+  );
 }
 
 function rangePicker({ outline, tab, range, filter }) {
@@ -47,7 +52,10 @@ function rangePicker({ outline, tab, range, filter }) {
   const pick = (name) => choose(name === "custom" ? rangeChoice(ends, axis) : presetChoice(name));
   const input = (side) => {
     const name = (axis === "time" ? ["from", "to"] : ["first", "last"])[side];
-    const kind = axis === "time" ? { type: "datetime-local", value: new Date(ends[side]).toISOString().slice(0, 16) } : { type: "number", min: 0, value: ends[side] };
+    const kind =
+      axis === "time"
+        ? { type: "datetime-local", value: new Date(ends[side]).toISOString().slice(0, 16) }
+        : { type: "number", min: 0, value: ends[side] };
     // On leaving the field or on Enter, since a date is a valid one after every digit typed.
     const apply = ({ target }) => {
       if (target.value && target.value !== target.defaultValue && target.checkValidity()) {
@@ -55,7 +63,16 @@ function rangePicker({ outline, tab, range, filter }) {
       }
     };
     const onkeydown = (event) => event.key === "Enter" && apply(event);
-    return h("input.field", { ...kind, "aria-label": ["From", "To"][side], "data-key": name, onblur: apply, onkeydown });
+    return h("input.field", {
+      ...kind,
+      "aria-label": ["From", "To"][side],
+      "data-key": name,
+      onblur: apply,
+      onkeydown,
+    });
   };
-  return [choices("Range", [...presets(outline, tab), ["custom", "Custom"]], range, pick), range === "custom" && [input(0), input(1)]];
+  return [
+    choices("Range", [...presets(outline, tab), ["custom", "Custom"]], range, pick),
+    range === "custom" && [input(0), input(1)],
+  ];
 }

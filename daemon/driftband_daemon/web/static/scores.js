@@ -13,17 +13,37 @@ export function scoresFigure({ edges, counts, lower, upper, count }, level) {
     x: centres,
     y: counts,
     marker: { color: centres.map((centre) => (isInside(centre) ? colour("trial", 0.55) : colour("muted", 0.4))) },
-    hovertext: counts.map((size, index) => tooltip(plural(size, "score"), `${amount(edges[index])} to ${amount(edges[index + 1])}`)),
+    hovertext: counts.map((size, index) =>
+      tooltip(plural(size, "score"), `${amount(edges[index])} to ${amount(edges[index + 1])}`),
+    ),
     hoverinfo: "text",
   };
   const label = (mark) => {
     const side = mark > edges[edges.length >> 1] ? { xanchor: "right", xshift: -4 } : { xanchor: "left", xshift: 4 };
-    return { x: mark, y: 1, yref: "paper", yanchor: "top", text: `<b>${amount(mark)}</b>`, showarrow: false, font: { color: colour("text") }, ...side };
+    return {
+      x: mark,
+      y: 1,
+      yref: "paper",
+      yanchor: "top",
+      text: `<b>${amount(mark)}</b>`,
+      showarrow: false,
+      font: { color: colour("text") },
+      ...side,
+    };
   };
   return {
     traces: [bars],
     y: { nticks: 4, range: [0, Math.max(1, ...counts) * 1.15] },
-    shapes: marks.map((x) => ({ type: "line", name: "quantile", x0: x, x1: x, yref: "paper", y0: 0, y1: 1, line: { color: colour("text"), width: 1.5, dash: "4px,3px" } })),
+    shapes: marks.map((x) => ({
+      type: "line",
+      name: "quantile",
+      x0: x,
+      x1: x,
+      yref: "paper",
+      y0: 0,
+      y1: 1,
+      line: { color: colour("text"), width: 1.5, dash: "4px,3px" },
+    })),
     annotations: marks.length ? marks.map(label) : [centred(count ? "Too few scores for this level" : "No scores yet")],
     description: `Histogram of ${plural(count, "score")}, whose ${levelText(level)} quantile is ${amount(upper)}`,
     legend: [["dashes.grey", `${levelText(level)} quantile`]],

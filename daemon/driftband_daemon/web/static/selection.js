@@ -13,7 +13,10 @@ const pick = (params, names) => Object.fromEntries(names.map((name) => [name, pa
  */
 export function select(outline, route) {
   const { params, tab } = route;
-  const index = Math.max(outline.status.levels.findIndex(({ level }) => level === Number(params.level)), 0);
+  const index = Math.max(
+    outline.status.levels.findIndex(({ level }) => level === Number(params.level)),
+    0,
+  );
   const { level } = outline.status.levels[index];
   const isCustom = LIMITS.some((name) => name in params);
   const offered = presets(outline, tab).map(([name]) => name);

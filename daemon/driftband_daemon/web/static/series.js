@@ -4,7 +4,13 @@ import { fill, h } from "./report/dom.js";
 
 export function seriesPicker(stream, choose) {
   let [chosen, names, active, searching] = [null, [], 0, null];
-  const list = h("ul.card", { id: "series-list", role: "listbox", "aria-label": "Series found", hidden: true, onmousedown: (event) => event.preventDefault() });
+  const list = h("ul.card", {
+    id: "series-list",
+    role: "listbox",
+    "aria-label": "Series found",
+    hidden: true,
+    onmousedown: (event) => event.preventDefault(),
+  });
   const input = h("input.field", {
     role: "combobox",
     "aria-label": "Series",
@@ -27,8 +33,10 @@ export function seriesPicker(stream, choose) {
     const found = await get(`page/${stream}/series`, { search: text }, signal).catch((error) => ({ items: [], error }));
     if (signal.aborted) return;
     names = text ? found.items : [null, ...found.items];
-    const note = found.error?.message ?? (found.more ? "Type to find the others" : !names.length && "No series matches");
-    const option = (name, index) => h("li", { id: `series-${index}`, role: "option", onclick: () => accept(name) }, name ?? "All series");
+    const note =
+      found.error?.message ?? (found.more ? "Type to find the others" : !names.length && "No series matches");
+    const option = (name, index) =>
+      h("li", { id: `series-${index}`, role: "option", onclick: () => accept(name) }, name ?? "All series");
     fill(list, names.map(option), note && h("li.small.muted", { role: "presentation" }, note));
     [list.hidden, input.ariaExpanded] = [false, true];
     highlight(Math.max(names.indexOf(text || chosen), 0));

@@ -9,7 +9,13 @@ export function skeleton(...heights) {
 }
 
 export function state(mark, title, text, ...rest) {
-  return h(`section.card.state.${mark === "warning" ? mark : ""}`, mark && icon(mark), h("h2", title), h("p", withCode(text)), rest);
+  return h(
+    `section.card.state.${mark === "warning" ? mark : ""}`,
+    mark && icon(mark),
+    h("h2", title),
+    h("p", withCode(text)),
+    rest,
+  );
 }
 
 export function failure(error, retry) {
@@ -24,7 +30,14 @@ export function failure(error, retry) {
 }
 
 export function tokenForm(wasRefused, retry) {
-  const input = h("input.field", { type: "password", required: true, pattern: "[ -~]+", autocomplete: "off", "aria-label": "Token", placeholder: "Token" });
+  const input = h("input.field", {
+    type: "password",
+    required: true,
+    pattern: "[ -~]+",
+    autocomplete: "off",
+    "aria-label": "Token",
+    placeholder: "Token",
+  });
   const submit = (event) => {
     event.preventDefault();
     token.set(input.value.trim());
@@ -46,5 +59,9 @@ export function snippet(text) {
     await navigator.clipboard.writeText(text);
     target.textContent = "Copied";
   };
-  return h("div.snippet", h("pre", h("code", text)), navigator.clipboard && h("button.button", { onclick: copy }, "Copy"));
+  return h(
+    "div.snippet",
+    h("pre", h("code", text)),
+    navigator.clipboard && h("button.button", { onclick: copy }, "Copy"),
+  );
 }

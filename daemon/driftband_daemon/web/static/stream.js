@@ -22,8 +22,17 @@ const TABS = new Map([
 const ALERTS_SHOWN = 3;
 
 export function streamPage(stream) {
-  const [about, opening, tabs, body] = [h("span.row.muted"), h("div.stack", skeleton(28, 98)), h("nav.tabs", { "aria-label": "Views" }), h("div", skeleton(420))];
-  const title = h("div.row.title", h("h1", h("a.crumb", { href: "#/" }, "Streams"), h("span.crumb", " / "), stream), about);
+  const [about, opening, tabs, body] = [
+    h("span.row.muted"),
+    h("div.stack", skeleton(28, 98)),
+    h("nav.tabs", { "aria-label": "Views" }),
+    h("div", skeleton(420)),
+  ];
+  const title = h(
+    "div.row.title",
+    h("h1", h("a.crumb", { href: "#/" }, "Streams"), h("span.crumb", " / "), stream),
+    about,
+  );
   const bar = pickers(stream);
   let [outline, tab, tabName, drawn] = [];
 
@@ -36,7 +45,10 @@ export function streamPage(stream) {
     const { status } = outline;
     fill(about, `method ${status.method}`, status.rebuilding && badge("unsure", "rebuilding"));
     fill(opening, sentence(outline.sentences[selection.index]), firing(outline.firing), headline(outline, selection));
-    refill(tabs, [...TABS].map(([key, { name: text }]) => tabLink(selection, key, text)));
+    refill(
+      tabs,
+      [...TABS].map(([key, { name: text }]) => tabLink(selection, key, text)),
+    );
     bar.update(selection);
     if (!status.predictions) {
       fill(body, state(null, "No predictions yet", "Charts appear with the stream's first prediction."));
@@ -54,7 +66,11 @@ export function streamPage(stream) {
     drawn = news;
   }
 
-  return { element: h("div.stack", title, opening, h("div.toolbar", tabs, bar.element), body), update, close: () => tab?.close() };
+  return {
+    element: h("div.stack", title, opening, h("div.toolbar", tabs, bar.element), body),
+    update,
+    close: () => tab?.close(),
+  };
 }
 
 function tabLink({ stream, tab, shared }, key, text) {
@@ -66,20 +82,42 @@ function firing(alerts) {
   const order = ["coverage", "stale", "drift", "group"];
   const shown = alerts.toSorted((a, b) => order.indexOf(a.alarm) - order.indexOf(b.alarm)).slice(0, ALERTS_SHOWN);
   const item = ({ alarm, summary, started_at: start }) =>
-    h("li", alarmBadge(alarm), h("span", summary, " ", h("span.muted", { title: `${moment(start)} UTC` }, `Fired ${ago(start)}.`)));
-  const more = alerts.length > shown.length && h("li.small.muted", `and ${alerts.length - shown.length} more, listed under the charts`);
+    h(
+      "li",
+      alarmBadge(alarm),
+      h("span", summary, " ", h("span.muted", { title: `${moment(start)} UTC` }, `Fired ${ago(start)}.`)),
+    );
+  const more =
+    alerts.length > shown.length &&
+    h("li.small.muted", `and ${alerts.length - shown.length} more, listed under the charts`);
   return alerts.length > 0 && h("ul.firing", { "aria-label": "Alarms firing" }, shown.map(item), more);
 }
 
 function headline({ status, sides, sentences }, { index, level }) {
   const own = status.levels[index];
   const last = status.last_settled_at;
-  const width = status.kind !== "class" && sides !== "both" && own.recent_width == null ? "one-sided" : amount(own.recent_width);
+  const width =
+    status.kind !== "class" && sides !== "both" && own.recent_width == null ? "one-sided" : amount(own.recent_width);
   const overall = own.settled > own.recent_settled ? ` · ${share(own.coverage, level)} overall` : "";
   return figures(
-    ["Recent coverage", share(own.recent_coverage, level), `target ${levelText(level)}${overall}`, sentences[index].tone === "bad" ? "bad" : ""],
-    [`Recent ${widthName(status.kind, "both").toLowerCase()}`, width, own.recent_unbounded ? `${share(own.recent_unbounded)} unbounded` : "mean"],
-    ["Pending", whole(status.pending), status.unmatched ? `${plural(status.unmatched, "outcome")} without a prediction` : `of ${plural(status.predictions, "prediction")}`],
+    [
+      "Recent coverage",
+      share(own.recent_coverage, level),
+      `target ${levelText(level)}${overall}`,
+      sentences[index].tone === "bad" ? "bad" : "",
+    ],
+    [
+      `Recent ${widthName(status.kind, "both").toLowerCase()}`,
+      width,
+      own.recent_unbounded ? `${share(own.recent_unbounded)} unbounded` : "mean",
+    ],
+    [
+      "Pending",
+      whole(status.pending),
+      status.unmatched
+        ? `${plural(status.unmatched, "outcome")} without a prediction`
+        : `of ${plural(status.predictions, "prediction")}`,
+    ],
     ["Last outcome", last ? ago(last) : "never", `${whole(status.settled)} settled`],
   );
 }

@@ -41,13 +41,17 @@ function bandTraces(band, view, [bottom, top], hue, other) {
   const mean = band.mean_lower ? [{ ...area(band.mean_lower, band.mean_upper), fillcolor: colour(hue, 0.28) }] : [];
   const bound = (side) => {
     const values = other[side].map((value, index) => (other.unbounded[index] ? null : value));
-    return stroke(...lifted(other.at, view.axis, values), null, 0, { line: { color: colour("muted"), width: 1, dash: "3px,2px" } });
+    return stroke(...lifted(other.at, view.axis, values), null, 0, {
+      line: { color: colour("muted"), width: 1, dash: "3px,2px" },
+    });
   };
   return [
     { ...area(band.lower, band.upper, true), ...hatched() },
     { ...area(band.lower, band.upper), name: "band", fillcolor: colour(hue, mean.length ? 0.1 : 0.22) },
     ...mean,
-    ...(other ? ["lower", "upper"].map(bound) : [stroke(...lifted(band.at, view.axis, band.prediction), colour(hue, 0.9), 1.2)]),
+    ...(other
+      ? ["lower", "upper"].map(bound)
+      : [stroke(...lifted(band.at, view.axis, band.prediction), colour(hue, 0.9), 1.2)]),
   ];
 }
 
@@ -58,12 +62,31 @@ function pointTraces(points, view, hue, isThinned) {
     const rows = [...points.fate.keys()].filter((index) => points.fate[index] === fate);
     const x = rows.map((index) => toAxis(points.at[index], view.axis));
     const text = rows.map((index) => pointText(points, index, view));
-    return { type: "scatter", mode: "markers", name, x, y: rows.map((index) => values[index]), text, hoverinfo: "text", marker, opacity: isThinned ? 0.7 : 1 };
+    return {
+      type: "scatter",
+      mode: "markers",
+      name,
+      x,
+      y: rows.map((index) => values[index]),
+      text,
+      hoverinfo: "text",
+      marker,
+      opacity: isThinned ? 0.7 : 1,
+    };
   };
   return [
     trace("covered", COVERED, points.outcome, { size, color: colour("dot", size > 3 ? 0.85 : 0.6) }),
-    trace("pending", PENDING, points.prediction, { size: size + 2, symbol: "circle-open", color: colour(hue), line: { width: 1.2 } }),
-    trace("missed", MISSED, points.outcome, { size: size + 2, symbol: "x-thin", line: { color: colour("bad"), width: size > 3 ? 1.8 : 1.3 } }),
+    trace("pending", PENDING, points.prediction, {
+      size: size + 2,
+      symbol: "circle-open",
+      color: colour(hue),
+      line: { width: 1.2 },
+    }),
+    trace("missed", MISSED, points.outcome, {
+      size: size + 2,
+      symbol: "x-thin",
+      line: { color: colour("bad"), width: size > 3 ? 1.8 : 1.3 },
+    }),
   ];
 }
 
@@ -74,7 +97,15 @@ function pointText(points, index, { axis, kind }) {
   const warming = points.unbounded[index];
   const lines =
     kind === "class"
-      ? [fate !== PENDING && `True class ${truth}`, fate !== PENDING && `Its probability ${value("outcome")}`, warming ? "Warming up" : `Set size ${value("width")}`]
-      : [fate !== PENDING && `Outcome ${value("outcome")}`, `Prediction ${value("prediction")}`, `Interval ${interval(points.lower[index], points.upper[index])}`];
+      ? [
+          fate !== PENDING && `True class ${truth}`,
+          fate !== PENDING && `Its probability ${value("outcome")}`,
+          warming ? "Warming up" : `Set size ${value("width")}`,
+        ]
+      : [
+          fate !== PENDING && `Outcome ${value("outcome")}`,
+          `Prediction ${value("prediction")}`,
+          `Interval ${interval(points.lower[index], points.upper[index])}`,
+        ];
   return tooltip(heading, id && `Id ${id}`, ...lines);
 }

@@ -6,7 +6,8 @@ import { card, table } from "./parts.js";
 export function comparisonCard({ level, chosen, classes, stretch, entries }) {
   const measure = classes ? "set size" : "interval score";
   const longest = Math.min(Math.max(...entries.map(({ relative }) => 1 + relative)), 4);
-  const bar = ({ relative }) => relative != null && h("i", { style: `width:${Math.min((1 + relative) / longest, 1) * 140}px` });
+  const bar = ({ relative }) =>
+    relative != null && h("i", { style: `width:${Math.min((1 + relative) / longest, 1) * 140}px` });
   const row = (entry) => {
     const isChosen = entry.method === chosen;
     const isShort = entry.coverage != null && 1 - entry.coverage > 1.2 * (1 - level); // A fifth more misses than allowed.

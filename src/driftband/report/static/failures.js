@@ -38,7 +38,9 @@ export function groupCard(by, groups, level, link = () => null) {
 
 export function segmentText(conditions) {
   const signs = { "<=": "≤", "!=": "≠" };
-  return conditions.map(({ field, operator, value }) => `${field} ${signs[operator] ?? operator} ${value}`).join(" and ");
+  return conditions
+    .map(({ field, operator, value }) => `${field} ${signs[operator] ?? operator} ${value}`)
+    .join(" and ");
 }
 
 export function segmentCard(segments, link = () => null) {
@@ -50,7 +52,11 @@ export function segmentCard(segments, link = () => null) {
       h("td.number.muted", whole(segment.settled)),
     );
   };
-  if (!segments.length) return card("Weak segments", "None found. Labels, features, the hour and the prediction are searched from 1,000 outcomes on.");
+  if (!segments.length)
+    return card(
+      "Weak segments",
+      "None found. Labels, features, the hour and the prediction are searched from 1,000 outcomes on.",
+    );
   const note = "Proposed from earlier outcomes and confirmed on later ones, which these figures count.";
   return card("Weak segments", note, foldedTable(["Rows where", "Coverage#", "Outcomes#"], segments.map(row)));
 }
@@ -64,7 +70,10 @@ export function alarmCard(periods, axis, span, zoom) {
     return linkedRow(
       h("td", alarmBadge(alarm)),
       h("td.name.summary", summary),
-      h("td.number", h("button.link", { onclick: () => zoom(around), title: "Show in the charts" }, place(start, axis))),
+      h(
+        "td.number",
+        h("button.link", { onclick: () => zoom(around), title: "Show in the charts" }, place(start, axis)),
+      ),
       h("td.number.muted", end == null ? "still firing" : place(end, axis)),
     );
   };

@@ -30,16 +30,24 @@ export function interval(lower, upper) {
 
 /** Takes milliseconds or ISO 8601, and leaves out seconds that are 0. */
 export const moment = (time) => new Date(time).toISOString().slice(0, 19).replace("T", " ").replace(/:00$/, "");
-export const place = (at, axis) => (axis === "time" ? moment(at).replace(/ 00:00$/, "") : `row ${whole(Math.round(at))}`);
+export const place = (at, axis) =>
+  axis === "time" ? moment(at).replace(/ 00:00$/, "") : `row ${whole(Math.round(at))}`;
 
 export function ago(time) {
   const seconds = Math.max(0, (Date.now() - new Date(time)) / 1000);
   if (seconds > 60 * 86400) return `on ${moment(time).slice(0, 10)}`;
-  const [unit, length] = [["d", 86400], ["h", 3600], ["min", 60], ["s", 1]].find(([, size]) => seconds >= size) ?? [];
+  const [unit, length] =
+    [
+      ["d", 86400],
+      ["h", 3600],
+      ["min", 60],
+      ["s", 1],
+    ].find(([, size]) => seconds >= size) ?? [];
   return unit ? `${whole(Math.floor(seconds / length))} ${unit} ago` : "just now";
 }
 
-export const widthName = (kind, sides) => (kind === "class" ? "Set size" : sides === "both" ? "Width" : "Distance to the bound");
+export const widthName = (kind, sides) =>
+  kind === "class" ? "Set size" : sides === "both" ? "Width" : "Distance to the bound";
 
 export function bandName({ series, horizon }) {
   return [series, horizon != null && `horizon ${horizon}`].filter(Boolean).join(" · ");

@@ -13,12 +13,26 @@ export function toAxis(at, axis) {
 }
 
 export function stroke(x, y, hue, width, more = {}) {
-  return { type: "scatter", mode: "lines", x, y, line: { color: hue, width }, hoverinfo: more.text ? "text" : "skip", ...more };
+  return {
+    type: "scatter",
+    mode: "lines",
+    x,
+    y,
+    line: { color: hue, width },
+    hoverinfo: more.text ? "text" : "skip",
+    ...more,
+  };
 }
 
 /** How an area of unbounded intervals is filled. */
 export function hatched() {
-  const fillpattern = { shape: "/", size: 7, solidity: 0.12, fgcolor: colour("muted", 0.55), bgcolor: colour("card", 0) };
+  const fillpattern = {
+    shape: "/",
+    size: 7,
+    solidity: 0.12,
+    fgcolor: colour("muted", 0.55),
+    bgcolor: colour("card", 0),
+  };
   return { name: "unbounded", fillcolor: colour("card", 0), fillpattern };
 }
 

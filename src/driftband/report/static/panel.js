@@ -36,7 +36,10 @@ export class Panel {
     const figure = this.build();
     this.axis = figure.axis;
     this.plot.ariaLabel = figure.description;
-    fill(this.legend, figure.legend.filter(Boolean).map(([look, text]) => h("span", h(`i.${look}`), text)));
+    fill(
+      this.legend,
+      figure.legend.filter(Boolean).map(([look, text]) => h("span", h(`i.${look}`), text)),
+    );
     await Plotly.react(this.plot, figure.traces, this.layout(figure), PLOT_CONFIG);
     if (this.zoom && !this.listening) {
       this.listening = true;
@@ -63,9 +66,22 @@ export class Panel {
       bargap: 0.12,
       barmode: "overlay",
       hovermode: "closest",
-      hoverlabel: { align: "left", bgcolor: colour("card"), bordercolor: colour("line"), font: { family, size: 12, color: colour("text") } },
+      hoverlabel: {
+        align: "left",
+        bgcolor: colour("card"),
+        bordercolor: colour("line"),
+        font: { family, size: 12, color: colour("text") },
+      },
       dragmode: zooms && "zoom",
-      xaxis: { ...common, type: axis === "time" ? "date" : "linear", showgrid: false, showline: true, linecolor: colour("line"), fixedrange: !zooms, ...x },
+      xaxis: {
+        ...common,
+        type: axis === "time" ? "date" : "linear",
+        showgrid: false,
+        showline: true,
+        linecolor: colour("line"),
+        fixedrange: !zooms,
+        ...x,
+      },
       yaxis: { ...common, type: "linear", fixedrange: true, nticks: 6, ...y },
       shapes,
       annotations,

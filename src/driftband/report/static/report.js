@@ -25,7 +25,11 @@ function showLevel() {
   const [shown, totals] = [report.levels[picked.level], summary.levels[picked.level]];
   const { level } = totals;
   const own = shown.comparison.entries.find((entry) => entry.method === summary.method);
-  const about = [`Method ${summary.method}`, plural(summary.predictions, "prediction"), axis === "time" && `${place(span[0], axis)} to ${place(span[1], axis)}`];
+  const about = [
+    `Method ${summary.method}`,
+    plural(summary.predictions, "prediction"),
+    axis === "time" && `${place(span[0], axis)} to ${place(span[1], axis)}`,
+  ];
   const firing = report.periods.filter((period) => period.end == null).length;
   refill(
     opening,
@@ -33,9 +37,17 @@ function showLevel() {
     sentence(shown.sentence),
     figures(
       ["Coverage", share(totals.coverage, level), `target ${levelText(level)} · ${whole(summary.pending)} pending`],
-      [`Mean ${widthName(kind, report.sides).toLowerCase()}`, amount(shown.width), `${share(totals.unbounded)} unbounded`],
+      [
+        `Mean ${widthName(kind, report.sides).toLowerCase()}`,
+        amount(shown.width),
+        `${share(totals.unbounded)} unbounded`,
+      ],
       ["Worst stretch", share(own.worst_stretch, level), `of ${plural(shown.comparison.stretch, "outcome")} in a row`],
-      ["Alarms", whole(report.periods.length), report.periods.length ? `${firing || "none"} firing at the end` : "none fired"],
+      [
+        "Alarms",
+        whole(report.periods.length),
+        report.periods.length ? `${firing || "none"} firing at the end` : "none fired",
+      ],
     ),
   );
   const zoom = (range) => {
@@ -65,7 +77,7 @@ function within(columns, [start, stop], spare = 0) {
 
 function bandWithin({ band, detail }, range) {
   const points = detail && (detail.at[0] <= range[0] || detail.at.length === band.rows) && within(detail, range);
-  if (points && points.at.length <= MOST_DETAIL) return { points };
+  if (points && points.at.length <= MOST_DETAIL) return { rows: points.at.length, points };
   return { ...band, points: within(band.points, range), edge: band.edge && within(band.edge, range, 1) };
 }
 
@@ -74,16 +86,27 @@ function showCharts() {
   const { bands, coverage, widths } = report.levels[picked.level];
   const drawn = bands.find((band) => bandName(band) === picked.band) ?? bands[0];
   const { at } = drawn.detail ?? drawn.band.points;
-  const range = picked.preset === "latest" ? rangeOf(axis, at.slice(-LATEST)) : (picked.range ?? rangeOf(axis, report.span));
+  const range =
+    picked.preset === "latest" ? rangeOf(axis, at.slice(-LATEST)) : (picked.range ?? rangeOf(axis, report.span));
   const levels = summary.levels.map(({ level }, index) => [index, levelText(level)]);
   const presets = [["all", "All"], at.length > LATEST && ["latest", `Last ${LATEST}`]].filter(Boolean);
   refill(
     controls,
-    h("div.row", bands.length > 1 && bandPicker(bands, drawn), levels.length > 1 && choices("Level", levels, picked.level, (level) => pick({ level }))),
-    (presets.length > 1 || picked.range) && choices("Range", presets, picked.preset, (preset) => pick({ preset, range: null })),
+    h(
+      "div.row",
+      bands.length > 1 && bandPicker(bands, drawn),
+      levels.length > 1 && choices("Level", levels, picked.level, (level) => pick({ level })),
+    ),
+    (presets.length > 1 || picked.range) &&
+      choices("Range", presets, picked.preset, (preset) => pick({ preset, range: null })),
   );
   controls.hidden = !controls.querySelector("select, button");
-  const parts = { band: bandWithin(drawn, range), coverage: within(coverage, range, 1), widths: within(widths, range, 1), periods: report.periods };
+  const parts = {
+    band: bandWithin(drawn, range),
+    coverage: within(coverage, range, 1),
+    widths: within(widths, range, 1),
+    periods: report.periods,
+  };
   const view = { axis, range, kind, sides, level: summary.levels[picked.level].level };
   timeline.show(parts, view, bandName(drawn), report.bands > 1 && "all rows");
 }
@@ -92,7 +115,8 @@ function bandPicker(bands, drawn) {
   const names = bands.map(bandName).sort(new Intl.Collator("en", { numeric: true }).compare);
   const options = names.map((name) => h("option", { value: name, selected: name === bandName(drawn) }, name || "none"));
   const select = h("select", { "data-key": "band", onchange: () => pick({ band: select.value }) }, options);
-  const kept = bands.length < report.bands ? `the ${bands.length} of ${whole(report.bands)}` : drawn === bands[0] && "the one";
+  const kept =
+    bands.length < report.bands ? `the ${bands.length} of ${whole(report.bands)}` : drawn === bands[0] && "the one";
   const some = kept && h("span.small.muted", `${kept} with the most misses`);
   return h("label.row", h("span.muted", "Band of"), select, some);
 }

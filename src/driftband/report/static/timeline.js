@@ -18,7 +18,12 @@ export function rangeOf(axis, ...places) {
 
 /** A figure set on the view's axis. */
 export function onAxis(figure, { axis, range }) {
-  const rows = axis === "row" && { tickprefix: "row ", tickformat: ",d", nticks: 6, ...(range[1] - range[0] < 6 && { dtick: 1 }) };
+  const rows = axis === "row" && {
+    tickprefix: "row ",
+    tickformat: ",d",
+    nticks: 6,
+    ...(range[1] - range[0] < 6 && { dtick: 1 }),
+  };
   return { ...figure, axis, x: { range: range.map((at) => toAxis(at, axis)), ...rows } };
 }
 
@@ -42,15 +47,28 @@ function withAlarms(figure, periods, view, named) {
   ];
   const [shapes, legend] = [[...(figure.shapes ?? [])], [...figure.legend]];
   kinds.forEach((kind, lane) => {
-    const spans = joinedPeriods(periods.filter((period) => kind.wanted(period.alarm)), view.range);
+    const spans = joinedPeriods(
+      periods.filter((period) => kind.wanted(period.alarm)),
+      view.range,
+    );
     if (named && spans.length) legend.push(kind.legend);
     for (const [start, end] of spans) {
-      const [x0, x1] = [start, Math.max(end, start + (view.range[1] - view.range[0]) / 400)].map((at) => toAxis(at, view.axis));
+      const [x0, x1] = [start, Math.max(end, start + (view.range[1] - view.range[0]) / 400)].map((at) =>
+        toAxis(at, view.axis),
+      );
       const box = { type: "rect", layer: "below", yref: "paper", x0, x1, line: { width: 0 } };
       const isBackdrop = lane > 0 && start <= view.range[0] && end >= view.range[1]; // It would only tint everything.
       if (!isBackdrop) shapes.push({ ...box, name: "alarm", y0: 0, y1: 1, fillcolor: colour(kind.hue, kind.opacity) });
       // A bar above the shading, at a height of its own, tells the kinds apart without their colours.
-      if (named) shapes.push({ ...box, ysizemode: "pixel", yanchor: 1, y0: lane * 5, y1: lane * 5 + 3, fillcolor: colour(kind.hue) });
+      if (named)
+        shapes.push({
+          ...box,
+          ysizemode: "pixel",
+          yanchor: 1,
+          y0: lane * 5,
+          y1: lane * 5 + 3,
+          fillcolor: colour(kind.hue),
+        });
     }
   });
   return { ...figure, shapes, legend };
@@ -60,21 +78,34 @@ export class Timeline {
   constructor(zoom) {
     this.panels = [280, 180, 136].map((height) => new Panel(height, zoom));
     this.footer = h("footer");
-    this.element = h("div.card.timeline", this.panels.map((panel) => panel.element), this.footer);
+    this.element = h(
+      "div.card.timeline",
+      this.panels.map((panel) => panel.element),
+      this.footer,
+    );
   }
 
   /** `view` has `axis`, `range`, `kind`, `sides` and `level`. `drawn` names the band, and `pooled` the other two. */
   show({ band, coverage, widths, periods }, view, drawn, pooled) {
     const name = widthName(view.kind, view.sides);
     const title = view.kind === "class" ? "Probability given to the true class" : "Intervals and outcomes";
-    const window = coverage.window >= 10 && coverage.at.length > 0 && `over about ${plural(coverage.window, "outcome")}`;
+    const window =
+      coverage.window >= 10 && coverage.at.length > 0 && `over about ${plural(coverage.window, "outcome")}`;
     const panels = [
       [[title, h("span", drawn)], () => bandFigure(band, view)],
-      [["Rolling coverage", h("span", [window, pooled].filter(Boolean).join(" · "))], () => coverageFigure(coverage, view, view.level)],
+      [
+        ["Rolling coverage", h("span", [window, pooled].filter(Boolean).join(" · "))],
+        () => coverageFigure(coverage, view, view.level),
+      ],
       [[name, h("span", pooled)], () => widthFigure(widths, view, name)],
     ];
     const thinned = `${whole(band.rows)} predictions, thinned to the furthest outcomes in each slice; each is judged on what it was issued. `;
-    fill(this.footer, band.edge && thinned, view.axis === "time" ? "Times are in UTC. " : "Rows are in the order of issue. ", h("span.mouse", "Drag across a chart to zoom in; double-click to go back."));
+    fill(
+      this.footer,
+      band.edge && thinned,
+      view.axis === "time" ? "Times are in UTC. " : "Rows are in the order of issue. ",
+      h("span.mouse", "Drag across a chart to zoom in; double-click to go back."),
+    );
     return Promise.all(
       panels.map(([heading, figure], index) =>
         this.panels[index].show(heading, () => onAxis(withAlarms(figure(), periods, view, index === 1), view)),

@@ -3,11 +3,15 @@ import { amount, levelText, place, plural, share } from "./format.js";
 import { centred, hatched, lifted, outline, padded, stroke, tooltip } from "./marks.js";
 import { colour } from "./theme.js";
 
-const fewPoints = (at, hue) => (at.length < 3 ? { mode: "lines+markers", marker: { color: colour(hue), size: 6 } } : {});
+const fewPoints = (at, hue) =>
+  at.length < 3 ? { mode: "lines+markers", marker: { color: colour(hue), size: 6 } } : {};
 
 export function coverageLine({ at, coverage, settled }, view, level, hue, name = "coverage") {
   const text = at.map((where, index) =>
-    tooltip(`${share(coverage[index], level)} covered`, `${plural(settled[index], "outcome")} up to ${place(where, view.axis)}`),
+    tooltip(
+      `${share(coverage[index], level)} covered`,
+      `${plural(settled[index], "outcome")} up to ${place(where, view.axis)}`,
+    ),
   );
   const [x, y, texts] = lifted(at, view.axis, coverage, text);
   return stroke(x, y, colour(hue), 1.8, { name, text: texts, ...fewPoints(at, hue) });
@@ -26,18 +30,32 @@ export function coverageFigure(rolling, view, level, hue = "accent", others = []
     shapes: [{ ...target, line: { color: colour("muted"), width: 1, dash: "4px,4px" } }],
     annotations: at.length ? [] : [{ ...centred("No outcomes here yet"), y: 0.8 }],
     description: `Rolling coverage, ending at ${share(coverage.at(-1), level)}`,
-    legend: [[`stroke.${hue}`, "Coverage"], ["dashes.grey", `Target ${levelText(level)}`], ["area.grey", "Range that chance allows"]],
+    legend: [
+      [`stroke.${hue}`, "Coverage"],
+      ["dashes.grey", `Target ${levelText(level)}`],
+      ["area.grey", "Range that chance allows"],
+    ],
   };
 }
 
 export function widthFigure({ at, width, unbounded }, view, name) {
   const text = at.map((where, index) =>
-    tooltip(`${name} ${amount(width[index])}`, place(where, view.axis), unbounded[index] > 0 && `${share(unbounded[index])} unbounded`),
+    tooltip(
+      `${name} ${amount(width[index])}`,
+      place(where, view.axis),
+      unbounded[index] > 0 && `${share(unbounded[index])} unbounded`,
+    ),
   );
   const top = Math.max(...width, 0) * 1.12 || 1;
   const zeros = at.map(() => 0);
   const [x, y, texts] = lifted(at, view.axis, width, text);
-  const open = outline(at, zeros, unbounded.map((part) => part * top), view, (index) => unbounded[index] > 0);
+  const open = outline(
+    at,
+    zeros,
+    unbounded.map((part) => part * top),
+    view,
+    (index) => unbounded[index] > 0,
+  );
   return {
     traces: [
       { ...open, ...hatched() },
