@@ -85,7 +85,7 @@ def read(connection: Connection, name: str | None = None) -> list[Status]:
     summaries = notes.read_all(connection, "summary", Summary, only)
     findings = notes.read_all(connection, "segments", Findings, only)
     sources = progress.read_all(connection, only)
-    rebuilding = set(replays.rebuilding(connection))
+    rebuilding = set(replays.rebuilding(connection, only))
     return [
         Status(
             stream=name,

@@ -32,7 +32,9 @@ def delete(connection: Connection, replay: Replay) -> None:
     connection.execute(replays.delete().filter_by(stream=replay.stream, role=replay.role))
 
 
-def rebuilding(connection: Connection) -> list[str]:
-    """The streams that have a rebuild or a recovery under way."""
+def rebuilding(connection: Connection, stream: int | None = None) -> list[str]:
+    """The streams that have a rebuild or a recovery under way: of all, or of the one given."""
     query = select(streams.c.name).where(streams.c.stream == replays.c.stream, replays.c.role == "next")
+    if stream is not None:
+        query = query.where(replays.c.stream == stream)
     return list(connection.scalars(query))
