@@ -131,6 +131,28 @@ def test_a_revision_corrects_verdicts_and_counters_and_keeps_the_earlier_value(s
     assert bounds(service.predict("s", {"prediction": 0})) == [[-10, 10]]
 
 
+def test_an_outcome_revised_before_it_settles_is_learned_as_revised(database_url, start):
+    service = start(ROLLING)
+    teach(service, range(1, 10))
+    service.service.schedule.close()
+    service.predict("s", {"id": "a", "prediction": 0})
+    service.observe("s", {"id": "a", "outcome": 500}, wait=False)
+    service.observe("s", {"id": "a", "outcome": 5}, revise=True)
+    assert service.status("s")["levels"][0]["covered"] == 10
+    assert bounds(service.predict("s", {"prediction": 0})) == [[-9, 9]]
+
+
+def test_repeats_are_found_in_a_large_batch(service):
+    for key, make in (("id", "é{:03}".format), ("time", hour)):
+        rows = [{key: make(index), "prediction": 0} for index in range(200)]
+        outcomes = [{key: row[key], "outcome": 0} for row in rows]
+        service.predict(key, rows[:100])
+        service.predict(key, rows[99:])
+        assert service.observe(key, outcomes[:100])["stored"] == 100
+        assert service.observe(key, outcomes[99:]) == {"stored": 100, "duplicates": 1, "unmatched": 0}
+        assert service.status(key)["predictions"] == 200
+
+
 def test_concurrent_requests_share_commits_but_not_faults(service):
     service.predict("s", {"id": "taken", "prediction": 0})
 

@@ -91,7 +91,7 @@ def test_settings_that_do_not_suit_a_stream_are_refused(start):
     [
         ("UPDATE pages SET data = ? WHERE number = 0", b"not a page"),
         ("DELETE FROM pages WHERE name NOT LIKE ?", "alarm%"),
-        ("UPDATE tickets SET ticket = ?", b"?"),
+        ("UPDATE tickets SET data = ?", b"?"),
     ],
     ids=["corrupt page", "missing page", "corrupt ticket"],
 )

@@ -164,7 +164,7 @@ def verify(service, stream, load):
     # Each prediction that has an outcome was learned exactly once.
     with service.database.read() as connection:
         head = heads.read(connection, stream)
-        learned, _ = settlements.read(connection, head.stream, 0, head.settled)
+        learned = settlements.read(connection, head, 0, head.settled).numbers
     assert np.sort(learned).tolist() == [number for number, item in enumerate(items) if item["outcome"] is not None]
 
     # The counters equal a recount.

@@ -59,10 +59,11 @@ def checkpoint(service, stream="s"):
     with service.database.read() as connection:
         head = heads.read(connection, stream)
         where = "WHERE stream = ? AND generation = ?"
-        return [
+        pages, bundles = (
             sorted(map(tuple, bulk.run(connection, f"SELECT {columns} {where}", head.stream, head.generation)))
-            for columns in ("name, number, data FROM pages", "number, ticket FROM tickets")
-        ]
+            for columns in ("name, number, data FROM pages", "number, numbers, data FROM tickets")
+        )
+    return pages, b"".join(bundle[1] for bundle in bundles), b"".join(bundle[2][4:] for bundle in bundles)
 
 
 def sql(service, statement, *values):

@@ -4,10 +4,11 @@ Rows go in as one relation: a VALUES list on SQLite, `unnest` of arrays on Postg
 gives up the interpreter's lock once and not for every row. A column with one value throughout is bound once.
 """
 
+import sqlite3
 from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 from itertools import chain
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 import numpy as np
@@ -33,9 +34,7 @@ def insert(connection: Connection, table: Table, rows: int, columns: Columns, on
     head += "".join(f"{_mark(connection, table, name)}, " for name in constant)
     tail = f" WHERE true ON CONFLICT {on_conflict}" if on_conflict else ""
     return sum(
-        connection.exec_driver_sql(
-            f"{head}* FROM {relation}{tail}", (*constant.values(), *values), {"preserve_rowcount": True}
-        ).rowcount
+        _execute(connection, f"{head}* FROM {relation}{tail}", (*constant.values(), *values))[1]
         for relation, values in _relations(connection, table, varying)
     )
 
@@ -63,12 +62,17 @@ def lookup(connection: Connection, table: Table, rows: int, keys: Columns, wante
     found: list[Any] = []
     for relation, values in _relations(connection, table, {"": list(range(rows)), **varying}):
         statement = f"SELECT v.column1, {columns} FROM {relation} {join}"
-        found += connection.exec_driver_sql(statement, (*values, *constant.values())).all()
+        found += _execute(connection, statement, (*values, *constant.values()))[0]
     return found
 
 
 def numbered(
-    connection: Connection, statement: str, where: Mapping[str, int], numbers: Integers, *values: object
+    connection: Connection,
+    statement: str,
+    where: Mapping[str, int],
+    numbers: Integers,
+    *values: object,
+    column: str = "number",
 ) -> Rows:
     """Run a statement on the rows with these numbers. Its `?` take `values`; the rows it returns are in no order."""
     if not len(numbers):
@@ -77,21 +81,20 @@ def numbered(
     arguments: list[object] = [*values, *where.values()]
     low, high = int(numbers.min()), int(numbers.max())
     if high - low + 1 == len(numbers):  # Numbers are distinct, so these are a run.
-        tests.append("number BETWEEN ? AND ?")
+        tests.append(f"{column} BETWEEN ? AND ?")
         arguments += [low, high]
     elif connection.dialect.name == "sqlite":
-        tests.append("number IN (SELECT value FROM json_each(?))")
+        tests.append(f"{column} IN (SELECT value FROM json_each(?))")
         arguments.append(msgspec.json.encode(numbers.tolist()).decode())
     else:
-        tests.append("number = ANY(?::bigint[])")
+        tests.append(f"{column} = ANY(?::bigint[])")
         arguments.append(numbers.tolist())
     return run(connection, f"{statement} WHERE {' AND '.join(tests)}", *arguments)
 
 
 def run(connection: Connection, statement: str, *values: object) -> Rows:
     """Run SQL as it is written, with `?` for values. For the statements of every request, where Core's cost shows."""
-    result = connection.exec_driver_sql(marked(connection, statement), values)
-    return result.all() if result.returns_rows else []
+    return _execute(connection, marked(connection, statement), values)[0]
 
 
 def marked(connection: Connection, statement: str) -> str:
@@ -110,6 +113,15 @@ def blobs(rows: Array) -> list[bytes]:
     flat = np.ascontiguousarray(rows).reshape(len(rows), -1)
     packed: list[bytes] = flat.view(f"V{flat[0].nbytes}").ravel().tolist()
     return packed
+
+
+def _execute(connection: Connection, statement: str, values: tuple[object, ...]) -> tuple[Rows, int]:
+    """The rows that a statement returns, and the number that it changed."""
+    if connection.dialect.name == "sqlite":  # SQLAlchemy would take ten times as long as a small statement does.
+        cursor = cast(sqlite3.Connection, connection.connection.driver_connection).execute(statement, values)
+        return cursor.fetchall(), cursor.rowcount
+    result = connection.exec_driver_sql(statement, values, {"preserve_rowcount": True})
+    return result.all() if result.returns_rows else [], result.rowcount
 
 
 def _split(columns: Columns) -> tuple[dict[str, Any], dict[str, list[Any]]]:

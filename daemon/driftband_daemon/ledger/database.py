@@ -9,11 +9,22 @@ from sqlalchemy import URL, Connection, Engine, create_engine, event, exc, make_
 
 from driftband.errors import SettingsError
 from driftband_daemon.errors import LedgerError
+from driftband_daemon.ledger import bulk
 
 LOCK_SECONDS = 5  # How long a write waits for a lock before its request gets 503.
 POSTGRESQL_WRITERS = 4
 READERS = 8
 _OUTAGES = (exc.OperationalError, exc.InterfaceError, exc.InternalError, exc.TimeoutError)
+_WRITING_PRAGMAS = (
+    "page_size = 8192",  # Of a new file.
+    "journal_mode = WAL",
+    "synchronous = FULL",
+    "cache_size = -65536",  # 64 MiB
+    "wal_autocheckpoint = 2000",  # Pages that every batch writes are copied to the file less often.
+    "journal_size_limit = 67108864",
+    "temp_store = MEMORY",
+    "secure_delete = FAST",  # Some builds would write zeros over every ticket that has been used.
+)
 
 
 def parse_url(text: str) -> URL:
@@ -66,12 +77,12 @@ class Database:
         try:
             with engine.begin() as connection:
                 if self.path:
-                    connection.exec_driver_sql(begin)
+                    bulk.run(connection, begin)
                 yield connection
-        except exc.SQLAlchemyError as error:
+        except (exc.SQLAlchemyError, sqlite3.Error) as error:
             cause = getattr(error, "orig", None) or error
             # A file that is corrupt, or no database at all, raises the base class itself.
-            if isinstance(error, _OUTAGES) or type(cause) is sqlite3.DatabaseError:
+            if isinstance(error, _OUTAGES) or type(cause) in (sqlite3.OperationalError, sqlite3.DatabaseError):
                 reason = str(cause).strip().partition("\n")[0]
                 raise LedgerError(f"the database {self} cannot be {verb}: {reason}") from error
             raise
@@ -80,9 +91,7 @@ class Database:
 def _sqlite(url: URL, connections: int, *, writing: bool) -> Engine:
     arguments = {"isolation_level": None, "timeout": LOCK_SECONDS, "cached_statements": 512}
     engine = create_engine(url, connect_args=arguments, pool_size=connections, max_overflow=0, hide_parameters=True)
-    pragmas = ["query_only = ON"]
-    if writing:
-        pragmas = ["journal_mode = WAL", "synchronous = FULL", "cache_size = -65536", "journal_size_limit = 67108864"]
+    pragmas = _WRITING_PRAGMAS if writing else ("query_only = ON",)
 
     @event.listens_for(engine, "connect")
     def configure(connection: sqlite3.Connection, _: object) -> None:

@@ -22,6 +22,10 @@ class Checkpoint:
     issued: int = 0  # Predictions issued, and so the number of the next.
     settled: int = 0  # Predictions settled, and so the next position in the order of settling.
 
+    def key(self) -> dict[str, int]:
+        """Of its pages and tickets."""
+        return {"stream": self.stream, "generation": self.generation}
+
 
 @dataclass
 class Head(Checkpoint):

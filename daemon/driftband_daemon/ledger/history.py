@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 from sqlalchemy import ColumnElement, Connection, false, func, or_, select
 
+from driftband_daemon.ledger import bulk
 from driftband_daemon.ledger.editions import Editions
 from driftband_daemon.ledger.schema import BLOCK_BITS, blocks, predictions
 from driftband_daemon.ledger.stored import COLUMNS, Stored
@@ -58,7 +59,7 @@ def page(
         rows += connection.execute(query.where(*span).limit(limit - len(rows))).all()
         if len(rows) == limit:
             break
-    return Stored.from_rows(rows)
+    return Stored.from_columns(bulk.transpose(rows, COLUMNS))
 
 
 def tests(connection: Connection, stream: int, editions: Editions, wanted: Filter) -> list[Test]:

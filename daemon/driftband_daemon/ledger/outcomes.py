@@ -10,7 +10,7 @@ from driftband.engine.arrays import Array, Flags, Integers, Rows, texts
 from driftband.engine.batch import Batch, Kind, Outcomes
 from driftband.records import class_name
 from driftband_daemon.ledger import bulk, schema
-from driftband_daemon.ledger.predictions import target_keys
+from driftband_daemon.ledger.predictions import look_up, target_keys
 
 _VALUE = ("outcome", "outcome_class")
 _TARGET = "stream = ? AND moment = ? AND id = ? AND series = ?"
@@ -45,7 +45,7 @@ def insert(connection: Connection, stream: int, batch: Outcomes, claimed: Flags,
 
 def find(connection: Connection, stream: int, batch: Batch, kind: Kind | None) -> Found:
     wanted = (*_VALUE, "known_at", "claimed", "matched", "revisions")
-    rows = bulk.lookup(connection, schema.outcomes, len(batch), target_keys(stream, batch), wanted)
+    rows = look_up(connection, schema.outcomes, target_keys(stream, batch), wanted)
     table = bulk.transpose(rows, ("row", *wanted))
     found = Found(
         np.array(table["row"], np.int64),

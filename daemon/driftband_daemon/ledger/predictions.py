@@ -1,18 +1,36 @@
 """Writing predictions, and finding them by number, key or target."""
 
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
 import numpy as np
-from sqlalchemy import Connection
+from sqlalchemy import Connection, Table
 
 from driftband.engine.arrays import Integers
 from driftband.engine.batch import NO_TIME, Batch, Predictions
 from driftband_daemon.ledger import bulk, schema
 from driftband_daemon.ledger.stored import COLUMNS, Stored
 
-_SELECT = f"SELECT {', '.join(COLUMNS)} FROM predictions"
+_FEW = 30  # Rows, up to which a second statement costs more than it can save.
+_OFTEN_CONSTANT = ("edition", "warming", "settled_before", "id", "horizon", "issued_at")
+_OFTEN_NULL = tuple(name for name in COLUMNS if schema.predictions.c[name].nullable)
+_SURVEY = ", ".join([*(f"count({n})" for n in _OFTEN_NULL), *(f"min({n}), max({n})" for n in _OFTEN_CONSTANT)])
 
 
-def target_keys(stream: int, batch: Batch) -> dict[str, object]:
+def target_keys(stream: int, batch: Batch) -> dict[str, Any]:
     return {"stream": stream, "moment": batch.moments(), "id": batch.id, "series": batch.series}
+
+
+def look_up(connection: Connection, table: Table, keys: dict[str, Any], wanted: Sequence[str]) -> bulk.Rows:
+    """As `bulk.lookup`, for keys that start with a target. New rows mostly lie past all others, as one probe shows."""
+    moments, ids = keys["moment"], keys["id"]
+    if len(moments) > _FEW:
+        first = int(moments.min())
+        probe = f"SELECT 1 FROM {table.name} WHERE stream = ? AND (moment, id) >= (?, ?) LIMIT 1"
+        if not bulk.run(connection, probe, keys["stream"], first, min(ids[moments == first].tolist())):
+            return []
+    return bulk.lookup(connection, table, len(moments), keys, wanted)
 
 
 def claims(batch: Predictions) -> Integers:
@@ -46,7 +64,17 @@ def insert(connection: Connection, stream: int, stored: Stored, claimed: Integer
 
 def load(connection: Connection, stream: int, numbers: Integers) -> Stored:
     """In the order of `numbers`, which may repeat."""
-    stored = Stored.from_rows(bulk.numbered(connection, _SELECT, {"stream": stream}, np.unique(numbers)))
+    where, distinct = {"stream": stream}, np.unique(numbers)
+    constant: dict[str, Any] = {}
+    if len(distinct) > _FEW:  # Fetching a value costs far more than comparing it, and most columns hold only one.
+        survey = iter(bulk.numbered(connection, f"SELECT {_SURVEY} FROM predictions", where, distinct)[0])
+        constant = {name: None for name in _OFTEN_NULL if not next(survey)}
+        constant |= {name: low for name, low, high in zip(_OFTEN_CONSTANT, survey, survey, strict=True) if low == high}
+    varying = [name for name in COLUMNS if name not in constant]
+    rows = bulk.numbered(connection, f"SELECT {', '.join(varying)} FROM predictions", where, distinct)
+    stored = Stored.from_columns(
+        bulk.transpose(rows, varying) | {n: [value] * len(rows) for n, value in constant.items()}
+    )
     if np.array_equal(stored.number, numbers):
         return stored
     order = np.argsort(stored.number)
@@ -59,12 +87,12 @@ def load(connection: Connection, stream: int, numbers: Integers) -> Stored:
 def by_key(connection: Connection, stream: int, batch: Predictions) -> tuple[Integers, Integers]:
     """The rows whose key is taken, and the number of the prediction that has it."""
     keys = target_keys(stream, batch) | {"horizon": batch.horizon, "claimed": claims(batch)}
-    return _pairs(bulk.lookup(connection, schema.predictions, len(batch), keys, ["number"]))
+    return _pairs(look_up(connection, schema.predictions, keys, ["number"]))
 
 
 def by_target(connection: Connection, stream: int, batch: Batch) -> tuple[Integers, Integers]:
     """Each row with the number of each prediction of its target: by row, and then in order of issue."""
-    return _pairs(bulk.lookup(connection, schema.predictions, len(batch), target_keys(stream, batch), ["number"]))
+    return _pairs(look_up(connection, schema.predictions, target_keys(stream, batch), ["number"]))
 
 
 def mark(connection: Connection, stream: int, numbers: Integers, missed: Integers) -> None:
@@ -74,8 +102,15 @@ def mark(connection: Connection, stream: int, numbers: Integers, missed: Integer
         bulk.numbered(connection, statement, {"stream": stream}, numbers[missed == value], value)
 
 
-def set_learned(connection: Connection, stream: int, numbers: Integers, learned: str | None) -> None:
-    bulk.numbered(connection, "UPDATE predictions SET learned = ?", {"stream": stream}, numbers, learned)
+def set_revised(connection: Connection, stream: int, numbers: Integers, outcome: float | str) -> None:
+    text = msgspec.json.encode(outcome).decode()
+    bulk.numbered(connection, "UPDATE predictions SET revised = ?", {"stream": stream}, numbers, text)
+
+
+def mark_learned(connection: Connection, stream: int, stored: Stored) -> None:
+    """Note that the calibrator has taken in these predictions' outcomes as revised."""
+    numbers = stored.number[stored.revised != stored.learned]
+    bulk.numbered(connection, "UPDATE predictions SET learned = revised", {"stream": stream}, numbers)
 
 
 def delete(connection: Connection, stream: int, numbers: Integers) -> None:

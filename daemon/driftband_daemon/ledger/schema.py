@@ -93,10 +93,11 @@ predictions = _by_stream(
     Column("prediction_upper", Double),
     Column("prediction_scale", Double),
     Column("weight", Double),
-    Column("labels", Text),  # JSON, like the next three.
+    Column("labels", Text),  # JSON, like the next four.
     Column("features", Text),
     Column("probabilities", Text),
-    Column("learned", Text),  # The outcome that the calibrator took in, where it has been revised since.
+    Column("revised", Text),  # The outcome, if it has been revised since it was queued.
+    Column("learned", Text),  # The revision that the calibrator has taken in, if any.
     Index("predictions_by_key", "stream", "moment", "id", "series", "horizon", "claimed", unique=True),
     # With the block first, a batch touches only the newest pages and not one page for each series.
     Index("predictions_by_series", "stream", "block", "series", "number"),
@@ -128,11 +129,11 @@ revisions = _by_stream(
     _required("revised_at", BigInteger),
 )
 
-# The order of settling: runs of prediction numbers, each ending just before the position `stop`.
+# The order of settling: runs of predictions with their outcomes, each ending just before the position `stop`.
 settlements = _by_stream(
     "settlements",
     _key("stop", BigInteger),
-    _required("numbers", LargeBinary),
+    _required("run", LargeBinary),  # MessagePack
     _required("queued_at", BigInteger),
     large_rows=True,
 )
@@ -165,8 +166,15 @@ pages = _by_stream(
     large_rows=True,
 )
 
+# Bundles of tickets whose numbers lie within one span, as `ledger.tickets` packs them.
 tickets = _by_stream(
-    "tickets", _key("generation", Integer), _key("number", BigInteger), _required("ticket", LargeBinary)
+    "tickets",
+    _key("generation", Integer),
+    _key("span", BigInteger),
+    _key("number", BigInteger),  # Of the first.
+    _required("numbers", LargeBinary),
+    _required("data", LargeBinary),
+    large_rows=True,
 )
 
 replays = _by_stream(

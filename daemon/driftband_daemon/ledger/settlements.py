@@ -1,36 +1,56 @@
 """The order of settling. A prediction joins it when it has its outcome, and the worker follows behind."""
 
+from typing import NamedTuple
+
+import msgspec
 import numpy as np
 from sqlalchemy import Connection
 
-from driftband.engine.arrays import Integers
+from driftband.engine.arrays import Array, Integers
 from driftband_daemon.ledger import bulk, schema
 from driftband_daemon.ledger.heads import Head
 
 _RUN = 1000
+# Numbers, outcomes, and each `known_at` less `queued_at`, which is mostly 0 and then takes one byte.
+_DECODER = msgspec.msgpack.Decoder(tuple[list[int], list[float | str], list[int]])
 
 
-def enqueue(connection: Connection, head: Head, numbers: Integers, now: int) -> None:
-    starts = np.arange(0, len(numbers), _RUN)
+class Queued(NamedTuple):
+    numbers: Integers
+    outcomes: Array  # As they were then. `stored.overlay` lays revisions over them.
+    known_at: Integers
+    queued_at: Integers
+
+
+def enqueue(
+    connection: Connection, head: Head, numbers: Integers, outcomes: Array, known_at: Integers, now: int
+) -> None:
+    starts, parts = range(0, len(numbers), _RUN), (numbers, outcomes, known_at - now)
     columns = {
         "stream": head.stream,
-        "stop": head.queued + np.minimum(starts + _RUN, len(numbers)),
-        "numbers": [numbers[start : start + _RUN].astype("<i8").tobytes() for start in starts],
+        "stop": [head.queued + min(start + _RUN, len(numbers)) for start in starts],
+        "run": [msgspec.msgpack.encode([part[start : start + _RUN].tolist() for part in parts]) for start in starts],
         "queued_at": now,
     }
     bulk.insert(connection, schema.settlements, len(starts), columns)
     head.queued += len(numbers)
 
 
-def read(connection: Connection, stream: int, start: int, stop: int) -> tuple[Integers, Integers]:
-    """The numbers at the positions from `start` up to `stop`, and when each was queued."""
-    statement = "SELECT stop, numbers, queued_at FROM settlements WHERE stream = ? AND stop > ? AND stop < ?"
-    rows = bulk.run(connection, f"{statement} ORDER BY stop", stream, start, stop + _RUN) if start < stop else []
-    numbers = np.frombuffer(b"".join(row[1] for row in rows), "<i8")
-    queued_at = np.repeat(np.array([row[2] for row in rows], np.int64), [len(row[1]) // 8 for row in rows] or 0)
-    first = rows[-1][0] - len(numbers) if rows else start
-    wanted = slice(max(start - first, 0), max(stop - first, 0))
-    return numbers[wanted], queued_at[wanted]
+def read(connection: Connection, head: Head, start: int, stop: int) -> Queued:
+    """The positions from `start` up to `stop`, as far as retention has left them."""
+    statement = "SELECT stop, run, queued_at FROM settlements WHERE stream = ? AND stop > ? AND stop < ? ORDER BY stop"
+    columns: list[list[object]] = [[], [], [], []]
+    for end, run, queued_at in bulk.run(connection, statement, head.stream, start, stop + _RUN):
+        parts = _DECODER.decode(run)
+        first = end - len(parts[0])
+        if first >= stop:
+            break
+        for column, part in zip(columns, (*parts, [queued_at] * len(parts[0])), strict=True):
+            column += part[max(start - first, 0) : stop - first]
+    numbers, lags, queued_at = (np.array(columns[index], np.int64) for index in (0, 2, 3))
+    return Queued(
+        numbers, np.array(columns[1], object if head.kind == "class" else np.float64), queued_at + lags, queued_at
+    )
 
 
 def delete_before(connection: Connection, stream: int, position: int) -> None:

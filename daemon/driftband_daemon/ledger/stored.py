@@ -1,6 +1,6 @@
 """Predictions as the ledger holds them, and their turning from and into columns."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -19,7 +19,7 @@ PENDING = -1  # In `Stored.missed`.
 _INTEGERS = ("number", "edition", "warming", "settled_before")
 COLUMNS = (
     *_INTEGERS,
-    *("seed", "missed", "learned", "issued", "series", "id", "time", "horizon", "issued_at"),
+    *("seed", "missed", "revised", "learned", "issued", "series", "id", "time", "horizon", "issued_at"),
     *NUMBERS,
     *MAPPINGS,
 )
@@ -36,6 +36,7 @@ class Stored:
     settled_before: Integers
     seed: Flags
     missed: Integers
+    revised: Array
     learned: Array
     issued: Array
 
@@ -62,14 +63,15 @@ class Stored:
             settled_before=np.full(rows, settled_before),
             seed=np.full(rows, seed),
             missed=np.full(rows, PENDING),
+            revised=np.full(rows, None),
             learned=np.full(rows, None),
             issued=np.fromiter(packed, object, rows),
         )
 
     @classmethod
-    def from_rows(cls, rows: bulk.Rows) -> "Stored":
-        """From rows that hold `COLUMNS`."""
-        table, count = bulk.transpose(rows, COLUMNS), len(rows)
+    def from_columns(cls, table: Mapping[str, Sequence[Any]]) -> "Stored":
+        """From the values of each of `COLUMNS`."""
+        count = len(table["number"])
         columns: dict[str, Any] = {name: texts(table[name]) for name in ("series", "id")}
         columns |= {name: _integers(table[name], NO_TIME) for name in ("time", "horizon", "issued_at")}
         for name in (*NUMBERS, *MAPPINGS):
@@ -79,8 +81,7 @@ class Stored:
             Predictions.of(count, **columns),
             seed=np.array(table["seed"], bool),
             missed=_integers(table["missed"], PENDING),
-            learned=np.fromiter(table["learned"], object, count),
-            issued=np.fromiter(table["issued"], object, count),
+            **{name: np.fromiter(table[name], object, count) for name in ("revised", "learned", "issued")},
             **{name: np.array(table[name], np.int64) for name in _INTEGERS},
         )
 
@@ -123,6 +124,14 @@ class Stored:
                 yield rows, settings, Intervals(bounds, warming)
 
 
+def overlay(outcomes: Array, corrections: Array) -> Array:
+    """Outcomes as they were queued, with those of `Stored.revised` or `Stored.learned` in their place."""
+    rows = np.flatnonzero(corrections.astype(bool))
+    corrected = outcomes.copy()
+    corrected[rows] = [msgspec.json.decode(text) for text in corrections[rows]]
+    return corrected
+
+
 def pack_flags(flags: Flags) -> Integers:
     """One integer for each row, with a bit for each level."""
     packed: Integers = flags @ (1 << np.arange(flags.shape[1]))
@@ -153,7 +162,7 @@ def _spread(field: str, documents: Sequence[str | None]) -> dict[str, Array]:
 
 
 def _integers(values: Sequence[int | None], null: int) -> Integers:
-    return np.array([null if value is None else value for value in values], np.int64)
+    return np.array([null if value is None else value for value in values] if None in values else values, np.int64)
 
 
 def _sets(packed: list[bytes], warming: Flags) -> Sets:

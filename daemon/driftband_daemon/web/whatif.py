@@ -152,7 +152,7 @@ def _settings(settings: StreamSettings, level: float, query: WhatIfQuery) -> tup
 def _events(connection: Connection, head: Head, stored: Stored) -> Integers:
     """The order that these rows were issued and settled in. One whose place is no longer known settles at once."""
     start = max(int(stored.settled_before.min(initial=head.settled)), head.settled - 2 * REACH)
-    numbers, _ = settlements.read(connection, head.stream, start, head.settled)
+    numbers = settlements.read(connection, head, start, head.settled).numbers
     known = np.flatnonzero(np.isin(numbers, stored.number))
     positions = stored.settled_before.copy()
     positions[np.searchsorted(stored.number, numbers[known])] = head.settled - len(numbers) + known

@@ -11,7 +11,7 @@ from driftband.engine.events import interleave, settled_rows
 from driftband.errors import ConflictError, InputError
 from driftband.records import Event
 from driftband.times import format_time, parse_times
-from driftband_daemon.ledger import checkpoints, predictions, settlements
+from driftband_daemon.ledger import predictions, settlements, tickets
 from driftband_daemon.ledger.stored import Stored
 from driftband_daemon.worker import intake, settle
 from driftband_daemon.worker.admit import admit_outcomes, admit_predictions, renumbered
@@ -127,9 +127,9 @@ def _replay(
 ) -> None:
     connection, head, engine = stream.connection, stream.head, stream.engine(to_learn=True)
     count = len(new)
-    tickets = engine.calibrator.blank_tickets(len(values))
-    checkpoints.take_tickets(connection, head, pending.number, tickets[count:])
-    issued = engine.calibrator.replay(Predictions.concat([new, pending.predictions]), values, order, tickets)
+    held = engine.calibrator.blank_tickets(len(values))
+    tickets.take(connection, head, pending.number, held[count:])
+    issued = engine.calibrator.replay(Predictions.concat([new, pending.predictions]), values, order, held)
 
     settled_before = head.settled + np.cumsum(order < 0)[order >= 0]
     stored = Stored.new(intake.stamped(new, issued_at), issued[:count], head.issued, head.edition, settled_before, seed)
@@ -137,8 +137,8 @@ def _replay(
     head.seeds += count * seed
     rows = settled_rows(order)
     waiting = np.setdiff1d(np.arange(count), rows)
-    checkpoints.write_tickets(connection, head, stored.number[waiting], tickets[waiting])
+    tickets.write(connection, head, stored.number[waiting], held[waiting])
     if len(rows):
         settled = Stored.concat([stored, pending])[rows]
-        settlements.enqueue(connection, head, settled.number, stream.now)
+        settlements.enqueue(connection, head, settled.number, values[rows], known_at[rows], stream.now)
         settle.record(stream, engine, settled, values[rows], known_at[rows], live)

@@ -9,7 +9,7 @@ import numpy as np
 from driftband.engine.arrays import Array, Flags, Integers
 from driftband.engine.batch import NO_TIME, Outcomes, Predictions
 from driftband.records import Outcome, Prediction
-from driftband_daemon.ledger import checkpoints, outcomes, predictions, settlements
+from driftband_daemon.ledger import outcomes, predictions, settlements, tickets
 from driftband_daemon.ledger.stored import Stored
 from driftband_daemon.worker import revisions
 from driftband_daemon.worker.admit import admit_outcomes, admit_predictions, check_after_cut, renumbered
@@ -30,13 +30,13 @@ def take_predictions(stream: OpenStream, records: Sequence[Prediction]) -> Store
     if not len(new):
         assert known
         return known[places]
-    issued, tickets = stream.engine().calibrator.issue(new)
+    issued, held = stream.engine().calibrator.issue(new)
     stored = Stored.new(stamped(new, stream.now), issued, head.issued, head.edition, head.settled)
     store_predictions(stream, stored, new)
-    checkpoints.write_tickets(connection, head, stored.number, tickets)
+    tickets.write(connection, head, stored.number, held)
     head.newest_issued_at = newest(head.newest_issued_at, stored.predictions.issued_at)
     early = claim_early_outcomes(stream, new)
-    settlements.enqueue(connection, head, stored.number[early.rows], stream.now)
+    settlements.enqueue(connection, head, stored.number[early.rows], early.outcome, early.known_at, stream.now)
     if len(new) == len(records):
         return stored
     return Stored.concat([stored, known] if known else [stored])[places]
@@ -52,7 +52,7 @@ def take_outcomes(stream: OpenStream, records: Sequence[Outcome], revise: bool =
     with renumbered(rows):
         known_at = store_outcomes(stream, new, stream.now, matched)
     stream.head.newest_known_at = newest(stream.head.newest_known_at, known_at)
-    settlements.enqueue(stream.connection, stream.head, numbers, stream.now)
+    settlements.enqueue(stream.connection, stream.head, numbers, new.outcome[matches], known_at[matches], stream.now)
 
     taken = Taken(np.zeros(len(batch), bool), np.zeros(len(batch), bool))
     taken.stored[rows] = taken.stored[revised] = True

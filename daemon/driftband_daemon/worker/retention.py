@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from driftband_daemon.ledger import checkpoints, history, outcomes, predictions, replays, settlements
+from driftband_daemon.ledger import history, outcomes, predictions, replays, settlements, tickets
 from driftband_daemon.ledger.history import Filter
 from driftband_daemon.sources.progress import is_replaying
 from driftband_daemon.worker import intake, replay
@@ -19,10 +19,9 @@ def move_cut(stream: OpenStream, before: int) -> bool:
         return False
     cut = replays.read(connection, stream.id, "cut")
     first = cut.settled if cut else 0
-    numbers, queued_at = settlements.read(connection, stream.id, first, min(first + STEP, head.settled))
-    batch = predictions.load(connection, stream.id, numbers).predictions
+    queued = settlements.read(connection, head, first, min(first + STEP, head.settled))
     # The earlier of the two, so that one outcome dated far ahead does not hold up all that follow it.
-    old = np.minimum(outcomes.find(connection, stream.id, batch, head.kind).known_at, queued_at) < before
+    old = np.minimum(queued.known_at, queued.queued_at) < before
     passed = int(np.logical_and.accumulate(old).sum())
     if not passed:
         return False
@@ -41,7 +40,7 @@ def sweep(stream: OpenStream, before: int, after: int | None) -> int | None:
         return None
     read = history.page(connection, stream.id, {}, Filter(seeds=True), STEP, after)
     rows = read[read.number < cut.issued]
-    pending = np.isin(rows.number, checkpoints.ticketed(connection, cut, rows.number))
+    pending = np.isin(rows.number, tickets.holders(connection, cut, rows.number))
     # A row timed ahead stays, because refusing its repeats would mean refusing everything up to its time.
     doomed = rows[~pending & (predictions.placed(rows.predictions) < before)]
     predictions.delete(connection, stream.id, doomed.number)

@@ -1,6 +1,5 @@
 """Correcting outcomes. Verdicts and counters change at once; the calibrator follows at the next rebuild."""
 
-import msgspec
 import numpy as np
 
 from driftband.engine.batch import NO_TIME, Outcomes
@@ -17,6 +16,8 @@ def revise(stream: OpenStream, batch: Outcomes, before: Found) -> None:
     outcomes.replace(connection, stream.id, batch, before, revised_at)
 
     rows, numbers = predictions.by_target(connection, stream.id, batch)
+    for row, value in enumerate(batch.outcome.tolist()):
+        predictions.set_revised(connection, stream.id, numbers[rows == row], value)
     stored = predictions.load(connection, stream.id, numbers)
     settled = stored.missed != PENDING
     rows, stored = rows[settled], stored[settled]
@@ -28,8 +29,3 @@ def revise(stream: OpenStream, batch: Outcomes, before: Found) -> None:
         verdicts = old.levels[level].verdicts[counted], columns.verdicts[counted]
         counters[level].revise(stored.number[counted], *verdicts, before.known_at[rows][counted])
         tallies.save(connection, stream.id, level, counters[level])
-
-    for index, (learned, value) in enumerate(zip(stored.learned, old.outcomes.tolist(), strict=True)):
-        if learned is None:
-            text = msgspec.json.encode(value).decode()
-            predictions.set_learned(connection, stream.id, stored.number[index : index + 1], text)

@@ -4,8 +4,8 @@ import numpy as np
 
 from driftband.engine.arrays import Array, Integers
 from driftband_daemon.alerts import notifications, stale
-from driftband_daemon.ledger import checkpoints, notes, outcomes, predictions, settlements, tallies
-from driftband_daemon.ledger.stored import Stored
+from driftband_daemon.ledger import notes, predictions, settlements, tallies, tickets
+from driftband_daemon.ledger.stored import Stored, overlay
 from driftband_daemon.status import Summary
 from driftband_daemon.worker.stream import Engine, OpenStream
 from driftband_daemon.worker.verdicts import judge
@@ -19,15 +19,15 @@ def step(stream: OpenStream) -> bool:
     connection, head = stream.connection, stream.head
     if head.settled < head.queued:
         engine = stream.engine(to_learn=True)
-        numbers, _ = settlements.read(connection, stream.id, head.settled, min(head.queued, head.settled + STEP))
-        stored = predictions.load(connection, stream.id, numbers)
-        found = outcomes.find(connection, stream.id, stored.predictions, head.kind)
-        if not 0 < len(found.rows) == len(stored):
-            raise LookupError("the ledger lacks an outcome that it has queued")
-        tickets = engine.calibrator.blank_tickets(len(stored))
-        checkpoints.take_tickets(connection, head, numbers, tickets)
-        engine.calibrator.learn(stored.predictions, tickets, found.outcome)
-        record(stream, engine, stored, found.outcome, found.known_at, live=True)
+        queued = settlements.read(connection, head, head.settled, min(head.queued, head.settled + STEP))
+        if not len(queued.numbers):
+            raise LookupError("the ledger lacks the outcomes that it has queued")
+        stored = predictions.load(connection, stream.id, queued.numbers)
+        values, held = overlay(queued.outcomes, stored.revised), engine.calibrator.blank_tickets(len(stored))
+        tickets.take(connection, head, queued.numbers, held)
+        engine.calibrator.learn(stored.predictions, held, values)
+        predictions.mark_learned(connection, stream.id, stored)
+        record(stream, engine, stored, values, queued.known_at, live=True)
     return head.settled < head.queued
 
 

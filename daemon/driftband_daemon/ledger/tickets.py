@@ -1,0 +1,63 @@
+"""The tickets of a checkpoint's pending predictions.
+
+They are bundled, because a row for each would cost as much as the prediction's own, only to be deleted again.
+"""
+
+import zlib
+from itertools import pairwise
+
+import numpy as np
+from sqlalchemy import Connection
+
+from driftband.engine.arrays import Array, Integers
+from driftband.engine.state import DamagedStateError
+from driftband_daemon.ledger import bulk, schema
+from driftband_daemon.ledger.heads import Checkpoint
+
+SPAN = 32  # Numbers. Taking one ticket writes the rest of its span again.
+
+
+def write(connection: Connection, checkpoint: Checkpoint, numbers: Integers, tickets: Array) -> None:
+    """`numbers` ascend."""
+    starts = np.flatnonzero(np.diff(numbers // SPAN, prepend=-1))
+    bundles = [slice(*ends) for ends in pairwise([*starts.tolist(), len(numbers)])]
+    data = [tickets[bundle].tobytes() for bundle in bundles]
+    columns = {
+        "span": numbers[starts] // SPAN,
+        "number": numbers[starts],
+        "numbers": [numbers[bundle].astype("<i8").tobytes() for bundle in bundles],
+        "data": [_checksum(body) + body for body in data],
+    }
+    bulk.insert(connection, schema.tickets, len(bundles), checkpoint.key() | columns)
+
+
+def take(connection: Connection, checkpoint: Checkpoint, numbers: Integers, out: Array) -> None:
+    """Move these predictions' tickets out of the ledger, into the rows of `out`."""
+    if not len(numbers):
+        return
+    spans, where = np.unique(numbers // SPAN), checkpoint.key()
+    rows = sorted(bulk.numbered(connection, "SELECT number, numbers, data FROM tickets", where, spans, column="span"))
+    try:
+        if any(_checksum(data[4:]) != data[:4] for _, _, data in rows):
+            raise ValueError
+        held = np.frombuffer(b"".join(row[1] for row in rows), "<i8")
+        tickets = np.frombuffer(b"".join(row[2][4:] for row in rows), np.uint8).reshape(len(held), out.shape[1])
+        places = np.searchsorted(held, numbers)
+        if not np.array_equal(held[places], numbers):
+            raise ValueError
+    except (IndexError, TypeError, ValueError):
+        raise DamagedStateError("a ticket is missing or corrupt") from None
+    out[...] = tickets[places]
+    bulk.numbered(connection, "DELETE FROM tickets", where, spans, column="span")
+    write(connection, checkpoint, np.delete(held, places), np.delete(tickets, places, axis=0))
+
+
+def holders(connection: Connection, checkpoint: Checkpoint, near: Integers | None = None) -> Integers:
+    """The numbers of the predictions pending at this checkpoint: all of them, or at least those among `near`."""
+    spans = np.arange(checkpoint.issued // SPAN + 1) if near is None else np.unique(near // SPAN)
+    rows = bulk.numbered(connection, "SELECT numbers FROM tickets", checkpoint.key(), spans, column="span")
+    return np.sort(np.frombuffer(b"".join(row[0] for row in rows), "<i8"))
+
+
+def _checksum(body: bytes) -> bytes:
+    return zlib.crc32(body).to_bytes(4)
