@@ -20,8 +20,8 @@ PATIENCE = 600  # Seconds. The demo's first run compiles the kernels.
 # The name, the address, the theme and the height.
 PICTURES = [
     ("overview", "", "light", 400),
-    ("stream", "streams/temperature", "light", 1030),
-    ("what-if", "streams/temperature/whatif?try_level=0.7", "dark", 1260),
+    ("stream", "streams/temperature?horizon=24", "light", 1116),
+    ("what-if", "streams/temperature/whatif?horizon=24&try_level=0.7", "dark", 1196),
 ]
 
 

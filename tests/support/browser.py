@@ -17,7 +17,9 @@ def chromium():
     program = require("chromium", "chromium-browser", "google-chrome", package="chromium")
     expect.set_options(timeout=_PATIENCE)
     with sync_playwright() as playwright, playwright.chromium.launch(executable_path=program, args=_QUICK) as browser:
-        yield browser.new_context(viewport={"width": 1280, "height": 1000}, timezone_id="Asia/Kolkata", reduced_motion="reduce")
+        yield browser.new_context(
+            viewport={"width": 1280, "height": 1000}, timezone_id="Asia/Kolkata", reduced_motion="reduce"
+        )
 
 
 @contextmanager

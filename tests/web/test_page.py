@@ -94,6 +94,10 @@ def test_pickers_and_zoom_are_kept_in_the_address(page, site):
     assert len(drawn["pending"]["x"]) == 1
     assert drawn["unbounded"]["x"]
 
+    page.get_by_role("button", name="Errors").click()
+    expect(page.get_by_role("heading", name="Outcomes less their predictions")).to_be_visible()
+    assert traces(page)["missed"]["y"] == [row["outcome"] - 10 for row in missed]
+
     box = page.locator(".plot").first.bounding_box()
     page.mouse.move(box["x"] + 400, box["y"] + 100)
     page.mouse.down()

@@ -5,7 +5,7 @@ import numpy as np
 from driftband.engine.arrays import Array, Floats, Integers
 from driftband.uncertainty import Z
 
-_BLOCK, _FEWEST_BLOCKS = 125, 16  # Outcomes in a block: a quarter of the usual window.
+_BLOCK, _FEWEST_BLOCKS = 250, 16  # Outcomes in a block: half the usual window.
 _MOST_DISPERSION = 25.0  # Longer bursts are faults and not noise.
 
 

@@ -11,7 +11,7 @@ import { skeleton } from "./states.js";
 export function chartsTab() {
   let [axis, listed] = [];
   const zoom = (range) => choose(range ? rangeChoice(range, axis) : presetChoice(null));
-  const timeline = new Timeline(zoom);
+  const timeline = new Timeline(zoom, (errors) => choose({ errors }));
   const [element, lists] = [h("div.stack.dims", skeleton(720)), h("div.stack")];
 
   async function update({ stream, outline, params, level, range, filter, plotly }, signal) {
@@ -25,7 +25,14 @@ export function chartsTab() {
       range === "custom"
         ? rangeOf(axis, filterRange(filter, outline))
         : rangeOf(axis, found.band.points.at, found.widths.at);
-    const view = { axis, range: shown, level, kind: outline.status.kind, sides: outline.sides };
+    const view = {
+      axis,
+      range: shown,
+      level,
+      kind: outline.status.kind,
+      sides: outline.sides,
+      errors: params.errors && params.errors === "true",
+    };
     const pooled = [
       outline.has_series && params.series == null && "series",
       outline.horizons.length > 1 && params.horizon == null && "horizons",

@@ -26,9 +26,10 @@ export function pickers(stream) {
       levels.length > 1 && choices("Level", levels, level, (chosen) => choose({ level: chosen })),
     );
     refill(ranges, tab !== "whatif" && rangePicker(selection));
+    ranges.hidden = !ranges.children.length;
     others.hidden = !others.children.length;
     others.parentElement.hidden = others.hidden && !outline.has_series;
-    element.hidden = others.parentElement.hidden && !ranges.children.length;
+    element.hidden = others.parentElement.hidden && ranges.hidden;
   }
 
   return { element, update };

@@ -3,7 +3,7 @@
 const HOUR = 3_600_000;
 const PERIODS = { "1h": HOUR, "1d": 24 * HOUR, "7d": 7 * 24 * HOUR, "30d": 30 * 24 * HOUR, "1y": 365 * 24 * HOUR };
 const LIMITS = ["from", "to", "first", "last"];
-const SHARED = ["series", "horizon", "level", "range", ...LIMITS];
+const SHARED = ["series", "horizon", "level", "range", "errors", ...LIMITS];
 
 const pick = (params, names) => Object.fromEntries(names.map((name) => [name, params[name]]));
 

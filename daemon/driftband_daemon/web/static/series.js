@@ -11,7 +11,7 @@ export function seriesPicker(stream, choose) {
     hidden: true,
     onmousedown: (event) => event.preventDefault(),
   });
-  const input = h("input.field", {
+  const input = h("input.field.drops", {
     role: "combobox",
     "aria-label": "Series",
     "aria-controls": list.id,

@@ -1,6 +1,6 @@
 // The tab that replays recent history with another method or level, beside what was issued.
 import { Refusal, get } from "./api.js";
-import { bandFigure } from "./report/band.js";
+import { bandFigure, bandTitle } from "./report/band.js";
 import { fill, h, refill } from "./report/dom.js";
 import { amount, bandName, change, levelText, plural, share, whole, widthName } from "./report/format.js";
 import { Panel } from "./report/panel.js";
@@ -110,14 +110,16 @@ export function whatIfTab() {
         all,
       );
     };
-    const title = kind === "class" ? "Probability given to the true class" : "Intervals and outcomes";
+    const scaling = tried.method === "auto" ? ", which auto adjusts" : "";
+    const title = bandTitle(near);
     return Promise.all([
       band.show([title, h("span", bandName(found))], () =>
         onAxis(bandFigure(tried.band, near, { hue: "trial", other: issued.band.points }), near),
       ),
       rolling.show("Rolling coverage", coverage),
-      scores.show(["Calibration scores", h("span", `${found.scores.name}, last ${whole(found.scores.count)}`)], () =>
-        scoresFigure(found.scores, tried.level),
+      scores.show(
+        ["Calibration scores", h("span", `${found.scores.name}, last ${whole(found.scores.count)}${scaling}`)],
+        () => scoresFigure(found.scores, tried.level),
       ),
     ]);
   }

@@ -5,8 +5,14 @@ import { colour } from "./theme.js";
 
 const [PENDING, COVERED, MISSED] = [0, 1, 2];
 
-/** `view` has `axis`, `range` and `kind`. `other` is a band to outline on top, for comparison. */
-export function bandFigure({ points, edge }, view, { hue = "accent", other } = {}) {
+export function bandTitle({ kind, errors }) {
+  if (kind === "class") return "Probability given to the true class";
+  return errors ? "Outcomes less their predictions" : "Intervals and outcomes";
+}
+
+/** `view` has `axis`, `range`, `kind` and `errors`. `other` is a band to outline on top, for comparison. */
+export function bandFigure(given, view, { hue = "accent", other } = {}) {
+  const { points, edge } = view.errors ? asErrors(given) : given;
   const band = edge ?? points;
   const isClass = view.kind === "class";
   const bounded = (part, side) => part[side].filter((_, index) => !part.unbounded[index]);
@@ -16,13 +22,13 @@ export function bandFigure({ points, edge }, view, { hue = "accent", other } = {
   const misses = points.fate.filter((fate) => fate === MISSED).length;
   const traces = isClass ? [] : bandTraces(band, view, range, hue, other);
   return {
-    traces: [...traces, ...pointTraces(points, view, hue, Boolean(edge))],
+    traces: [...traces, ...pointTraces(points, given, view, hue)],
     y: { range },
     annotations: points.at.length ? [] : [centred("No predictions here")],
     description: `${plural(points.at.length, "prediction")} drawn, of which ${misses} missed`,
     legend: [
       !isClass && [`area.${hue}`, other ? "Interval tried" : edge ? "Mean interval" : "Interval"],
-      !isClass && edge && ["area.faint", "Furthest reach"],
+      !isClass && edge?.mean_lower && ["area.faint", "Furthest reach"],
       !isClass && other && ["dashes.grey", "Interval issued"],
       !isClass && !other && [`stroke.${hue}`, "Prediction"],
       ["dot", "Covered"],
@@ -30,6 +36,34 @@ export function bandFigure({ points, edge }, view, { hue = "accent", other } = {
       has(PENDING) && ["ring", "Pending"],
       !isClass && band.unbounded.includes(true) && ["hatch", "Unbounded"],
     ],
+  };
+}
+
+/** Whether predictions swing so much within a slice that, drawn as values, misses would seem to lie inside the band. */
+export function swings({ edge }) {
+  const total = (lower, upper) =>
+    lower.reduce((sum, low, index) => (low == null || upper[index] == null ? sum : sum + upper[index] - low), 0);
+  return Boolean(edge) && total(edge.lower, edge.upper) > 2 * total(edge.mean_lower, edge.mean_upper);
+}
+
+/** Everything less its prediction. Of a thinned band only the means can be moved so. */
+function asErrors({ points, edge }) {
+  const moved = (part, lower, upper) => {
+    const less = (values) => values?.map((value, index) => (value == null ? null : value - part.prediction[index]));
+    const { at, unbounded, fate, outcome, prediction } = part;
+    return {
+      at,
+      unbounded,
+      fate,
+      lower: less(lower),
+      upper: less(upper),
+      outcome: less(outcome),
+      prediction: less(prediction),
+    };
+  };
+  return {
+    points: moved(points, points.lower, points.upper),
+    edge: edge && moved(edge, edge.mean_lower, edge.mean_upper),
   };
 }
 
@@ -55,13 +89,14 @@ function bandTraces(band, view, [bottom, top], hue, other) {
   ];
 }
 
-function pointTraces(points, view, hue, isThinned) {
+/** The tooltips tell of the band as it was given, even where errors are drawn. */
+function pointTraces(points, given, view, hue) {
   const room = Math.min(innerWidth, 1200) / Math.max(points.at.length, 1); // Pixels for each point.
   const size = room > 8 ? 6 : room > 2.5 ? 4 : room > 1 ? 3 : 2.4;
   const trace = (name, fate, values, marker) => {
     const rows = [...points.fate.keys()].filter((index) => points.fate[index] === fate);
     const x = rows.map((index) => toAxis(points.at[index], view.axis));
-    const text = rows.map((index) => pointText(points, index, view));
+    const text = rows.map((index) => pointText(given.points, index, view));
     return {
       type: "scatter",
       mode: "markers",
@@ -71,7 +106,7 @@ function pointTraces(points, view, hue, isThinned) {
       text,
       hoverinfo: "text",
       marker,
-      opacity: isThinned ? 0.7 : 1,
+      opacity: given.edge ? 0.7 : 1,
     };
   };
   return [

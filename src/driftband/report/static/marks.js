@@ -54,7 +54,7 @@ function stretches(at) {
   const steps = at.slice(1).map((value, index) => value - at[index]);
   const sorted = steps.filter((step) => step > 0).sort((a, b) => a - b);
   const step = sorted[sorted.length >> 1] ?? 0;
-  const gap = Math.max(4 * step, (at.at(-1) - at[0]) / 40);
+  const gap = Math.max(4 * step, (at.at(-1) - at[0]) / 16);
   return { step, breaksBefore: (index) => steps[index - 1] > gap };
 }
 

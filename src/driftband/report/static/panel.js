@@ -18,7 +18,7 @@ export class Panel {
   constructor(height, zoom) {
     Object.assign(this, { height, zoom, heading: h("h2"), legend: h("div.row.legend") });
     this.plot = h("div.plot", { role: "img", style: `height:${height}px` });
-    this.element = h("section.panel", h("header.row.spread", this.heading, this.legend), this.plot);
+    this.element = h("section.panel", h("header.row", this.heading, this.legend), this.plot);
     this.observer = new ResizeObserver(() => this.plot.clientWidth !== this.width && this.redraw());
     this.observer.observe(this.plot);
     panels.add(this);

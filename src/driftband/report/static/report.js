@@ -10,8 +10,11 @@ import { Timeline, rangeOf } from "./timeline.js";
 const MOST_DETAIL = 2000; // Points that are drawn one by one.
 const LATEST = 400; // Points.
 const report = JSON.parse(document.getElementById("content").textContent);
-const picked = { level: 0, band: null, range: null, preset: "all" };
-const timeline = new Timeline((range) => pick({ range, preset: range ? null : "all" }));
+const picked = { level: 0, band: null, range: null, preset: "all", errors: null };
+const timeline = new Timeline(
+  (range) => pick({ range, preset: range ? null : "all" }),
+  (errors) => pick({ errors }),
+);
 const [opening, controls, closing] = [h("div.stack"), h("div.row.spread"), h("div.stack")];
 
 function pick(changes) {
@@ -107,7 +110,7 @@ function showCharts() {
     widths: within(widths, range, 1),
     periods: report.periods,
   };
-  const view = { axis, range, kind, sides, level: summary.levels[picked.level].level };
+  const view = { axis, range, kind, sides, errors: picked.errors, level: summary.levels[picked.level].level };
   timeline.show(parts, view, bandName(drawn), report.bands > 1 && "all rows");
 }
 

@@ -1,9 +1,10 @@
 // Band, coverage and width on one axis, with the alarm periods shaded.
-import { bandFigure } from "./band.js";
-import { fill, h } from "./dom.js";
+import { bandFigure, bandTitle, swings } from "./band.js";
+import { fill, h, refill } from "./dom.js";
 import { plural, whole, widthName } from "./format.js";
 import { toAxis } from "./marks.js";
 import { Panel } from "./panel.js";
+import { choices } from "./parts.js";
 import { colour } from "./theme.js";
 import { coverageFigure, widthFigure } from "./trend.js";
 
@@ -75,8 +76,12 @@ function withAlarms(figure, periods, view, named) {
 }
 
 export class Timeline {
-  constructor(zoom) {
+  /** `switchTo` is told whether the reader wants errors or values. */
+  constructor(zoom, switchTo) {
+    this.switchTo = switchTo;
+    this.modes = h("div.modes");
     this.panels = [280, 180, 136].map((height) => new Panel(height, zoom));
+    this.panels[0].legend.after(this.modes);
     this.footer = h("footer");
     this.element = h(
       "div.card.timeline",
@@ -85,10 +90,19 @@ export class Timeline {
     );
   }
 
-  /** `view` has `axis`, `range`, `kind`, `sides` and `level`. `drawn` names the band, and `pooled` the other two. */
-  show({ band, coverage, widths, periods }, view, drawn, pooled) {
+  /**
+   * `asked` has `axis`, `range`, `kind`, `sides`, `level` and, if the reader chose, `errors`.
+   * `drawn` names the rows of the band, and `pooled` those of the other two charts.
+   */
+  show({ band, coverage, widths, periods }, asked, drawn, pooled) {
+    const view = { ...asked, errors: asked.kind !== "class" && (asked.errors ?? swings(band)) };
     const name = widthName(view.kind, view.sides);
-    const title = view.kind === "class" ? "Probability given to the true class" : "Intervals and outcomes";
+    const title = bandTitle(view);
+    const modes = [
+      [false, "Values"],
+      [true, "Errors"],
+    ];
+    refill(this.modes, choices("Draw", modes, view.errors, this.switchTo)).hidden = view.kind === "class";
     const window =
       coverage.window >= 10 && coverage.at.length > 0 && `over about ${plural(coverage.window, "outcome")}`;
     const panels = [
