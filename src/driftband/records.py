@@ -3,7 +3,6 @@
 import re
 from collections.abc import Sequence
 from itertools import chain
-from operator import attrgetter
 from typing import Annotated, Any
 
 import msgspec
@@ -75,13 +74,14 @@ def explain(error: msgspec.ValidationError) -> InputError:
 
 def to_predictions(records: Sequence[Prediction], zone: str) -> Predictions:
     """Checked columns. Raises `InputError` with the row and the field."""
-    columns = _columns(records, zone, ("time", "issued_at"))
-    if horizons := _values(records, "horizon"):
+    given = _given(records)
+    columns = _columns(given, zone)
+    if horizons := given.get("horizon"):
         columns["horizon"] = np.array([NO_HORIZON if value is None else value for value in horizons], np.int64)
     for field in NUMBERS:
-        if values := _values(records, field):
-            columns[field] = np.array(values, np.float64)
-    mappings = {field: values for field in MAPPINGS if (values := _values(records, field))}
+        if field in given:
+            columns[field] = np.array(given[field], np.float64)
+    mappings = {field: given[field] for field in MAPPINGS if field in given}
     names = {field: sorted(set(chain.from_iterable(filter(None, values)))) for field, values in mappings.items()}
     if len(records) * sum(map(len, names.values())) > limits.BATCH_CELLS:
         raise LimitError(f"rows times label, feature and class names exceed {limits.BATCH_CELLS:,}; send fewer rows")
@@ -95,7 +95,8 @@ def to_predictions(records: Sequence[Prediction], zone: str) -> Predictions:
 
 def to_outcomes(records: Sequence[Outcome], zone: str, kind: Kind | None) -> Outcomes:
     """Checked columns. Until a stream's first prediction its kind is None, and the outcomes' own types decide."""
-    values = [record.outcome for record in records]
+    given = _given(records)
+    values = given.get("outcome", ())
     types = set(map(type, values))
     if kind == "class" or (kind is None and str in types):
         column: Array = texts(map(class_name, values))
@@ -104,7 +105,7 @@ def to_outcomes(records: Sequence[Outcome], zone: str, kind: Kind | None) -> Out
         raise InputError(f"{values[row]!r:.60} is text, and this stream predicts numbers", field="outcome", row=row)
     else:  # An integer too large for a float becomes infinite, which the check refuses.
         column = np.array([float(str(value)) for value in values] if int in types else values, np.float64)
-    batch = Outcomes.of(len(records), outcome=column, **_columns(records, zone, ("time", "known_at")))
+    batch = Outcomes.of(len(records), outcome=column, **_columns(given, zone))
     check_outcomes(batch)
     return batch
 
@@ -114,27 +115,24 @@ def class_name(outcome: float | str) -> str:
     return str(int(outcome) if isinstance(outcome, float) and outcome.is_integer() else outcome)
 
 
-def _columns(records: Sequence[Record], zone: str, times: tuple[str, ...]) -> dict[str, Any]:
-    columns: dict[str, Any] = {}
-    for field in ("series", "id"):
-        if values := _values(records, field):
-            columns[field] = _texts(values)
-    for field in times:
-        if values := _values(records, field):
-            columns[field] = parse_times(values, zone, field)
-    return columns
+def _given(records: Sequence[Record]) -> dict[str, Sequence[Any]]:
+    """The values of each field that any record gives."""
+    if not records:
+        return {}
+    fields = zip(records[0].__struct_fields__, zip(*map(msgspec.structs.astuple, records), strict=True), strict=True)
+    return {name: values for name, values in fields if values[0] is not None or values.count(None) < len(values)}
 
 
-def _values(records: Sequence[Record], field: str) -> list[Any]:
-    """One field of every record, or nothing if no record gives it."""
-    values = list(map(attrgetter(field), records))
-    return [] if not values or (values[0] is None and values.count(None) == len(values)) else values
+def _columns(given: dict[str, Sequence[Any]], zone: str) -> dict[str, Any]:
+    columns = {field: _texts(given[field]) for field in ("series", "id") if field in given}
+    times = [field for field in ("time", "issued_at", "known_at") if field in given]
+    return columns | {field: parse_times(given[field], zone, field) for field in times}
 
 
-def _texts(values: list[Any]) -> Array:
+def _texts(values: Sequence[Any]) -> Array:
     return texts(values if set(map(type, values)) == {str} else ("" if v is None else str(v) for v in values))
 
 
-def _spread(field: str, mappings: list[dict[str, Any] | None], name: str) -> Array:
+def _spread(field: str, mappings: Sequence[dict[str, Any] | None], name: str) -> Array:
     values = [mapping.get(name) if mapping else None for mapping in mappings]
     return _texts(values) if field == "labels" else np.array(values, np.float64)

@@ -12,7 +12,7 @@ def test_tables_are_distributed_and_a_stream_s_queries_go_to_one_shard(postgres_
     service = start(ROLLING)
     if not sql(service, "SELECT 1 FROM pg_extension WHERE extname = 'citus'"):
         pytest.skip("DRIFTBAND_TEST_DATABASE does not name a Citus coordinator")
-    distributed = {name for (name,) in sql(service, "SELECT table_name::text FROM citus_tables")}
+    distributed = {name for (name,) in sql(service, "SELECT logicalrelid::text FROM pg_dist_partition")}
     assert distributed >= set(schema.metadata.tables)
 
     service.service.schedule.close()  # Its jobs look through all streams, and so all shards.
