@@ -96,7 +96,7 @@ class Survey:
         """In equal slices of the span. The misses kept are each slice's furthest, or else its first and last."""
         unit = 1000 if self.axis == "time" else 1
         start, stop = (round(end * unit) for end in span)
-        step = (stop - start) // SLICES + 1
+        step = (stop - start) // (SLICES - 1) + 1  # The spare slice takes what rounding puts past the end.
         place = PLACED if self.axis == "time" else row.number
         index = (place - _constant(start)).self_group().op("/")(_constant(step))
 
