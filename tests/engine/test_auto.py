@@ -328,7 +328,9 @@ def test_a_bias_by_label_and_feature_is_corrected(rng):
     centre = codes + 3 * np.abs(feature)
     outcomes = centre + rng.normal(size=8000)
     issued = auto(outcomes, labels={"kind": names(codes)}, features={"x": feature})
-    assert over_oracle(issued, outcomes, centre=centre) < 1.15 < 1.5 < over_oracle(auto(outcomes), outcomes, centre=centre)
+    assert (
+        over_oracle(issued, outcomes, centre=centre) < 1.15 < 1.5 < over_oracle(auto(outcomes), outcomes, centre=centre)
+    )
 
 
 def test_inputs_that_say_nothing_cost_next_to_nothing(rng):
