@@ -40,8 +40,10 @@ def database_url(request):
 @pytest.fixture
 def start(request, sqlite_url):
     """Starts a service from the text of a settings file: on the test's `database_url` if it has one, else on SQLite."""
+    from driftband_daemon import logs
     from tests.support.services import ThreadService
 
+    logs.configure()  # A command that ran in this process may have silenced them.
     wanted = [name for name in ("database_url", "postgres_url") if name in request.fixturenames]
     url = request.getfixturevalue(wanted[0]) if wanted else sqlite_url
     with ExitStack() as stack:

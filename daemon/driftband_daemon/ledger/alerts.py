@@ -97,5 +97,6 @@ def page(
 
 
 def _alert(row: Any) -> Alert:
-    values = {field: getattr(row, field) for field in Alert._fields}
-    return Alert(**values | {"evidence": msgspec.json.decode(row.evidence)})
+    """From a row that starts with the table's columns."""
+    alert = Alert._make(row[: len(Alert._fields)])
+    return alert._replace(evidence=msgspec.json.decode(row[Alert._fields.index("evidence")]), held=bool(alert.held))
