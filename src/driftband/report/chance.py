@@ -7,6 +7,7 @@ from driftband.uncertainty import Z
 
 _BLOCK, _FEWEST_BLOCKS = 250, 16  # Outcomes in a block: half the usual window.
 _MOST_DISPERSION = 25.0  # Longer bursts are faults and not noise.
+_LARGEST_STEP = 9.0  # Times the mean square: three standard deviations.
 
 
 def dispersion(settled: Integers, missed: Integers) -> float:
@@ -20,8 +21,12 @@ def dispersion(settled: Integers, missed: Integers) -> float:
     both = counts[1:] + counts[:-1]
     pooled = (misses[1:] + misses[:-1]) / both
     shuffled = (pooled * (1 - pooled) * both / (both - 1)).sum()
-    observed = (np.diff(misses / counts) ** 2 * counts[1:] * counts[:-1] / both).sum()
-    return float(np.clip(observed / shuffled, 1, _MOST_DISPERSION)) if shuffled else 1.0
+    steps = np.diff(misses / counts) ** 2 * counts[1:] * counts[:-1] / both
+    if not shuffled:
+        return 1.0
+    for _ in range(3):  # The start of a fault is one huge step, which must not pass for noise.
+        steps = np.minimum(steps, _LARGEST_STEP * steps.mean())
+    return float(np.clip(steps.sum() / shuffled, 1, _MOST_DISPERSION))
 
 
 def allowed(level: float, settled: Array | int, dispersion: float = 1.0) -> tuple[Floats, Floats]:

@@ -31,7 +31,10 @@ export function whatIfTab() {
   function slide() {
     reading.value = slider.ariaValueText = `${slider.value}%`;
     clearTimeout(waiting);
-    waiting = setTimeout(() => choose({ try_level: +(slider.value / 100).toFixed(3) }, { replace: true }), SETTLE);
+    waiting = setTimeout(() => {
+      waiting = null;
+      choose({ try_level: +(slider.value / 100).toFixed(3) }, { replace: true });
+    }, SETTLE);
   }
 
   async function update({ stream, outline, params, level, plotly }, signal) {
@@ -45,7 +48,8 @@ export function whatIfTab() {
         (name) => choose({ try_method: name }),
       ),
     );
-    if (document.activeElement !== slider) [slider.value, reading.value] = [tried * 100, levelText(tried)];
+    const sliding = waiting || document.activeElement === slider;
+    if (!sliding) [slider.value, reading.value] = [tried * 100, levelText(tried)];
     const slow = setTimeout(
       () => fill(note, "Replaying. A method's first use compiles it, which can take a minute."),
       SLOW,
