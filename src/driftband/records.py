@@ -119,7 +119,8 @@ def _given(records: Sequence[Record]) -> dict[str, Sequence[Any]]:
     """The values of each field that any record gives."""
     if not records:
         return {}
-    fields = zip(records[0].__struct_fields__, zip(*map(msgspec.structs.astuple, records), strict=True), strict=True)
+    names, cells = records[0].__struct_fields__, list(chain.from_iterable(map(msgspec.structs.astuple, records)))
+    fields = ((name, cells[place :: len(names)]) for place, name in enumerate(names))
     return {name: values for name, values in fields if values[0] is not None or values.count(None) < len(values)}
 
 

@@ -2,17 +2,21 @@
 
 import asyncio
 import time
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Callable, Sequence
+from functools import cache, partial
 from typing import Annotated, Any
 
-from msgspec import Meta, Struct
+import numpy as np
+from msgspec import Meta, Raw, Struct, json
 
+from driftband.errors import InputError
 from driftband.records import Event, Outcome, Prediction
 from driftband_daemon import views
 from driftband_daemon.api.routes import Call, Query, Route
-from driftband_daemon.errors import NotFoundError, UnavailableError
+from driftband_daemon.errors import LedgerError, NotFoundError, UnavailableError
 from driftband_daemon.ledger import heads, replays
+from driftband_daemon.ledger.editions import Editions
+from driftband_daemon.ledger.stored import Stored
 from driftband_daemon.service import Service
 from driftband_daemon.views import Reply
 from driftband_daemon.worker import events, intake, rebuild, settle
@@ -21,6 +25,8 @@ from driftband_daemon.worker.stream import OpenStream
 
 WAIT_SECONDS = 30
 START_SECONDS = 60  # How long a write that comes during the start waits for it to end.
+_LARGE = 500  # Rows.
+_DUPLICATE, _MATCHED, _UNMATCHED = range(3)  # What became of an outcome.
 
 
 class OutcomesQuery(Query):
@@ -48,12 +54,15 @@ class Rebuilding(Struct):
     total: int
 
 
-async def post_predictions(call: Call[Query]) -> Reply | list[Reply]:
+async def post_predictions(call: Call[Query]) -> Reply | list[Reply] | Raw:
     """Issue intervals or sets. The same prediction again returns what it was first issued."""
     if call.body == []:
         return []
     await _started(call.service)
-    replies = await asyncio.wrap_future(call.service.writer.submit_rows(call.stream, _issue, _rows(call.body)))
+    writer, rows = call.service.writer, _rows(call.body)
+    if len(rows) >= _LARGE:
+        return await asyncio.wrap_future(writer.submit_large(call.stream, partial(_take, rows), _encode, len(rows)))
+    replies = await asyncio.wrap_future(writer.submit_rows(call.stream, _issue, rows))
     return replies if isinstance(call.body, list) else replies[0]
 
 
@@ -61,12 +70,11 @@ async def post_outcomes(call: Call[OutcomesQuery]) -> Receipt:
     """Store outcomes. Each settles all the predictions of its target, including any that come later."""
     service, rows = call.service, _rows(call.body)
     await _started(service)
-    work = _revise if call.query.revise else _observe
-    fates = await asyncio.wrap_future(service.writer.submit_rows(call.stream, work, rows)) if rows else []
+    fates = await _store_outcomes(call, rows) if rows else []
     if call.query.wait:
         await _settled(service, call.stream)
-    stored = sum(stored for stored, _ in fates)
-    return Receipt(stored, len(rows) - stored, sum(unmatched for _, unmatched in fates))
+    duplicates = fates.count(_DUPLICATE)
+    return Receipt(len(rows) - duplicates, duplicates, fates.count(_UNMATCHED))
 
 
 async def post_events(call: Call[EventsQuery]) -> Applied:
@@ -98,16 +106,43 @@ def _rows(body: Any) -> list[Any]:
     return body if isinstance(body, list) else [body]
 
 
+def _take(records: Sequence[Prediction], stream: OpenStream) -> tuple[Stored, Editions]:
+    return intake.take_predictions(stream, records), stream.editions()
+
+
 def _issue(stream: OpenStream, records: Sequence[Prediction]) -> list[Reply]:
-    return views.replies(intake.take_predictions(stream, records), stream.editions())
+    return views.replies(*_take(records, stream))
 
 
-def _observe(stream: OpenStream, records: Sequence[Outcome], revise: bool = False) -> list[tuple[bool, bool]]:
-    stored, unmatched = intake.take_outcomes(stream, records, revise)
-    return list(zip(stored.tolist(), unmatched.tolist(), strict=True))
+def _encode(taken: tuple[Stored, Editions]) -> Raw:
+    return Raw(json.encode(views.replies(*taken)))
 
 
-_revise = partial(_observe, revise=True)
+async def _store_outcomes(call: Call[OutcomesQuery], rows: Sequence[Outcome]) -> list[int]:
+    def store(and_settle: bool) -> asyncio.Future[list[int]]:
+        work = _observer(call.query.revise, and_settle)
+        return asyncio.wrap_future(call.service.writer.submit_rows(call.stream, work, rows))
+
+    if call.query.wait and call.service.role != "api":
+        try:
+            return await store(and_settle=True)  # One commit for both.
+        except (InputError, LedgerError):
+            raise
+        except Exception:  # Outcomes are kept even if settling fails. `_settled` meets the failure again.
+            pass
+    return await store(and_settle=False)
+
+
+@cache  # Requests share a transaction only if they have the very same work.
+def _observer(revise: bool, and_settle: bool) -> Callable[[OpenStream, Sequence[Outcome]], list[int]]:
+    def observe(stream: OpenStream, records: Sequence[Outcome]) -> list[int]:
+        stored, unmatched = intake.take_outcomes(stream, records, revise)
+        if and_settle:
+            settle.step(stream)
+        fates: list[int] = np.where(unmatched, _UNMATCHED, np.where(stored, _MATCHED, _DUPLICATE)).tolist()
+        return fates
+
+    return observe
 
 
 async def _started(service: Service) -> None:

@@ -30,7 +30,7 @@ def insert(connection: Connection, table: Table, rows: int, columns: Columns, on
     if not varying:
         name, value = constant.popitem()
         varying[name] = [value] * rows
-    head = f"INSERT INTO {table.name} ({_quoted([*constant, *varying])}) SELECT "
+    head = f"{verb(connection, 'INSERT')} INTO {table.name} ({_quoted([*constant, *varying])}) SELECT "
     head += "".join(f"{_mark(connection, table, name)}, " for name in constant)
     tail = f" WHERE true ON CONFLICT {on_conflict}" if on_conflict else ""
     return sum(
@@ -48,28 +48,27 @@ def upsert(connection: Connection, table: Table, rows: int, columns: Columns) ->
 
 def lookup(connection: Connection, table: Table, rows: int, keys: Columns, wanted: Sequence[str]) -> Rows:
     """For each stored row that equals one of the keys: that key's index, and then the wanted columns."""
-    if not rows:
-        return []
-    constant, varying = _split(keys)
-    tests = [f't."{name}" = {_mark(connection, table, name)}' for name in constant]
-    tests += [f't."{name}" = v.column{place}' for place, name in enumerate(varying, 2)]
-    columns, test = ", ".join(f't."{name}"' for name in wanted), " AND ".join(tests)
-    # Both forms make the planner go through the keys and probe the table, and never the other way round.
-    if connection.dialect.name == "sqlite":
-        join = f"CROSS JOIN {table.name} t WHERE {test}"
-    else:
-        join = f"CROSS JOIN LATERAL (SELECT {columns} FROM {table.name} t WHERE {test} OFFSET 0) t"
-    found: list[Any] = []
-    for relation, values in _relations(connection, table, {"": list(range(rows)), **varying}):
-        statement = f"SELECT v.column1, {columns} FROM {relation} {join}"
-        found += _execute(connection, statement, (*values, *constant.values()))[0]
-    return found
+    columns = ", ".join(["v.column1", *(f't."{name}"' for name in wanted)])
+    return _probe(connection, table, rows, keys, wanted, columns)
+
+
+def match(connection: Connection, table: Table, rows: int, keys: Columns, wanted: str) -> tuple[Integers, Integers]:
+    """As `lookup` for a column of integers, by key and then by value. Arrays are quicker to fetch than rows."""
+    gather = "json_group_array" if connection.dialect.name == "sqlite" else "json_agg"
+    columns = ", ".join(f"coalesce(CAST({gather}({name}) AS text), '[]')" for name in ("v.column1", f't."{wanted}"'))
+    parts = _probe(connection, table, rows, keys, [wanted], columns)
+    indexes, values = (
+        np.fromiter(chain.from_iterable(msgspec.json.decode(part[place]) for part in parts), np.int64)
+        for place in (0, 1)
+    )
+    order = np.lexsort((values, indexes))
+    return indexes[order], values[order]
 
 
 def numbered(
     connection: Connection,
     statement: str,
-    where: Mapping[str, int],
+    where: Mapping[str, object],
     numbers: Integers,
     *values: object,
     column: str = "number",
@@ -77,8 +76,8 @@ def numbered(
     """Run a statement on the rows with these numbers. Its `?` take `values`; the rows it returns are in no order."""
     if not len(numbers):
         return []
-    tests = [f"{name} = ?" for name in where]
-    arguments: list[object] = [*values, *where.values()]
+    tests = [f'"{name}" {"IS NULL" if value is None else "= ?"}' for name, value in where.items()]
+    arguments = [*values, *(value for value in where.values() if value is not None)]
     low, high = int(numbers.min()), int(numbers.max())
     if high - low + 1 == len(numbers):  # Numbers are distinct, so these are a run.
         tests.append(f"{column} BETWEEN ? AND ?")
@@ -97,13 +96,19 @@ def run(connection: Connection, statement: str, *values: object) -> Rows:
     return _execute(connection, marked(connection, statement), values)[0]
 
 
+def verb(connection: Connection, word: str) -> str:
+    """INSERT or UPDATE. An error rolls back the transaction, so SQLite need not copy pages to undo one statement."""
+    return f"{word} OR FAIL" if connection.dialect.name == "sqlite" else word
+
+
 def marked(connection: Connection, statement: str) -> str:
     """The statement with the driver's own mark in place of each `?`."""
     return statement if connection.dialect.name == "sqlite" else statement.replace("?", "%s")
 
 
 def transpose(rows: Rows, names: Sequence[str]) -> dict[str, Sequence[Any]]:
-    return dict(zip(names, zip(*rows, strict=True) if rows else [()] * len(names), strict=True))
+    cells = list(chain.from_iterable(rows))  # zip(*rows) would make an iterator for each row.
+    return {name: cells[place :: len(names)] for place, name in enumerate(names)}
 
 
 def blobs(rows: Array) -> list[bytes]:
@@ -124,11 +129,33 @@ def _execute(connection: Connection, statement: str, values: tuple[object, ...])
     return result.all() if result.returns_rows else [], result.rowcount
 
 
+def _probe(connection: Connection, table: Table, rows: int, keys: Columns, wanted: Sequence[str], result: str) -> Rows:
+    if not rows:
+        return []
+    constant, varying = _split(keys)
+    tests = [f't."{name}" = {_mark(connection, table, name)}' for name in constant]
+    tests += [f't."{name}" = v.column{place}' for place, name in enumerate(varying, 2)]
+    columns, test = ", ".join(f't."{name}"' for name in wanted), " AND ".join(tests)
+    # Both forms make the planner go through the keys and probe the table, and never the other way round.
+    if connection.dialect.name == "sqlite":
+        join = f"CROSS JOIN {table.name} t WHERE {test}"
+    else:
+        join = f"CROSS JOIN LATERAL (SELECT {columns} FROM {table.name} t WHERE {test} OFFSET 0) t"
+    found: list[Any] = []
+    for relation, values in _relations(connection, table, {"": list(range(rows)), **varying}):
+        statement = f"SELECT {result} FROM {relation} {join}"
+        found += _execute(connection, statement, (*values, *constant.values()))[0]
+    return found
+
+
 def _split(columns: Columns) -> tuple[dict[str, Any], dict[str, list[Any]]]:
     constant: dict[str, Any] = {}
     varying: dict[str, list[Any]] = {}
     for name, column in columns.items():
-        values = column.tolist() if isinstance(column, np.ndarray) else column
+        values = column
+        if isinstance(column, np.ndarray):
+            alike = column.dtype != object and column[0] == column[-1] and (column == column[0]).all()
+            values = (column[:1] if alike else column).tolist()
         if not isinstance(values, list):
             constant[name] = values
         elif values[0] == values[-1] and values.count(values[0]) == len(values):
@@ -147,7 +174,11 @@ def _relations(
         arrays = ", ".join(f"%b::{_type(table, name) if name else 'integer'}[]" for name in columns)
         yield f"unnest({arrays}) v({', '.join(f'column{n + 1}' for n in range(width))})", list(columns.values())
         return
-    cells = list(chain.from_iterable(zip(*columns.values(), strict=True)))
+    cells: list[Any] = [None] * sum(map(len, columns.values()))
+    for place, values in enumerate(columns.values()):
+        # The driver binds other types only after a slow search for an adapter.
+        quicker = {bytes: bytearray, bool: int}.get(type(values[0]))
+        cells[place::width] = map(quicker, values) if quicker else values
     start = 0
     while left := (len(cells) - start) // width:
         rows = left if left <= 16 else min(_MOST_ROWS, 1 << (left.bit_length() - 1))

@@ -107,18 +107,20 @@ def spans(
         query = query.where(blocks.c.latest >= wanted.start)
     if wanted.stop is not None:
         query = query.where(blocks.c.earliest < wanted.stop)
-    if after is not None:
-        reached = after >> BLOCK_BITS
-        query = query.where(blocks.c.block <= reached if newest_first else blocks.c.block >= reached)
-    candidates = sorted(connection.scalars(query), reverse=newest_first)
-    if wanted.series is not None:
-        for start in range(0, len(candidates), _BLOCKS_AT_ONCE):
-            yield [row.block.in_(candidates[start : start + _BLOCKS_AT_ONCE])]
-        return
-    step = -1 if newest_first else 1
-    for _, pairs in groupby(enumerate(candidates), lambda pair: pair[1] - step * pair[0]):
-        run = [block for _, block in pairs]
-        yield [row.number >= min(run) << BLOCK_BITS, row.number < max(run) + 1 << BLOCK_BITS]
+    query = query.order_by(blocks.c.block.desc() if newest_first else blocks.c.block).limit(_BLOCKS_AT_ONCE)
+    step, first = -1 if newest_first else 1, None if after is None else after >> BLOCK_BITS
+    while True:
+        rest = [] if first is None else [blocks.c.block <= first if newest_first else blocks.c.block >= first]
+        candidates = list(connection.scalars(query.where(*rest)))
+        if wanted.series is None:
+            for _, pairs in groupby(enumerate(candidates), lambda pair: pair[1] - step * pair[0]):
+                run = [block for _, block in pairs]
+                yield [row.number >= min(run) << BLOCK_BITS, row.number < max(run) + 1 << BLOCK_BITS]
+        elif candidates:
+            yield [row.block.in_(candidates)]
+        if len(candidates) < _BLOCKS_AT_ONCE:
+            return
+        first = candidates[-1] + step
 
 
 def verdict(editions: Editions, level: float | None, covered: bool) -> Test:

@@ -10,7 +10,7 @@ from driftband.engine.arrays import Array, Flags, Integers, Rows, texts
 from driftband.engine.batch import Batch, Kind, Outcomes
 from driftband.records import class_name
 from driftband_daemon.ledger import bulk, schema
-from driftband_daemon.ledger.predictions import look_up, target_keys
+from driftband_daemon.ledger.predictions import target_keys, worth_seeking
 
 _VALUE = ("outcome", "outcome_class")
 _TARGET = "stream = ? AND moment = ? AND id = ? AND series = ?"
@@ -45,7 +45,8 @@ def insert(connection: Connection, stream: int, batch: Outcomes, claimed: Flags,
 
 def find(connection: Connection, stream: int, batch: Batch, kind: Kind | None) -> Found:
     wanted = (*_VALUE, "known_at", "claimed", "matched", "revisions")
-    rows = look_up(connection, schema.outcomes, target_keys(stream, batch), wanted)
+    keys = target_keys(stream, batch)
+    rows = bulk.lookup(connection, schema.outcomes, worth_seeking(connection, schema.outcomes, keys), keys, wanted)
     table = bulk.transpose(rows, ("row", *wanted))
     found = Found(
         np.array(table["row"], np.int64),

@@ -1,6 +1,5 @@
 """Writing predictions, and finding them by number, key or target."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import msgspec
@@ -13,24 +12,24 @@ from driftband_daemon.ledger import bulk, schema
 from driftband_daemon.ledger.stored import COLUMNS, Stored
 
 _FEW = 30  # Rows, up to which a second statement costs more than it can save.
-_OFTEN_CONSTANT = ("edition", "warming", "settled_before", "id", "horizon", "issued_at")
-_OFTEN_NULL = tuple(name for name in COLUMNS if schema.predictions.c[name].nullable)
-_SURVEY = ", ".join([*(f"count({n})" for n in _OFTEN_NULL), *(f"min({n}), max({n})" for n in _OFTEN_CONSTANT)])
+_SAMPLE = 8
+# Not the columns of the index by series, which would tempt the planner.
+_OFTEN_CONSTANT = ("edition", "warming", "settled_before", "seed", "id", "horizon", "issued_at")
 
 
 def target_keys(stream: int, batch: Batch) -> dict[str, Any]:
     return {"stream": stream, "moment": batch.moments(), "id": batch.id, "series": batch.series}
 
 
-def look_up(connection: Connection, table: Table, keys: dict[str, Any], wanted: Sequence[str]) -> bulk.Rows:
-    """As `bulk.lookup`, for keys that start with a target. New rows mostly lie past all others, as one probe shows."""
+def worth_seeking(connection: Connection, table: Table, keys: dict[str, Any]) -> int:
+    """How many of these targets to look up: all, or none if one probe shows that they lie past all that is stored."""
     moments, ids = keys["moment"], keys["id"]
     if len(moments) > _FEW:
         first = int(moments.min())
         probe = f"SELECT 1 FROM {table.name} WHERE stream = ? AND (moment, id) >= (?, ?) LIMIT 1"
         if not bulk.run(connection, probe, keys["stream"], first, min(ids[moments == first].tolist())):
-            return []
-    return bulk.lookup(connection, table, len(moments), keys, wanted)
+            return 0
+    return len(moments)
 
 
 def claims(batch: Predictions) -> Integers:
@@ -64,17 +63,11 @@ def insert(connection: Connection, stream: int, stored: Stored, claimed: Integer
 
 def load(connection: Connection, stream: int, numbers: Integers) -> Stored:
     """In the order of `numbers`, which may repeat."""
-    where, distinct = {"stream": stream}, np.unique(numbers)
-    constant: dict[str, Any] = {}
-    if len(distinct) > _FEW:  # Fetching a value costs far more than comparing it, and most columns hold only one.
-        survey = iter(bulk.numbered(connection, f"SELECT {_SURVEY} FROM predictions", where, distinct)[0])
-        constant = {name: None for name in _OFTEN_NULL if not next(survey)}
-        constant |= {name: low for name, low, high in zip(_OFTEN_CONSTANT, survey, survey, strict=True) if low == high}
-    varying = [name for name in COLUMNS if name not in constant]
-    rows = bulk.numbered(connection, f"SELECT {', '.join(varying)} FROM predictions", where, distinct)
-    stored = Stored.from_columns(
-        bulk.transpose(rows, varying) | {n: [value] * len(rows) for n, value in constant.items()}
-    )
+    distinct = np.sort(numbers)
+    distinct = distinct[np.diff(distinct, prepend=-1) > 0]
+    stored = _read(connection, stream, distinct, _guess_constants(connection, stream, distinct))
+    if len(stored) < len(distinct):
+        stored = _read(connection, stream, distinct, {})
     if np.array_equal(stored.number, numbers):
         return stored
     order = np.argsort(stored.number)
@@ -87,18 +80,20 @@ def load(connection: Connection, stream: int, numbers: Integers) -> Stored:
 def by_key(connection: Connection, stream: int, batch: Predictions) -> tuple[Integers, Integers]:
     """The rows whose key is taken, and the number of the prediction that has it."""
     keys = target_keys(stream, batch) | {"horizon": batch.horizon, "claimed": claims(batch)}
-    return _pairs(look_up(connection, schema.predictions, keys, ["number"]))
+    return _match(connection, keys)
 
 
 def by_target(connection: Connection, stream: int, batch: Batch) -> tuple[Integers, Integers]:
     """Each row with the number of each prediction of its target: by row, and then in order of issue."""
-    return _pairs(look_up(connection, schema.predictions, target_keys(stream, batch), ["number"]))
+    return _match(connection, target_keys(stream, batch))
 
 
 def mark(connection: Connection, stream: int, numbers: Integers, missed: Integers) -> None:
     """Record verdicts."""
-    for value in np.unique(missed).tolist():
-        statement = "UPDATE predictions SET missed = ?"
+    statement = f"{bulk.verb(connection, 'UPDATE')} predictions SET missed = ?"
+    # All first, and then the few misses again: the numbers are often a run, which is far quicker than a list.
+    bulk.numbered(connection, statement, {"stream": stream}, numbers, 0)
+    for value in set(missed.tolist()) - {0}:
         bulk.numbered(connection, statement, {"stream": stream}, numbers[missed == value], value)
 
 
@@ -117,7 +112,27 @@ def delete(connection: Connection, stream: int, numbers: Integers) -> None:
     bulk.numbered(connection, "DELETE FROM predictions", {"stream": stream}, numbers)
 
 
-def _pairs(found: bulk.Rows) -> tuple[Integers, Integers]:
-    rows, numbers = (np.array(column, np.int64) for column in bulk.transpose(found, ("row", "number")).values())
-    order = np.lexsort((numbers, rows))
-    return rows[order], numbers[order]
+def _guess_constants(connection: Connection, stream: int, numbers: Integers) -> dict[str, Any]:
+    """The columns that seem to hold one value throughout. Comparing a value costs far less than fetching it."""
+    if len(numbers) <= _FEW:
+        return {}
+    sample = numbers[np.linspace(0, len(numbers) - 1, _SAMPLE).astype(np.int64)]
+    rows = bulk.numbered(connection, f"SELECT {', '.join(COLUMNS)} FROM predictions", {"stream": stream}, sample)
+    return {
+        name: values[0]
+        for name, values in bulk.transpose(rows, COLUMNS).items()
+        if len(set(values)) == 1 and (values[0] is None or name in _OFTEN_CONSTANT)
+    }
+
+
+def _read(connection: Connection, stream: int, numbers: Integers, constant: dict[str, Any]) -> Stored:
+    """Those of the rows that have the constant values."""
+    varying = [name for name in COLUMNS if name not in constant]
+    statement = f"SELECT {', '.join(varying)} FROM predictions"
+    rows = bulk.numbered(connection, statement, {"stream": stream} | constant, numbers)
+    return Stored.from_columns(bulk.transpose(rows, varying) | {name: [value] for name, value in constant.items()})
+
+
+def _match(connection: Connection, keys: dict[str, Any]) -> tuple[Integers, Integers]:
+    rows = worth_seeking(connection, schema.predictions, keys)
+    return bulk.match(connection, schema.predictions, rows, keys, "number")

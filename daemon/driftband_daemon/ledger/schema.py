@@ -9,7 +9,7 @@ from typing import Any
 from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, LargeBinary, MetaData, Table, Text
 
 metadata = MetaData()
-BLOCK_BITS = 14  # Predictions are grouped, by number, into blocks of 16,384.
+BLOCK_BITS = 12  # Predictions are grouped, by number, into blocks of 4,096.
 
 KeyText = Text().with_variant(Text(collation="C"), "postgresql")  # Compared as bytes, as in SQLite.
 

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from driftband.engine.arrays import Array, Flags, Integers, Rows, texts
+from driftband.engine.arrays import Array, Flags, Integers, Rows
 from driftband.engine.batch import ABSENT, MAPPINGS, NO_TIME, Predictions, given
 from driftband.engine.issued import Intervals, Issued, Sets
 from driftband.records import NUMBERS
@@ -70,20 +70,19 @@ class Stored:
 
     @classmethod
     def from_columns(cls, table: Mapping[str, Sequence[Any]]) -> "Stored":
-        """From the values of each of `COLUMNS`."""
+        """From the values of each of `COLUMNS`: one for each row, or one for all."""
         count = len(table["number"])
-        columns: dict[str, Any] = {name: texts(table[name]) for name in ("series", "id")}
-        columns |= {name: _integers(table[name], NO_TIME) for name in ("time", "horizon", "issued_at")}
-        for name in (*NUMBERS, *MAPPINGS):
-            if table[name].count(None) < count:
-                columns[name] = _spread(name, table[name]) if name in MAPPINGS else np.array(table[name], np.float64)
-        return cls(
-            Predictions.of(count, **columns),
-            seed=np.array(table["seed"], bool),
-            missed=_integers(table["missed"], PENDING),
-            **{name: np.fromiter(table[name], object, count) for name in ("revised", "learned", "issued")},
-            **{name: np.array(table[name], np.int64) for name in _INTEGERS},
-        )
+        arrays = {name: np.fromiter(table[name], object) for name in ("series", "id", "revised", "learned", "issued")}
+        arrays |= {name: _integers(table[name], NO_TIME) for name in ("time", "horizon", "issued_at")}
+        arrays |= {name: np.array(table[name], np.int64) for name in _INTEGERS}
+        arrays |= {name: np.array(table[name], np.float64) for name in NUMBERS}
+        arrays |= {"seed": np.array(table["seed"], bool), "missed": _integers(table["missed"], PENDING)}
+        columns: dict[str, Any] = {
+            name: part if len(part) == count else part.repeat(count) for name, part in arrays.items()
+        }
+        columns |= {name: _spread(name, table[name]) if any(table[name]) else {} for name in MAPPINGS}
+        own = [columns.pop(field.name) for field in fields(cls)[1:]]
+        return cls(Predictions(**columns), *own)
 
     @classmethod
     def concat(cls, parts: Sequence["Stored"]) -> "Stored":
@@ -162,7 +161,10 @@ def _spread(field: str, documents: Sequence[str | None]) -> dict[str, Array]:
 
 
 def _integers(values: Sequence[int | None], null: int) -> Integers:
-    return np.array([null if value is None else value for value in values] if None in values else values, np.int64)
+    try:
+        return np.fromiter(values, np.int64, len(values))
+    except TypeError:
+        return np.array([null if value is None else value for value in values], np.int64)
 
 
 def _sets(packed: list[bytes], warming: Flags) -> Sets:

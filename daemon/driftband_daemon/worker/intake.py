@@ -46,7 +46,7 @@ def take_outcomes(stream: OpenStream, records: Sequence[Outcome], revise: bool =
     batch, rows, revised, before = admit_outcomes(stream, records, revise)
     if len(revised):
         revisions.revise(stream, batch[revised], before)
-    new = batch[rows]
+    new = batch if len(rows) == len(batch) else batch[rows]
     matches, numbers = predictions.by_target(stream.connection, stream.id, new)
     matched = np.bincount(matches, minlength=len(new)) > 0
     with renumbered(rows):

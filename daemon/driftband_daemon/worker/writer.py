@@ -8,7 +8,7 @@ import time
 import zlib
 from collections import deque
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -25,6 +25,7 @@ from driftband_daemon.worker import rebuild
 from driftband_daemon.worker.stream import Memory, OpenStream
 
 ResultT = TypeVar("ResultT")
+DraftT = TypeVar("DraftT")
 RowT = TypeVar("RowT")
 MOST_WAITING_ROWS = 300_000  # For each thread: a few seconds of work.
 MOST_WAITING_JOBS = 4_000
@@ -40,12 +41,10 @@ class _Job:
     work: Callable[..., Any]
     rows: Sequence[Any] | None  # None for a job that cannot be merged with others.
     create: bool
+    size: int = 0  # In rows.
+    finish: Callable[[Any], Any] | None = None
     future: Future[Any] = field(default_factory=Future)
     since: float = field(default_factory=time.monotonic)
-
-    @property
-    def size(self) -> int:
-        return len(self.rows or ())
 
 
 class Writer:
@@ -65,7 +64,13 @@ class Writer:
         self, name: str, work: Callable[[OpenStream, Sequence[RowT]], list[ResultT]], rows: Sequence[RowT]
     ) -> Future[list[ResultT]]:
         """Like `submit`, for work with one result per row. It may be given other requests' rows along with these."""
-        return self._submit(_Job(name, work, rows, create=True))
+        return self._submit(_Job(name, work, rows, create=True, size=len(rows)))
+
+    def submit_large(
+        self, name: str, work: Callable[[OpenStream], DraftT], finish: Callable[[DraftT], ResultT], rows: int
+    ) -> Future[ResultT]:
+        """For rows that are worth a commit of their own. `finish` makes the result while that waits for the disk."""
+        return self._submit(_Job(name, work, None, create=True, size=rows, finish=finish))
 
     def close(self) -> None:
         """Finish the transactions in hand, and refuse the rest."""
@@ -85,6 +90,7 @@ class _Lane:
         self._waiting_rows = 0
         self._closed = False
         self._changed = threading.Condition()
+        self._finisher = ThreadPoolExecutor(1, "finisher")
         self._thread = threading.Thread(target=self._loop, name="writer", daemon=True)
         self._thread.start()
 
@@ -105,6 +111,7 @@ class _Lane:
             self._closed = True
             self._changed.notify()
         self._thread.join()
+        self._finisher.shutdown()
 
     def _loop(self) -> None:
         while jobs := self._take():
@@ -138,7 +145,9 @@ class _Lane:
         first = jobs[0]
         arguments = () if first.rows is None else ([row for job in jobs for row in job.rows or ()],)
         try:
-            result = self._transact(first.name, lambda stream: first.work(stream, *arguments), first.create)
+            result = self._transact(
+                first.name, lambda stream: first.work(stream, *arguments), first.create, first.finish
+            )
         except DamagedStateError as error:
             _fail(jobs, self._recover(first.name, error))
         except InputError as error:
@@ -163,7 +172,9 @@ class _Lane:
             return error
         return UnavailableError(f"the checkpoint of {name} is damaged, and is being rebuilt from the ledger")
 
-    def _transact(self, name: str, work: Callable[[OpenStream], ResultT], create: bool) -> ResultT:
+    def _transact(
+        self, name: str, work: Callable[[OpenStream], Any], create: bool, finish: Callable[[Any], Any] | None = None
+    ) -> Any:
         writer, stream = self._writer, None
         try:
             with writer.database.write() as connection:
@@ -181,6 +192,8 @@ class _Lane:
                 result = work(stream)
                 if vars(head) != before:
                     heads.save(connection, head)
+                # Last, since it holds the interpreter's lock, which only the commit can do without.
+                finishing = self._finisher.submit(finish, result) if finish else None
         except Exception as error:
             if stream:
                 stream.rolled_back()
@@ -190,7 +203,7 @@ class _Lane:
                 self._memories.pop(name, None)  # It may come back as another copy of the database.
             raise
         self._memories[name], writer.last_commit = memory, time.monotonic()
-        return result
+        return finishing.result() if finishing else result
 
 
 def _fail(jobs: list[_Job], error: Exception) -> None:

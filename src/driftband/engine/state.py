@@ -3,6 +3,7 @@
 import math
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import repeat
 from typing import NamedTuple, TypeVar
 
 import msgspec
@@ -76,14 +77,22 @@ class Table:
         make new slots, so that the layout depends on the order of events and not on how they were cut into batches.
         """
         codes, keys = _distinct(columns, rows)
-        slots = np.array([self._slots.get(key, BLANK) for key in keys], np.int64)
+        slots = self.find(keys)
         if len(written):
             touched = codes[written]
             for code in dict.fromkeys(touched[slots[touched] == BLANK].tolist()):
                 slots[code] = self._add(keys[code])
             self._reserve()
-            self._changed.update(np.flatnonzero(np.bincount((slots[touched] - 1) // self._per_page)).tolist())
+            self.touch(slots[touched])
         return slots[codes]
+
+    def find(self, keys: Sequence[Key]) -> Integers:
+        """The slot of each key, to read."""
+        return np.fromiter(map(self._slots.get, keys, repeat(BLANK)), np.int64, len(keys))
+
+    def touch(self, slots: Integers) -> None:
+        """Note that the caller will change these records. None of them is BLANK."""
+        self._changed.update(np.flatnonzero(np.bincount((slots - 1) // self._per_page)).tolist())
 
     def slot(self, key: Key, *, write: bool = False) -> int:
         """The slot of one key."""
