@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from benchmarks.alarms import PLAIN, SHAPES, Shape, names, segment_trial
+from driftband import segments
 from driftband.engine.arrays import texts
 from driftband.engine.batch import NO_TIME, Predictions
 from driftband.segments import MOST_ROWS, Condition, Segment, find_segments, matches
@@ -95,12 +96,26 @@ def test_rows_that_lack_a_number_meet_no_condition_on_it():
     assert meets("label_shop", "!=", "a") == [False, True, True]
 
 
-def test_little_data_does_not_import_scikit_learn():
+@pytest.mark.parametrize("name", ["independent", "autocorrelated", "panel"])
+def test_the_screen_loses_no_segment_that_the_tree_finds(name, monkeypatch):
+    def found():
+        return [segment_trial(SHAPES[name], seed, planted=0.75, rows=2_500) for seed in range(30)]
+
+    screened = found()
+    monkeypatch.setattr(segments, "_promising", lambda *_: True)
+    monkeypatch.setattr(segments, "_halve", lambda inputs, missed, *_: segments._fit_tree(inputs, missed))
+    assert screened == found()
+    assert 5 < sum(map(bool, screened)) < 30  # So that some were close.
+
+
+def test_healthy_data_does_not_import_scikit_learn():
     script = """
 import sys, numpy
 from driftband.segments import Predictions, find_segments
-rows = numpy.arange(900)
-assert find_segments(Predictions.of(900, prediction=rows / 1), rows % 5 == 0, 0.9, "UTC") == []
-assert not {"sklearn", "scipy"} & set(sys.modules)
+for seed in range(20):
+    rng, rows = numpy.random.default_rng(seed), 900 + 200 * seed
+    predictions = Predictions.of(rows, prediction=rng.random(rows), features={"age": numpy.arange(rows) / 1})
+    assert find_segments(predictions, rng.random(rows) < 0.1, 0.9, "UTC") == []
+assert not {"sklearn", "scipy.special"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", script], check=True)

@@ -21,6 +21,7 @@ _SPLIT_CHI_SQUARE = 6.0  # A split that explains less is noise.
 _THRESHOLDS, _VALUES = 32, 16  # Offered to the tree for each number, and for each text.
 _WEAK = 1.3  # Times the allowed misses: under 87% at a level of 90%.
 _FALSE_RATE = 0.04  # Shared by the candidates. It leaves room under 5% for dependence that goes unseen.
+_PROMISING = 1.7  # In sigmas. The two tests need 1.75 and 1.97 at the least.
 _BLOCKS, _LAGS = 10, 200
 _OPERATORS = {"=": operator.eq, "!=": operator.ne, "<=": operator.le, ">": operator.gt}
 
@@ -54,6 +55,13 @@ class _Input(NamedTuple):
     splits: list[tuple[Condition, Condition]]
 
 
+class _Case(NamedTuple):
+    rate: float  # Of the segment's misses, and the rate to beat.
+    usual: float
+    worth: float  # In independent rows.
+    recurrence: float  # Student's t of the excess, over stretches of time.
+
+
 def matches(conditions: Sequence[Condition], predictions: Predictions, zone: str) -> Flags:
     """Which rows meet all the conditions. A row that lacks a number meets no condition on it."""
     columns = {condition.field: _column(condition.field, predictions, zone) for condition in conditions}
@@ -73,9 +81,16 @@ def find_segments(predictions: Predictions, missed: Flags, level: float, zone: s
     fields += [f"label_{name}" for name in sorted(predictions.labels)]
     fields += [f"feature_{name}" for name in sorted(predictions.features)]
     columns = {field: _column(field, predictions, zone) for field in fields}
-    candidates = _propose({field: column[:half] for field, column in columns.items()}, missed[:half], 1 - level)
-
+    earlier = {field: column[:half] for field, column in columns.items()}
+    inputs = [found for field, column in earlier.items() for found in _inputs(field, column, missed[:half])]
     tracks, _ = factorize(zip(predictions.series.tolist(), predictions.horizon.tolist(), strict=True))
+
+    # Importing scikit-learn takes longer than a small backtest, so it is left alone where it would find nothing.
+    rough = _candidates(_halve(inputs, missed[:half], np.ones(half, bool), []), earlier, missed[:half], 1 - level)
+    if not any(_promising(_meet(conditions, columns, rows), missed, tracks, 1 - level) for conditions in rough):
+        return []
+
+    candidates = _candidates(_fit_tree(inputs, missed[:half]), earlier, missed[:half], 1 - level)
     segments = []
     for conditions in candidates:
         inside = _meet(conditions, columns, rows)
@@ -115,19 +130,42 @@ def _meet(conditions: Sequence[Condition], columns: dict[str, Array], rows: int)
     return flags
 
 
-def _propose(columns: dict[str, Array], missed: Flags, alpha: float) -> list[list[Condition]]:
-    """The weak leaves of a tree, strongest first, without those that mostly repeat a stronger one."""
-    inputs = [found for field, column in columns.items() for found in _inputs(field, column, missed)]
-    if not inputs:
-        return []
-    from sklearn.tree import DecisionTreeRegressor  # Importing it takes a second.
+def _halve(inputs: list[_Input], missed: Flags, inside: Flags, path: list[Condition]) -> Iterator[list[Condition]]:
+    """A rough forecast of the tree's leaves: part the rows at their best threshold, again and again."""
+    best, parts = _SPLIT_CHI_SQUARE * missed.var(), []
+    for codes, splits in inputs if len(path) < _DEPTH else ():
+        known = inside & ~np.isnan(codes)
+        places = codes[known].astype(np.int64)
+        left = np.bincount(places, minlength=len(splits) + 1).cumsum()[:-1]
+        right = known.sum() - left
+        misses = np.bincount(places, missed[known], len(splits) + 1).cumsum()
+        if (usable := np.flatnonzero(np.minimum(left, right) >= _LEAF_ROWS)).size:
+            left, right, left_misses = left[usable], right[usable], misses[usable]
+            gains = (left_misses / left - (misses[-1] - left_misses) / right) ** 2 * left * right / (left + right)
+            if gains.max() > best:
+                best, place = gains.max(), usable[gains.argmax()]
+                parts = list(zip(splits[place], (codes <= place, codes > place), strict=True))
+    for condition, side in parts:
+        yield from _halve(inputs, missed, inside & side, [*path, condition])
+    if not parts:
+        yield path
+
+
+def _fit_tree(inputs: list[_Input], missed: Flags) -> Iterator[list[Condition]]:
+    from sklearn.tree import DecisionTreeRegressor
 
     least_gain = _SPLIT_CHI_SQUARE * missed.var() / len(missed)
     tree = DecisionTreeRegressor(
         max_depth=_DEPTH, min_samples_leaf=_LEAF_ROWS, min_impurity_decrease=least_gain, random_state=0
     ).fit(np.column_stack([found.codes for found in inputs]), missed)
+    return _paths(tree.tree_, inputs, 0, [])
 
-    paths = [_shorten(path, columns, missed) for path in _paths(tree.tree_, inputs, 0, [])]
+
+def _candidates(
+    leaves: Iterator[list[Condition]], columns: dict[str, Array], missed: Flags, alpha: float
+) -> list[list[Condition]]:
+    """The weak leaves, strongest first, without those that mostly repeat a stronger one."""
+    paths = [_shorten(path, columns, missed) for path in leaves]
     paths.sort(key=lambda path: -_excess(_meet(path, columns, len(missed)), missed))
     candidates, taken = [], np.zeros(len(missed), bool)
     for path in paths:
@@ -194,31 +232,46 @@ def _excess(inside: Flags, missed: Flags) -> float:
     return float((missed[inside].sum() - inside.sum() * missed.mean()) / np.sqrt(variance)) if variance else 0.0
 
 
+def _promising(inside: Flags, missed: Flags, tracks: Integers, alpha: float) -> bool:
+    """Whether `_holds` might pass: its tests with laxer limits, which need no scipy."""
+    case = _weigh(inside, missed, tracks, alpha)
+    if case is None:
+        return False
+    sigmas = (case.rate - case.usual) * math.sqrt(case.worth / (case.usual * (1 - case.usual)))
+    return min(sigmas, case.recurrence) > _PROMISING
+
+
 def _holds(inside: Flags, missed: Flags, tracks: Integers, alpha: float, false_rate: float) -> bool:
     """Whether the later rows confirm a segment, by two tests that allow for different kinds of dependence."""
     from scipy.special import betainc, stdtr
 
+    case = _weigh(inside, missed, tracks, alpha)
+    if case is None or betainc(case.rate * case.worth, (1 - case.rate) * case.worth + 1, case.usual) > false_rate:
+        return False
+    return bool(stdtr(_BLOCKS - 1, -case.recurrence) < _FALSE_RATE)
+
+
+def _weigh(inside: Flags, missed: Flags, tracks: Integers, alpha: float) -> _Case | None:
+    """What the later rows say against a segment; None if it is not weak there."""
     later = slice(len(missed) // 2, None)
     inside, missed, tracks = inside[later], missed[later], tracks[later]
     if inside.sum() < _LEAF_ROWS or inside.all():
-        return False
+        return None
     rate, others = missed[inside].mean(), missed[~inside].mean()
     usual = max(alpha, others)
     if rate <= max(_WEAK * alpha, others):
-        return False
+        return None
 
-    # Runs within a series: a binomial test on as many rows as the segment is worth.
+    # Runs within a series: for a binomial test on as many rows as the segment is worth.
     worth = inside.sum() / _inflation(inside, missed - np.where(inside, rate, others), tracks)
     if others > alpha:  # Then the rate to beat is itself an estimate.
         worth *= 1 - inside.mean()
-    if betainc(rate * worth, (1 - rate) * worth + 1, usual) > false_rate:
-        return False
 
     # Shocks that hit many rows at once: the excess has to recur across stretches of time.
     stretch = np.arange(len(missed)) * _BLOCKS // len(missed)
     excess = np.bincount(stretch[inside], missed[inside] - usual, _BLOCKS)
     error = excess.std(ddof=1) / math.sqrt(_BLOCKS)
-    return bool(error == 0 or stdtr(_BLOCKS - 1, -excess.mean() / error) < _FALSE_RATE)
+    return _Case(rate, usual, worth, excess.mean() / error if error else math.inf)
 
 
 def _inflation(inside: Flags, residuals: Floats, tracks: Integers) -> float:
