@@ -1,6 +1,6 @@
 """False alarms and delays of `coverage`, `drift` and `group`, and the weak segments' error rates, on simulated streams.
 
-    uv run python benchmarks/alarms.py [coverage harder drift group segments] [--seeds 20]
+    uv run python benchmarks/alarms.py [coverage collapse lasting harder drift group segments] [--seeds 20]
 
 Errors are Gaussian, and the interval is fixed so that it covers exactly 90% of healthy ones. A fault multiplies them.
 False alarms are episodes per 100,000 healthy outcomes, cold start included. Delays are medians, in outcomes.
@@ -126,6 +126,20 @@ def score_faults(shape: Shape, seed: int) -> dict[str, float]:
     }
 
 
+def delay_after(shape: Shape, alarm: str, healthy: int, factor: float, seed: int, within: int = 3_000) -> float:
+    """Outcomes until the alarm fires, when the errors grow by this factor after so many healthy ones."""
+    errors = shape.errors(healthy + within, np.random.default_rng(seed))
+    errors[healthy:] *= factor
+    return delay(flags(watch(shape.settle(errors)), alarm)[healthy:])
+
+
+def episodes_in_shortfall(shape: Shape, coverage: float, seed: int) -> int:
+    """How often `coverage` fires in 30,000 outcomes at this coverage, after 5,000 healthy ones."""
+    errors = shape.errors(35_000, np.random.default_rng(seed))
+    errors[5_000:] *= inflation(coverage)
+    return int((starts(watch(shape.settle(errors)), "coverage") >= 5_000).sum())
+
+
 def segment_trial(shape: Shape, seed: int, planted: float | None = None, rows: int = 6_000) -> list[Any]:
     """Weak segments among two labels, a slow feature and a quick one. One of 12% of the rows may be planted."""
     rng = np.random.default_rng(seed)
@@ -164,6 +178,25 @@ def coverage(seeds: int) -> Iterator[Row]:
         yield {"errors": name} | {key: f"{mean:,.{2 if mean < 10 else 0}f}" for key, mean in means.items()}
 
 
+def collapse(seeds: int) -> Iterator[Row]:
+    cases = [(name, shape, 10_000) for name, shape in SHAPES.items()]
+    for name, shape, healthy in cases + [("independent", PLAIN, healthy) for healthy in (0, 200, 1_000)]:
+        row = {"errors": name, "healthy before": f"{healthy:,}"}
+        for share in (0.5, 0.3, 0.1, 1e-9):
+            delays = [delay_after(shape, "coverage", healthy, inflation(share), seed) for seed in range(5 * seeds)]
+            row[f"delay at {share:.0%}"] = f"{np.median(delays):,.0f}"
+        yield row
+
+
+def lasting(seeds: int) -> Iterator[Row]:
+    for name, shape in SHAPES.items():
+        row = {"errors": name}
+        for share in (0.85, 0.81, 0.75):
+            counts = [episodes_in_shortfall(shape, share, seed) for seed in range(seeds)]
+            row[f"episodes at {share:.0%}"] = f"{np.mean(counts):.1f}"
+        yield row
+
+
 def harder(seeds: int) -> Iterator[Row]:
     figures = {f"false alarms: {name}": _false_alarms(shape, "coverage", seeds) for name, shape in HARDER.items()}
     for levels in ((0.99,), (0.5, 0.8, 0.9, 0.95)):
@@ -177,6 +210,9 @@ def harder(seeds: int) -> Iterator[Row]:
     figures["delay: 95% at a level of 99%"] = _delay(
         PLAIN, "coverage", seeds, lambda e: e * inflation(0.95, 0.99), 0.99
     )
+    for healthy in (150, 300, 500):
+        delays = np.array([delay_after(PLAIN, "drift", healthy, 3, seed, 200) for seed in range(20 * seeds)])
+        figures[f"drift: tripled after {healthy}"] = f"{np.median(delays):.0f}, {np.mean(delays <= 200):.1%} within 200"
     return ({"case": case, "figure": figure} for case, figure in figures.items())
 
 
@@ -215,7 +251,7 @@ def segments(seeds: int) -> Iterator[Row]:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (coverage, harder, drift, group, segments)}
+    parts = {part.__name__: part for part in (coverage, collapse, lasting, harder, drift, group, segments)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("parts", nargs="*", default=list(parts), metavar="part")
     parser.add_argument("--seeds", type=int, default=20)

@@ -3,7 +3,21 @@
 import numpy as np
 import pytest
 
-from benchmarks.alarms import HARDER, PLAIN, SHAPES, Shape, delay, flags, inflation, names, score_faults, starts, watch
+from benchmarks.alarms import (
+    HARDER,
+    PLAIN,
+    SHAPES,
+    Shape,
+    delay,
+    delay_after,
+    episodes_in_shortfall,
+    flags,
+    inflation,
+    names,
+    score_faults,
+    starts,
+    watch,
+)
 from driftband.engine.alarms import contrast
 from driftband.engine.alarms.signals import Settled
 from driftband.engine.batch import NO_TIME, Predictions
@@ -87,6 +101,60 @@ def test_a_stream_that_is_bad_from_the_start_fires(shape, within, coverage):
     assert flags(watch(shape.settle(noise(within) * inflation(coverage))), "coverage")[-1]
 
 
+LAYOUTS = {
+    "in turn": lambda errors: PLAIN.settle(errors),
+    "one time": lambda errors: PLAIN.settle(errors, time=np.zeros(len(errors), np.int64)),
+    "one batch": lambda errors: Shape(batch=10**6).settle(errors),
+    "independent series": lambda errors: Shape(series=50).settle(errors),
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("healthy", [0, 100, 150, 200, 1_000, 5_000])
+@pytest.mark.parametrize("spread", [0, 1], ids=["all hits", "90% hits"])
+def test_forty_misses_in_a_row_fire(layout, healthy, spread):
+    for seed in range(5):
+        firing = flags(watch(LAYOUTS[layout](np.r_[spread * noise(healthy, seed), np.full(40, 9.0)])), "coverage")
+        assert healthy < delay(firing) <= healthy + 40
+
+
+def test_breaking_a_stream_by_hand_fires_and_resolves_each_time():
+    firing = flags(watch(PLAIN.settle(np.tile(np.r_[np.full(40, 9.0), np.zeros(400)], 6))), "coverage").reshape(6, -1)
+    assert firing[:, 39].all()
+    assert not firing[:, -1].any()
+
+
+@pytest.mark.parametrize(
+    ("name", "healthy"),
+    [("independent", healthy) for healthy in (0, 100, 300, 1_000, 2_040, 8_185)] + [(name, 4_090) for name in SHAPES],
+)
+def test_a_worse_fault_is_noticed_no_later(name, healthy):
+    factors = [inflation(coverage) for coverage in (0.5, 0.3, 0.1, 1e-9)]
+    for seed in range(10):
+        delays = [delay_after(SHAPES[name], "coverage", healthy, factor, seed) for factor in factors]
+        assert delays == sorted(delays, reverse=True)
+
+
+@pytest.mark.parametrize("name", ["autocorrelated", "overlapping", "20 autocorrelated series"])
+def test_a_new_stream_of_dependent_errors_seldom_fires(name):
+    shape = (SHAPES | HARDER)[name]
+    streams = (shape.settle(shape.errors(1_500, np.random.default_rng(seed))) for seed in range(100))
+    assert sum((watch(stream).firing & 0b11).any() for stream in streams) <= 10
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("coverage", [0.81, 0.77])
+def test_a_lasting_shortfall_is_few_episodes(shape, coverage):
+    assert 1 <= np.mean([episodes_in_shortfall(SHAPES[shape], coverage, seed) for seed in range(5)]) <= 2.5
+
+
+def test_a_shortfall_with_good_days_is_few_episodes_and_still_ends():
+    days = np.repeat(np.tile([0.65, 0.92, 0.92, 0.7, 0.8, 0.92, 0.75], 30), 60)
+    observed = watch(PLAIN.settle(np.r_[noise(len(days)) * inflation(days), noise(6_000, 1)]))
+    assert 1 <= len(starts(observed, "coverage")) <= 3
+    assert not flags(observed, "coverage")[-1]
+
+
 def test_ten_outcomes_a_day():
     errors = np.r_[noise(3_650), noise(300, 1) * inflation(0.5)]
     firing = flags(watch(Shape(batch=10).settle(errors, time=np.arange(3_950) // 10 * DAY)), "coverage")
@@ -117,6 +185,18 @@ def test_tripled_errors_raise_drift_under_auto_which_then_accepts_them():
     assert accepted.evidence["direction"] == "wider"
     assert accepted.evidence["ratio"] == pytest.approx(3, rel=0.15)
     assert accepted.summary.endswith("as wide as before. That is now taken as the reference.")
+
+
+@pytest.mark.parametrize("healthy", [150, 200, 300, 500])
+def test_a_young_stream_does_not_absorb_tripled_errors(healthy):
+    assert sum(delay_after(PLAIN, "drift", healthy, 3, seed, 200) <= 200 for seed in range(50)) >= 48
+
+
+@pytest.mark.parametrize("place", [120, 300, 2_000])
+def test_a_few_outliers_in_a_constant_error_are_not_drift(place):
+    errors = np.zeros(3_000)
+    errors[place : place + 3] = 5
+    assert watch(PLAIN.settle(errors)).changes == []
 
 
 @pytest.mark.parametrize(("bias", "word"), [(2, "above"), (-2, "below")])
@@ -225,6 +305,25 @@ def test_a_failure_of_the_whole_stream_is_not_blamed_on_groups(series):
     observed = watch(Shape(series=series).settle(np.r_[noise(20_000), noise(120_000, 1) * inflation(0.3)]))
     assert flags(observed, "coverage")[-1]
     assert changes(observed, "group") == []
+
+
+def one_weak_series(series, healthy, steps, coverage, seed):
+    errors = noise(series * (healthy + steps), seed)
+    errors[series * healthy :: series] *= inflation(coverage)
+    return watch(Shape(series=series).settle(errors))
+
+
+@pytest.mark.parametrize(("series", "healthy"), [(2, 20), (2, 112), (10, 48), (200, 16)])
+def test_a_group_that_collapses_is_noticed_sooner_than_one_at_50_percent(series, healthy):
+    half, none = (
+        np.median([delay(flags(one_weak_series(series, healthy, 300, coverage, seed), "group")) for seed in range(7)])
+        for coverage in (0.5, 1e-9)
+    )
+    assert none < half < np.inf
+
+
+def test_a_group_with_a_lasting_shortfall_is_few_episodes():
+    assert 1 <= len(starts(one_weak_series(10, 0, 30_000, 0.82, 0), "group")) <= 2
 
 
 def test_the_groups_firing_at_once_are_capped():

@@ -9,17 +9,28 @@ import math
 
 import numpy as np
 
-from driftband.engine.alarms import cusum
+from driftband.engine.alarms import cusum, recovery
 from driftband.engine.alarms.cusum import CUSUM, Weights
-from driftband.engine.alarms.detector import PATIENCE_POWER
-from driftband.engine.alarms.dispersion import Record, dispersion, learn, measured, note_layout, shuffled_square
+from driftband.engine.alarms.dispersion import (
+    LONGEST_BURST,
+    Record,
+    dispersion,
+    learn,
+    measured,
+    note_layout,
+    of_youth,
+    shuffled_square,
+)
+from driftband.engine.alarms.recovery import RECOVERY, Cure
 from driftband.engine.arrays import Array, Floats, Integers
 from driftband.engine.compiled import jit, kernel
 from driftband.engine.issued import COVERED, UNJUDGED, Verdicts
 from driftband.engine.state import BLANK
 
 ODDS = 2.25  # At a level of 90%: looks for 80%, and gathers evidence under 85.5%.
-THRESHOLD, RESOLVE, LONGEST_BURST = 9.0, 5.0, 16.0
+THRESHOLD = 9.0
+WARINESS = 1.4  # A group is slower to resolve than the stream, as there may be many to flap.
+YOUNG, YOUTH = 7.0, 500.0  # The least dispersion at first, and the outcomes of a dimension over which that fades.
 MOST_FIRING = 20
 WINDOW = 250  # Recent coverage is over a group's last 250 to 500 outcomes.
 _SUSPECT = 3.0  # Under this much evidence, the costlier tests are skipped.
@@ -32,7 +43,7 @@ _SILENCE, _SILENT_GAPS = 1_000, 5  # A group has gone when it is absent for this
 TOTAL = np.dtype([("count", "i8"), ("misses", "i8")])
 GROUP = np.dtype(
     [
-        ("cusum", CUSUM),  # For the fault while quiet, and against it while firing.
+        ("cusum", CUSUM),
         ("start", TOTAL),  # The stream's, just before the evidence for the fault left zero.
         ("episode", "u2"),  # Its place on the board plus one while it fires, at whichever level.
         ("waiting", "u2", 15),
@@ -41,6 +52,8 @@ GROUP = np.dtype(
         ("time", "i8"),
         ("squares", "f4"),
         ("shuffled", "f4"),
+        ("calm", "f4"),  # Its dispersion at its last calm moment.
+        ("block_start", "f4"),  # Its evidence when it was last checked for calm.
         ("last", "i8"),
         ("longest_gap", "f4"),
         ("recent", "u2", 2),  # In the window before and in the one being filled, like the next two.
@@ -53,11 +66,9 @@ EPISODE = np.dtype(
         ("firing", "i8"),
         ("group", "i8"),
         ("level", "i8"),
-        ("count", "i8"),  # The group's outcomes since the fault began, and the misses among them.
-        ("misses", "i8"),
         ("start", TOTAL),
-        ("patience", "f8"),
-        ("recovery", TOTAL),  # The outcomes that ended it; none if the group has gone.
+        ("recovery", RECOVERY),
+        ("gone", "i8"),  # Whether it ended because the group did.
     ]
 )
 BOARD = np.dtype([("firing", "i8"), ("changed", "i8"), ("groups", "i8")])
@@ -81,7 +92,7 @@ def advance(
     """Go on from the step `start`, and return the first step that changes an episode, or the number of steps.
 
     Each row takes one step for each dimension, in which `slots` holds its group, and then one to add it to the totals.
-    `tests` has a row for each level: alpha and the CUSUM's weights.
+    `tests` has a row for each level: alpha, and the weights of the CUSUMs for the fault and for its end.
     """
     board, (rows, width) = boards[1], slots.shape
     row, column = divmod(start, width + 1)
@@ -101,10 +112,10 @@ def advance(
                 _note(group, noise, total, missed, times[row], delays[row])
                 if group.episode:
                     episode = episodes[group.episode - 1]
-                    if episode.level == level and _recovered(group, episode, missed, weights):
+                    if episode.level == level and recovery.recovered(episode.recovery, _cure(tests[level]), missed):
                         changed = _switch(board, episodes, groups, group.episode - 1)
                 elif not changed and _suspect(group, noise, total, missed, weights) and board.firing < MOST_FIRING:
-                    spread = _dispersion(group, noise)
+                    spread = _spread(group, noise)
                     threshold = (THRESHOLD + math.log(board.groups * len(tests))) * spread
                     if _stands_out(group, total, tests[level, 0], threshold):
                         changed = _begin(board, episodes, groups, slot, level, spread)
@@ -147,15 +158,29 @@ def _suspect(group: Record, noise: Record, total: Record, missed: bool, weights:
     if group.cusum.count == 0:
         group.start.count, group.start.misses = total.count, total.misses
     cusum.add(group.cusum, missed, weights, 1.0)
+    if group.quiet % (2 * block) == block:
+        if group.cusum.sum <= max(group.block_start, _SUSPECT) and not missed:
+            group.calm = _dispersion(group, noise)
+        group.block_start = group.cusum.sum
     return bool(missed and group.cusum.sum > _SUSPECT)
+
+
+@jit
+def _spread(group: Record, noise: Record) -> float:
+    """The dispersion to judge it by. The start of its fault looks like a burst, and must not raise that."""
+    if group.calm:
+        spread = min(float(group.calm), _dispersion(group, noise))
+    else:
+        spread = dispersion(noise, noise.usual, LONGEST_BURST)
+    return max(spread, of_youth(noise, YOUNG, YOUTH))
 
 
 @jit
 def _dispersion(group: Record, noise: Record) -> float:
     """That of its dimension, raised if the group's own misses cluster more than those of its peers."""
-    pooled = max(measured(noise, _OWN_SCALE), 1.0)
+    pooled = max(measured(noise.usual, _OWN_SCALE), 1.0)
     own = (group.squares + _OWN_PRIOR * pooled) / (group.shuffled + _OWN_PRIOR)
-    return float(dispersion(noise, LONGEST_BURST) * max(1.0, own / pooled) ** _OWN_POWER)
+    return float(dispersion(noise, noise.usual, LONGEST_BURST) * max(1.0, own / pooled) ** _OWN_POWER)
 
 
 @jit
@@ -184,11 +209,8 @@ def _surprise(count: int, misses: int, rate: float) -> float:
 
 
 @jit
-def _recovered(group: Record, episode: Record, missed: bool, weights: Weights) -> bool:
-    episode.count += 1
-    episode.misses += missed
-    cusum.add(group.cusum, missed, weights, -1.0)
-    return bool(group.cusum.sum > episode.patience)
+def _cure(test: Floats) -> Cure:
+    return Cure(test[0], (test[3], test[4]), (test[5], test[6]))
 
 
 @jit
@@ -197,8 +219,8 @@ def _begin(board: Record, episodes: Array, groups: Array, slot: int, level: int,
     while episodes[place].firing:
         place += 1
     episode, group = episodes[place], groups[slot, level]
-    episode.group, episode.level, episode.patience = slot, level, RESOLVE * spread**PATIENCE_POWER
-    episode.count, episode.misses = group.cusum.count, group.cusum.misses
+    episode.group, episode.level, episode.gone = slot, level, 0
+    recovery.begin(episode.recovery, group.cusum, spread, WARINESS)
     episode.start.count, episode.start.misses = group.start.count, group.start.misses
     return _switch(board, episodes, groups, place)
 
@@ -210,11 +232,9 @@ def _switch(board: Record, episodes: Array, groups: Array, place: int) -> bool:
     episode.firing = 1 - episode.firing
     board.firing += 1 if episode.firing else -1
     board.changed = place
-    recovery = groups[episode.group, episode.level].cusum
-    episode.recovery.count, episode.recovery.misses = recovery.count, recovery.misses
     for level in range(groups.shape[1]):
         group = groups[episode.group, level]
-        group.episode, group.quiet = (place + 1) * episode.firing, 0
+        group.episode, group.quiet, group.block_start = (place + 1) * episode.firing, 0, 0.0
         cusum.clear(group.cusum)
     return True
 
@@ -230,6 +250,6 @@ def _close_row(board: Record, episodes: Array, totals: Array, groups: Array, ver
         if episode.firing:
             group = groups[episode.group, episode.level]
             if totals[episode.level].count - group.last > _SILENCE + _SILENT_GAPS * group.longest_gap:
-                cusum.clear(group.cusum)
+                episode.gone = 1
                 return _switch(board, episodes, groups, place)
     return False

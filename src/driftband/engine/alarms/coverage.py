@@ -5,6 +5,7 @@ from functools import partial
 
 from driftband.engine.alarms.alarm import Alarm, Evidence, Judged, follow, share
 from driftband.engine.alarms.detector import DETECTOR, Rule, detect, rule, stretch
+from driftband.engine.alarms.dispersion import LONGEST_BURST
 from driftband.engine.alarms.signals import Change
 from driftband.engine.arrays import Array, Floats, Integers
 from driftband.engine.compiled import kernel
@@ -13,7 +14,7 @@ from driftband.engine.state import State
 from driftband.settings import percent
 
 # On independent errors at a level of 90%, the sharp threshold gives a false alarm about every 350,000 outcomes.
-SHARP_THRESHOLD, MILD_THRESHOLD, LONGEST_BURST = 9.3, 14.0, 16.0
+SHARP_THRESHOLD, MILD_THRESHOLD = 9.3, 14.0
 
 
 class Coverage(Alarm):
@@ -21,9 +22,7 @@ class Coverage(Alarm):
         self._levels = levels
         self._table = state.table("alarm_coverage", DETECTOR, (len(levels),))
         shared = math.log(len(levels))  # Each level gets its share of the false alarms.
-        self._rules = [
-            rule(1 - level, SHARP_THRESHOLD + shared, MILD_THRESHOLD + shared, LONGEST_BURST) for level in levels
-        ]
+        self._rules = [rule(1 - level, SHARP_THRESHOLD + shared, MILD_THRESHOLD + shared) for level in levels]
 
     def observe(self, judged: Judged) -> list[Change]:
         slot = self._table.slot((), write=True)
@@ -63,6 +62,8 @@ def _advance(
 ) -> int:
     for row in range(start, len(times)):
         verdict = verdicts[row, index]
-        if verdict != UNJUDGED and detect(detectors[index], rule, verdict != COVERED, times[row], delays[row]):
+        if verdict == UNJUDGED:
+            continue
+        if detect(detectors[index], rule, verdict != COVERED, times[row], delays[row], LONGEST_BURST):
             return row
     return len(times)

@@ -1,27 +1,46 @@
 """Decides whether one sequence of hits and misses holds too many misses. `coverage` and `drift` both use it.
 
-Two CUSUMs look for a sharp drop and for a mild one, and two more for the recovery from each. Their thresholds are
-multiplied by the dispersion of the misses, which is learned while the detector is quiet. In a panel, one more CUSUM
-runs over whole time steps.
+Two CUSUMs look for a sharp drop and for a mild one. Their thresholds are multiplied by the dispersion of the misses as
+it was known at the last calm moment: the start of a fault looks like a burst, and the worse it is the more it would
+raise its own threshold. A streak of misses fires too, and in a panel one more CUSUM runs over whole time steps.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from driftband.engine.alarms import cusum
+from driftband.engine.alarms import cusum, recovery, streak
 from driftband.engine.alarms.cusum import CUSUM, Weights
-from driftband.engine.alarms.dispersion import NOISE, SCALES, Record, dispersion, forget, learn, note_layout, unlearn
+from driftband.engine.alarms.dispersion import (
+    NOISE,
+    PAIRS,
+    SCALES,
+    Record,
+    copy_pairs,
+    dispersion,
+    forget,
+    learn,
+    note_layout,
+    of_overlap,
+    of_shocks,
+    of_youth,
+)
+from driftband.engine.alarms.recovery import RECOVERY, Cure
+from driftband.engine.alarms.streak import STREAK
 from driftband.engine.compiled import jit
 
-# Odds of a miss as multiples of those allowed. At a level of 90% they are coverages of 72%, 85%, 80% and 64%.
-SHARP_ODDS, MILD_ODDS, RECOVERY_ODDS, COLLAPSE_ODDS = 3.5, 1.6, 2.25, 5.0
-SHARP_RESOLVE, MILD_RESOLVE = 3.5, 6.5
-SHARPER = 1.2  # A fault is sharp if that CUSUM got this much further than the mild one.
-PATIENCE_POWER = 0.68  # Of the dispersion. Under 1, as resolving too soon costs less than firing too soon.
+# Odds of a miss as multiples of those allowed. At a level of 90% they are coverages of 72%, 85% and 64%.
+SHARP_ODDS, MILD_ODDS, COLLAPSE_ODDS = 3.5, 1.6, 5.0
+CALM_BLOCK = 32  # A moment is calm if the evidence of a sharp drop has not grown over this many outcomes.
+# The least dispersion at first, and how long that takes to fade: in outcomes, and for several series in time steps.
+YOUNG, YOUTH, YOUNG_PANEL, PANEL_YOUTH = 3.6, 400.0, 7.0, 60.0
+STREAK_DISPERSION = 3.6  # The shortest streak that fires passes the sharp threshold by this factor: 33 misses at 90%.
 # A blip is an episode that ended about as soon as it fired. Each raises the thresholds, which then sink back.
 BLIP_EVIDENCE, BLIP_LENGTH = 1.5, 80  # Times the threshold, and outcomes for each unit of dispersion.
 BLIP_CAUTION, MOST_CAUTION, CAUTION_KEEP = 0.3, 1.5, 1 - 1 / 50_000
+# A relapse is an episode that starts before this much evidence of health, or about 2,700 outcomes at 90%, has followed
+# the last. Each in a row multiplies the evidence needed to resolve.
+PROBATION, RELAPSE, MOST_WARINESS = 30.0, 2.0, 4.0
 SHOCK_STEPS = 2.5  # A fault of fewer time steps was a shock that the series share.
 # In a panel, bursts can be so large that a threshold above them hides a collapse; but they do not last.
 PANEL_CROWD, STEP_ROWS = 30, 150
@@ -30,24 +49,24 @@ COLLAPSE, MOST_PER_STEP = 3.3, 1.5  # A step at the collapse's odds counts 1, so
 DETECTOR = np.dtype(
     [
         ("noise", NOISE),
+        ("calm", PAIRS),  # What the noise knew at the last calm moment.
+        ("block_start", "f8"),  # The evidence of a sharp drop when the present block began.
         ("waiting", "i8", SCALES),
         ("quiet", "i8"),  # Outcomes since it last fired.
         ("time", "i8"),
         ("run", "i8"),
         ("dispersion", "f8"),
-        ("patience", "f8"),  # Multiplies the evidence needed to resolve.
         ("caution", "f8"),
-        ("sharp_peak", "f8"),  # The most evidence in this episode, as a multiple of the threshold.
-        ("mild_peak", "f8"),
+        ("probation", "f8"),  # What is left of it.
+        ("wariness", "f8"),
+        ("peak", "f8"),  # The most evidence in this episode, as a multiple of the threshold.
         ("step", CUSUM),  # The panel's present time step. Its sum may be negative.
         ("collapse", "f8"),  # A CUSUM over time steps.
         ("sharp", CUSUM),
         ("mild", CUSUM),
-        ("sharp_recovery", CUSUM),
-        ("mild_recovery", CUSUM),
+        ("streak", STREAK),
+        ("recovery", RECOVERY),
         ("firing", "i8"),
-        ("count", "i8"),  # Outcomes since the fault began, and the misses among them.
-        ("misses", "i8"),
     ]
 )
 
@@ -57,40 +76,38 @@ class Rule(NamedTuple):
 
     sharp: Weights
     mild: Weights
-    recovery: Weights
+    cure: Cure
     sharp_threshold: float
     mild_threshold: float
     collapse_evidence: float  # For each outcome of a time step at the collapse's odds.
-    longest_burst: float
 
 
-def rule(alpha: float, sharp_threshold: float, mild_threshold: float, longest_burst: float) -> Rule:
-    sharp, mild, recovery = (cusum.weights(alpha, odds) for odds in (SHARP_ODDS, MILD_ODDS, RECOVERY_ODDS))
+def rule(alpha: float, sharp_threshold: float, mild_threshold: float) -> Rule:
+    sharp, mild = cusum.weights(alpha, SHARP_ODDS), cusum.weights(alpha, MILD_ODDS)
     collapse_rate = alpha * COLLAPSE_ODDS / (1 + alpha * (COLLAPSE_ODDS - 1))
     collapse_evidence = sharp[0] + collapse_rate * (sharp[1] - sharp[0])
-    return Rule(sharp, mild, recovery, sharp_threshold, mild_threshold, collapse_evidence, longest_burst)
+    return Rule(sharp, mild, recovery.cure(alpha), sharp_threshold, mild_threshold, collapse_evidence)
 
 
 def stretch(detector: Record) -> tuple[int, int]:
     """The outcomes that show the fault, or once it is over the recovery, and the misses among them."""
-    parts = [detector] if detector["firing"] else [detector["sharp_recovery"], detector["mild_recovery"]]
-    return max((int(part["count"]), int(part["misses"])) for part in parts)
+    return recovery.stretch(detector["recovery"], detector["firing"])
 
 
 @jit
-def detect(detector: Record, rule: Rule, missed: bool, time: int, delay: float) -> bool:
+def detect(detector: Record, rule: Rule, missed: bool, time: int, delay: float, longest_burst: float) -> bool:
     """Take in one outcome, and say whether that started or stopped the firing."""
     note_layout(detector.noise, detector, time, delay)
     cusum.add(detector.sharp, missed, rule.sharp, 1.0)
     cusum.add(detector.mild, missed, rule.mild, 1.0)
-    sharp = detector.sharp.sum / rule.sharp_threshold / (1 + detector.caution)
-    mild = detector.mild.sum / rule.mild_threshold / (1 + detector.caution)
+    streak.add(detector.streak, missed, detector.firing)
+    evidence = max(detector.sharp.sum / rule.sharp_threshold, detector.mild.sum / rule.mild_threshold)
     if detector.firing:
-        detector.sharp_peak = max(detector.sharp_peak, sharp / detector.dispersion)
-        detector.mild_peak = max(detector.mild_peak, mild / detector.dispersion)
-        switched = _recovered(detector, rule, missed)
+        detector.peak = max(detector.peak, evidence / (1 + detector.caution) / detector.dispersion)
+        switched = recovery.recovered(detector.recovery, rule.cure, missed)
     else:
-        switched = _failed(detector, rule, missed, max(sharp, mild))
+        _learn(detector, rule, missed)
+        switched = _failed(detector, rule, missed, evidence, longest_burst)
     if switched:
         switch(detector)
     return switched
@@ -100,43 +117,70 @@ def detect(detector: Record, rule: Rule, missed: bool, time: int, delay: float) 
 def switch(detector: Record) -> None:
     """Start or stop firing. What led to it stays, to be told."""
     if detector.firing:
-        length = detector.count - detector.sharp_recovery.count
-        peak = max(detector.sharp_peak, detector.mild_peak)
-        blip = peak < BLIP_EVIDENCE and length < BLIP_LENGTH * detector.dispersion
-        if blip:
-            detector.caution = min(detector.caution + BLIP_CAUTION, MOST_CAUTION)
-        if length < SHOCK_STEPS * detector.noise.crowd:  # The firing hid this shock from the dispersion.
-            forget(detector.noise, detector.noise.crowd)
-        elif not blip:
-            unlearn(detector.noise, detector.noise.seen - detector.count)
-        cusum.clear(detector.sharp)
-        cusum.clear(detector.mild)
-        cusum.clear(detector.step)
-        detector.quiet, detector.collapse = 0, 0.0  # Unfinished blocks are dropped, so that none spans a fault.
+        _stop(detector)
     else:
         # A drop that is hardly sharper than the long shortfall before it belongs to that shortfall.
         fault = detector.mild if detector.mild.sum > detector.sharp.sum else detector.sharp
-        detector.count, detector.misses = fault.count, fault.misses
-        detector.sharp_peak, detector.mild_peak = 0.0, 0.0
-        cusum.clear(detector.sharp_recovery)
-        cusum.clear(detector.mild_recovery)
+        detector.wariness = min(RELAPSE * detector.wariness, MOST_WARINESS) if detector.probation > 0 else 1.0
+        recovery.begin(detector.recovery, fault, detector.dispersion, detector.wariness)
+        detector.peak = 0.0
     detector.firing = 1 - detector.firing
 
 
 @jit
-def _failed(detector: Record, rule: Rule, missed: bool, evidence: float) -> bool:
+def _stop(detector: Record) -> None:
+    noise, length = detector.noise, detector.recovery.count - detector.recovery.quick.count
+    blip = detector.peak < BLIP_EVIDENCE and length < BLIP_LENGTH * detector.dispersion
+    shock = length < SHOCK_STEPS * noise.crowd
+    if blip:
+        detector.caution = min(detector.caution + BLIP_CAUTION, MOST_CAUTION)
+    if shock:  # The firing hid it from the dispersion.
+        forget(noise, noise.crowd)
+    elif not blip:  # The start of a fault would pass for a long burst.
+        copy_pairs(detector.calm, noise.usual)
+    copy_pairs(noise.usual, detector.calm)
+    streak.end(detector.streak, shock)
+    cusum.clear(detector.sharp)
+    cusum.clear(detector.mild)
+    cusum.clear(detector.step)
+    detector.quiet = 0  # Unfinished blocks are dropped, so that none spans a fault.
+    detector.collapse, detector.block_start, detector.probation = 0.0, 0.0, PROBATION
+
+
+@jit
+def _learn(detector: Record, rule: Rule, missed: bool) -> None:
     learn(detector.noise, detector.waiting, detector.quiet, missed)
     detector.quiet += 1
     detector.caution = CAUTION_KEEP * detector.caution if detector.caution > 0.01 else 0.0
-    collapsed = detector.noise.crowd >= PANEL_CROWD and _collapsed(detector, rule, missed)
-    if evidence <= 1:
-        detector.patience = 0.0
+    if detector.probation > 0:
+        detector.probation = min(detector.probation + (rule.mild[1] if missed else rule.mild[0]), PROBATION)
+    if detector.quiet % CALM_BLOCK == 0:
+        if detector.sharp.sum <= detector.block_start and not missed:
+            copy_pairs(detector.noise.usual, detector.calm)
+        detector.block_start = detector.sharp.sum
+
+
+@jit
+def _failed(detector: Record, rule: Rule, missed: bool, evidence: float, longest_burst: float) -> bool:
+    noise = detector.noise
+    collapsed = noise.crowd >= PANEL_CROWD and _collapsed(detector, rule, missed)
+    evidence /= 1 + detector.caution
     if evidence <= 1 or not missed:
         return False
-    detector.dispersion = dispersion(detector.noise, rule.longest_burst)
-    if detector.patience == 0:  # Set now, before the start of the fault can inflate the dispersion.
-        detector.patience = detector.dispersion**PATIENCE_POWER
-    return bool(collapsed or evidence > detector.dispersion)
+    detector.dispersion = _dispersion(detector, longest_burst)
+    explained = max(of_overlap(noise), of_shocks(noise, detector.calm))
+    allowed = max(STREAK_DISPERSION, min(detector.dispersion, explained))
+    unbroken = streak.unusual(detector.streak, allowed * rule.sharp_threshold / rule.sharp[1])
+    return bool(collapsed or unbroken or evidence > detector.dispersion)
+
+
+@jit
+def _dispersion(detector: Record, longest_burst: float) -> float:
+    noise = detector.noise
+    least = min(of_youth(noise, YOUNG, YOUTH), longest_burst)
+    if noise.crowd >= 2:
+        least = max(least, of_youth(noise, YOUNG_PANEL, PANEL_YOUTH * noise.crowd))
+    return max(least, dispersion(noise, detector.calm, longest_burst))
 
 
 @jit
@@ -151,16 +195,3 @@ def _collapsed(detector: Record, rule: Rule, missed: bool) -> bool:
     step.sum += rule.sharp[1] if missed else rule.sharp[0]
     step.count += 1
     return bool(detector.collapse >= COLLAPSE)
-
-
-@jit
-def _recovered(detector: Record, rule: Rule, missed: bool) -> bool:
-    detector.count += 1
-    detector.misses += missed
-    sharp, mild = detector.sharp_recovery, detector.mild_recovery
-    cusum.add(sharp, missed, rule.recovery, -1.0)
-    cusum.add(mild, missed, rule.mild, -1.0)
-    patience = detector.patience
-    # A mild fault has many good stretches, so its end takes longer to tell.
-    was_sharp = detector.sharp_peak > SHARPER * detector.mild_peak
-    return bool(mild.sum > MILD_RESOLVE * patience or (was_sharp and sharp.sum > SHARP_RESOLVE * patience))

@@ -19,21 +19,27 @@ Record = Any  # One element of a structured array, as compiled code sees it.
 SCALES = 20  # Blocks of up to 2**19 outcomes.
 KEEP = 1 - 1 / 400  # Each scale remembers about 400 pairs of blocks.
 PRIOR_CORRELATION = 0.15  # Between misses that share a time, until data says otherwise.
+PRIOR_OVERLAP = 0.5  # For each time step by which forecasts overlap, likewise.
 LARGEST_GUESS = 150.0  # Or a huge panel could fail for several times over before that counted as evidence.
+FIRST_GROWTH = 1.25  # From one scale to the next, where no miss has been seen.
+PRIOR_PAIRS, PANEL_PRIOR_PAIRS = 4, 12  # How soon a guess fades. Shared shocks are rare and large, so theirs is slow.
+LONGEST_BURST = 16.0  # Of those that the layout does not explain.
 STEPS = 32  # How many time steps of a panel are searched for dependence.
 JUMP, JUMP_EVIDENCE = 3.0, 8.0  # A scale starts afresh on this much evidence that its dispersion has tripled.
 
 # Over pairs of blocks: squared differences, their expectation under shuffling, and how many pairs there were.
 _SQUARES, _SHUFFLED, _PAIRS = range(3)
+PAIRS = np.dtype(("f8", (SCALES, 3)))
 NOISE = np.dtype(
     [
-        ("usual", "f8", (SCALES, 3)),
-        ("lately", "f8", (SCALES, 3)),  # The same since the evidence of a jump was last zero.
+        ("usual", PAIRS),
+        ("lately", PAIRS),  # The same since the evidence of a jump was last zero.
         ("jump", "f8", SCALES),
-        ("latest", "f8", (SCALES, 3)),  # The last pair alone, and `seen` at its end.
-        ("latest_end", "i8", SCALES),
         ("crowd", "f8"),  # The fading maximum of outcomes in a row that share a time.
         ("delay", "f8"),  # The mean number of outcomes that settle while one is awaited.
+        ("last_delay", "f8"),
+        ("overlap", "f8"),  # Its mean at each new moment of issue. A batch has one, at which it is 0.
+        ("overlaps", "i8"),
         ("seen", "i8"),
     ]
 )
@@ -47,6 +53,22 @@ def note_layout(noise: Record, member: Record, time: int, delay: float) -> None:
     noise.crowd = max(float(member.run), 0.99 * noise.crowd if member.run == 1 else noise.crowd)
     noise.seen += 1
     noise.delay += (delay - noise.delay) / min(noise.seen, 2000)
+    if delay != noise.last_delay + 1 and noise.seen > 1:
+        noise.overlaps += 1
+        noise.overlap += (delay - noise.overlap) / min(noise.overlaps, 200)
+    noise.last_delay = delay
+
+
+@jit
+def of_overlap(noise: Record) -> float:
+    """The dispersion that overlapping forecasts would have."""
+    return float(PRIOR_OVERLAP * noise.overlap / noise.crowd)
+
+
+@jit
+def of_youth(noise: Record, first: float, span: float) -> float:
+    """The least dispersion to assume while too few bursts may have come by. It fades from `first` to 1."""
+    return 1 + (first - 1) * math.exp(-noise.seen / span)
 
 
 @jit
@@ -60,19 +82,16 @@ def forget(noise: Record, shortest: float) -> None:
     """Drop what is known of blocks this long or longer."""
     for scale in range(SCALES):
         if 1 << scale >= shortest:
-            noise.jump[scale], noise.latest_end[scale] = 0.0, 0
+            noise.jump[scale] = 0.0
             for column in range(3):
                 noise.usual[scale, column], noise.lately[scale, column] = 0.0, 0.0
 
 
 @jit
-def unlearn(noise: Record, start: int) -> None:
-    """Take back each scale's last pair if it reached into a fault, whose start would pass for a long burst."""
+def copy_pairs(source: Array, target: Array) -> None:
     for scale in range(SCALES):
-        if noise.latest_end[scale] > start:
-            noise.latest_end[scale] = 0
-            for column in range(3):
-                noise.usual[scale, column] -= noise.latest[scale, column]
+        for column in range(3):
+            target[scale, column] = source[scale, column]
 
 
 @jit
@@ -86,9 +105,7 @@ def learn_pair(noise: Record, scale: int, left: float, right: float) -> None:
     # Capped, so that the one pair which straddles the start of a fault cannot pass for a jump.
     step = min((square / shuffled / expected * (1 - 1 / JUMP) - math.log(JUMP)) / 2, 0.4 * JUMP_EVIDENCE)
     noise.jump[scale] = max(0.0, noise.jump[scale] + step)
-    noise.latest_end[scale] = noise.seen
     for column, value in enumerate((square, shuffled, 1.0)):
-        noise.latest[scale, column] = value
         usual[scale, column] = KEEP * usual[scale, column] + value
         lately[scale, column] = lately[scale, column] + value if noise.jump[scale] else 0.0
     if noise.jump[scale] > JUMP_EVIDENCE:  # What the longer blocks knew is out of date too.
@@ -108,35 +125,46 @@ def learn(noise: Record, waiting: Array, count: int, missed: bool) -> None:
 
 
 @jit
-def measured(noise: Record, scale: int) -> float:
+def measured(known: Array, scale: int) -> float:
     """The dispersion within blocks of `2**scale` outcomes."""
-    ratio: float = noise.usual[scale, _SQUARES] / noise.usual[scale, _SHUFFLED] if noise.usual[scale, _PAIRS] else 1.0
+    ratio: float = known[scale, _SQUARES] / known[scale, _SHUFFLED] if known[scale, _PAIRS] else 1.0
     return ratio
 
 
 @jit
-def dispersion(noise: Record, longest: float) -> float:
+def of_shocks(noise: Record, known: Array) -> float:
+    """The dispersion that has been seen, and not just guessed, in blocks as long as a time step."""
+    scale = 0
+    while scale < SCALES - 1 and 1 << scale < noise.crowd:
+        scale += 1
+    return measured(known, scale)
+
+
+@jit
+def dispersion(noise: Record, known: Array, longest: float) -> float:
     """Climb the scales until blocks outlast the dependence; a scale with few pairs continues the growth below it.
 
-    Bursts that exceed `longest`, and that the stream's layout does not explain, are faults and not noise.
+    `known` is `noise.usual` or an earlier copy. Bursts that exceed `longest`, and that the stream's layout does not
+    explain, are faults and not noise.
     """
-    level, growth, limit = 1.0, 2.0, 1.0
+    level, growth, limit = 1.0, FIRST_GROWTH, 1.0
     for scale in range(1, SCALES - 1):
-        block, pairs = float(1 << scale), noise.usual[scale, _PAIRS]
-        if block > max(32.0, 8 * limit, 2 * noise.crowd, 2 * noise.delay):
-            if block > STEPS * noise.crowd or pairs < 8:
+        block, pairs = float(1 << scale), known[scale, _PAIRS]
+        if block > max(32.0, 8 * limit, 2 * noise.crowd, 2 * noise.overlap):
+            if block > max(STEPS * noise.crowd, 2 * noise.delay) or pairs < 8:
                 break
-            # The series of a panel may each persist over its time steps. That counts once it is clearly seen.
-            if measured(noise, scale) > level * (1 + 2.5 / math.sqrt(pairs)):
-                level, limit = measured(noise, scale), max(limit, 2 * measured(noise, scale) - level)
+            # A panel's series may each persist, and a batch may share a shock. That counts once it is clearly seen.
+            if measured(known, scale) > level * (1 + 2.5 / math.sqrt(pairs)):
+                level, limit = measured(known, scale), max(limit, 2 * measured(known, scale) - level)
             continue
         prior = PRIOR_CORRELATION * noise.crowd if block >= noise.crowd else 0.0
+        prior = max(prior, min(PRIOR_OVERLAP * block, of_overlap(noise)))
         estimate = min(max(level * growth, prior), max(level, LARGEST_GUESS))
         if pairs > 0:
-            found = 1 + (measured(noise, scale) - 1) * (
-                1 + 0.5 / math.sqrt(pairs)
-            )  # Few pairs tend to miss the bursts.
-            estimate = found + math.exp(-pairs / 4) * (estimate - found)
+            # Few pairs tend to miss the bursts.
+            found = 1 + (measured(known, scale) - 1) * (1 + 0.5 / math.sqrt(pairs))
+            slow = block >= noise.crowd and PRIOR_CORRELATION * noise.crowd > found
+            estimate = found + math.exp(-pairs / (PANEL_PRIOR_PAIRS if slow else PRIOR_PAIRS)) * (estimate - found)
         estimate = max(estimate, level)
         # The shortfall halves with each scale, so the remaining steps add up to the last one.
         level, growth, limit = estimate, min(estimate / level, 2.0), 2 * estimate - level

@@ -16,7 +16,7 @@ from driftband.engine.issued import class_codes
 from driftband.engine.state import State
 
 # Above that of `coverage`, since the reference is itself an estimate. A mild change is no reason to warn.
-_RULE = rule(reference.ALPHA, sharp_threshold=12.0, mild_threshold=math.inf, longest_burst=16.0)
+_RULE = rule(reference.ALPHA, sharp_threshold=12.0, mild_threshold=math.inf)
 _LEAST_PROBABILITY = 1e-9
 _EDGES = np.sinh((np.arange(reference.BINS + 1) - reference.BINS / 2) * reference.BIN_WIDTH)
 
@@ -81,10 +81,11 @@ def _compare_numbers(record: Record) -> tuple[str, Evidence]:
     (usual_median, usual_spread), (median, spread) = _shape(record["usual"]), _shape(record["lately"])
     ratio, shift = spread / usual_spread, (median - usual_median) / usual_spread
     changes = {}
-    if biased := abs(shift) > 0.6 * max(ratio, 1.0):
+    # Where neither is large, the larger is named.
+    if biased := abs(shift) > 0.6 * max(ratio, 1.0) or ratio < min(1.3, 1 + abs(shift)):
         side = "above" if shift > 0 else "below"
         changes["biased"] = f"biased: outcomes lie further {side} the predictions, by {_times(shift)} the usual error"
-    if ratio > 1.3 or not biased:
+    if ratio > 1.6 or not biased:  # Outcomes from just before a bias make it look somewhat wider.
         changes = {"wider": f"{_times(ratio)} as wide as before"} | changes
     evidence: Evidence = {"direction": " and ".join(changes), "ratio": ratio, "shift": shift}
     return f"the errors are {' and '.join(changes.values())}", evidence

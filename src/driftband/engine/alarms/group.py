@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from driftband.engine.alarms import contrast, cusum
+from driftband.engine.alarms import contrast, cusum, recovery
 from driftband.engine.alarms.alarm import Alarm, Evidence, Judged, follow, share
 from driftband.engine.alarms.dispersion import NOISE, Record
 from driftband.engine.alarms.signals import Change, GroupCoverage
@@ -34,7 +34,10 @@ class Group(Alarm):
         self._totals = state.table("alarm_group_totals", contrast.TOTAL, shape)
         self._noises = state.table("alarm_group_dimensions", NOISE, shape)
         self._groups = state.table("alarm_groups", contrast.GROUP, shape)
-        self._tests = np.array([(1 - level, *cusum.weights(1 - level, contrast.ODDS)) for level in levels])
+        cures = [recovery.cure(1 - level) for level in levels]
+        self._tests = np.array(
+            [(alpha, *cusum.weights(alpha, contrast.ODDS), *quick, *slow) for alpha, quick, slow in cures]
+        )
         self._members: defaultdict[str | int, list[int]] = defaultdict(list)  # An index of `_groups.keys`.
         self._indexed = 1
 
@@ -127,8 +130,7 @@ class Group(Alarm):
         level, firing = self._levels[episode["level"]], bool(episode["firing"])
         # Quoted where the name holds a space, so that no two groups share a subject.
         subject = f"{json.dumps(dimension, ensure_ascii=False) if ' ' in str(dimension) else dimension} {value}"
-        stretch = episode if firing else episode["recovery"]
-        settled, misses = int(stretch["count"]), int(stretch["misses"])
+        settled, misses = (0, 0) if episode["gone"] else recovery.stretch(episode["recovery"], firing)
         evidence: Evidence = {"dimension": dimension, "value": str(value), "level": level}
         evidence["settled"] = settled
         if not settled:

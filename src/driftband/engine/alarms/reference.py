@@ -10,7 +10,7 @@ import math
 import numpy as np
 
 from driftband.engine.alarms.detector import DETECTOR, Rule, detect, switch
-from driftband.engine.alarms.dispersion import Record
+from driftband.engine.alarms.dispersion import LONGEST_BURST, Record
 from driftband.engine.arrays import Array, Floats, Integers
 from driftband.engine.batch import NO_TIME
 from driftband.engine.compiled import jit, kernel
@@ -24,10 +24,17 @@ ACCEPT_AFTER = 500  # Outcomes of firing, after which the new errors become the 
 CALM = 0.2  # A period with less than this share of the expected misses renews the reference without an alarm.
 BINS, BIN_WIDTH = 161, 0.1  # In asinh(error in scales), which reaches 1,500 scales.
 OUTLIER = 10.0  # Errors are cut to this many scales before they move a centre or a scale.
+# A young reference would follow a change before it fired. So it learns nothing while the evidence of one is this
+# strong, and this share of the outcomes miss: more than a reference that is merely too narrow would give.
+SUSPECT, STEEP = 2.5, 0.3
+PLIANT = 170  # Past this many outcomes a series' scale follows more slowly, and the evidence must be stronger.
+SHARED = 0.3  # More evidence for each further outcome that shares a time.
+YOUNG_BURST = 2.0  # The most dispersion to expect of a young stream whose errors hardly persist.
+_CORE = 10  # Bins on each side that are always inside: one outlier moves a constant error by a whole scale.
 _REFRESH = 32  # Outcomes between readings of the histogram.
 _DAY = 86_400e6
 
-SERIES = np.dtype([("centre", "f8"), ("scale", "f8"), ("count", "i4"), ("epoch", "i4")])
+SERIES = np.dtype([("centre", "f8"), ("scale", "f8"), ("count", "i2"), ("last", "i2"), ("epoch", "i4")])
 REFERENCE = np.dtype(
     [
         ("detector", DETECTOR),
@@ -36,6 +43,8 @@ REFERENCE = np.dtype(
         ("usual", "f8", BINS),
         ("usual_total", "f8"),
         ("usual_mean", "f8"),  # Of the errors themselves; told only for classes.
+        ("steps", "f8"),  # Mean squares, in bins: of each error's step from its series' last, and of the error.
+        ("squares", "f8"),
         ("lowest", "i8"),  # The reference interval, as bins, and the share of the histogram outside it.
         ("highest", "i8"),
         ("outside", "f8"),
@@ -82,7 +91,7 @@ def advance(
             if reference.count >= WARMING:
                 missed = not reference.lowest <= place <= reference.highest
                 _note_lately(reference, place, error)
-                if detect(detector, rule, missed, times[row], delays[row]):
+                if detect(detector, rule, missed, times[row], delays[row], _longest_burst(reference)):
                     reference.firing_for, reference.period_count = 0, 0
                     return row
                 if detector.firing:
@@ -90,14 +99,51 @@ def advance(
                     if reference.firing_for < ACCEPT_AFTER + 4 * detector.noise.crowd:
                         continue
                     switch(detector)
+                    detector.probation = 0.0
                     reference.epoch, reference.count = reference.epoch + 1, 0
                     return row
                 if _ends_calm_period(reference, missed, dates[row]):
                     reference.epoch, reference.count = reference.epoch + 1, 0
                     continue
+                if detector.sharp.sum > SUSPECT and _holds_still(reference, own):
+                    continue
             _learn_reference(reference, place, error, lower_tail, memory)
+            _learn_persistence(reference, own, place)
         _learn_series(own, error, memory)
     return len(errors)
+
+
+@jit
+def _holds_still(reference: Record, own: Record) -> bool:
+    """Whether this series is young, and a change so likely under way that it must not learn from it."""
+    sharp, crowd = reference.detector.sharp, reference.detector.noise.crowd
+    if own.count >= SERIES_YOUTH or sharp.misses < STEEP * sharp.count:
+        return False
+    # Errors that persist, or that share a shock, come in bursts. A reference that skipped those would be too narrow.
+    bursts = _persistence(reference) * (1 + SHARED * (crowd - 1))
+    return bool(sharp.sum > SUSPECT * bursts * max(1.0, own.count / PLIANT) ** 2)
+
+
+@jit
+def _longest_burst(reference: Record) -> float:
+    """Until many misses have been seen, the errors themselves tell better how these can cluster."""
+    young = reference.detector.noise.seen < SERIES_YOUTH
+    return YOUNG_BURST if young and _persistence(reference) < YOUNG_BURST else LONGEST_BURST
+
+
+@jit
+def _persistence(reference: Record) -> float:
+    """(1 + r) / (1 - r), where r is the correlation between a series' successive errors; at least 1."""
+    return float(max(4 * reference.squares / reference.steps - 1, 1.0)) if reference.steps else 1.0
+
+
+@jit
+def _learn_persistence(reference: Record, own: Record, place: int) -> None:
+    if own.count > SERIES_WARMING:
+        share = 1 / min(reference.count, YOUTH)
+        reference.steps += ((place - own.last) ** 2 - reference.steps) * share
+        reference.squares += ((place - BINS // 2) ** 2 - reference.squares) * share
+    own.last = place
 
 
 @jit
@@ -143,7 +189,7 @@ def _learn_series(own: Record, error: float, memory: int) -> None:
 def _learn_reference(reference: Record, place: int, error: float, lower_tail: float, memory: int) -> None:
     usual = reference.usual
     if reference.count == 0:
-        reference.usual_total = 0.0
+        reference.usual_total, reference.steps, reference.squares = 0.0, 0.0, 0.0
         for other in range(BINS):
             usual[other] = 0.0
     reference.count += 1
@@ -161,13 +207,15 @@ def _learn_reference(reference: Record, place: int, error: float, lower_tail: fl
 @jit
 def _read_interval(reference: Record, lower_tail: float) -> None:
     """Its ends take in whole bins, so that errors which are mostly one value all lie inside."""
-    below, inside = 0.0, 0.0
+    usual, below, lowest, highest = reference.usual, 0.0, 0, 0
     for place in range(BINS):
-        reference.usual[place] /= reference.usual_total
-        if place == 0 or (lower_tail > 0 and below <= lower_tail):
-            reference.lowest, inside = place, 0.0
+        usual[place] /= reference.usual_total
+        if lower_tail > 0 and below <= lower_tail:
+            lowest = place
         if below < 1 - ALPHA + lower_tail:
-            reference.highest = place
-            inside += reference.usual[place]
-        below += reference.usual[place]
-    reference.usual_total, reference.outside = 1.0, 1 - inside
+            highest = place
+        below += usual[place]
+    reference.lowest, reference.highest = min(lowest, BINS // 2 - _CORE), max(highest, BINS // 2 + _CORE)
+    reference.usual_total, reference.outside = 1.0, 1.0
+    for place in range(reference.lowest, reference.highest + 1):
+        reference.outside -= usual[place]
