@@ -100,14 +100,17 @@ def detect(detector: Record, rule: Rule, missed: bool, time: int, delay: float, 
     note_layout(detector.noise, detector, time, delay)
     cusum.add(detector.sharp, missed, rule.sharp, 1.0)
     cusum.add(detector.mild, missed, rule.mild, 1.0)
-    streak.add(detector.streak, missed, detector.firing)
+    if missed or detector.streak.length:
+        streak.add(detector.streak, missed, detector.firing)
     evidence = max(detector.sharp.sum / rule.sharp_threshold, detector.mild.sum / rule.mild_threshold)
     if detector.firing:
         detector.peak = max(detector.peak, evidence / (1 + detector.caution) / detector.dispersion)
         switched = recovery.recovered(detector.recovery, rule.cure, missed)
     else:
         _learn(detector, rule, missed)
-        switched = _failed(detector, rule, missed, evidence, longest_burst)
+        collapsed = detector.noise.crowd >= PANEL_CROWD and _collapsed(detector, rule, missed)
+        suspect = missed and evidence > 1 + detector.caution
+        switched = suspect and (_failed(detector, rule, evidence, longest_burst) or collapsed)
     if switched:
         switch(detector)
     return switched
@@ -161,17 +164,13 @@ def _learn(detector: Record, rule: Rule, missed: bool) -> None:
 
 
 @jit
-def _failed(detector: Record, rule: Rule, missed: bool, evidence: float, longest_burst: float) -> bool:
+def _failed(detector: Record, rule: Rule, evidence: float, longest_burst: float) -> bool:
     noise = detector.noise
-    collapsed = noise.crowd >= PANEL_CROWD and _collapsed(detector, rule, missed)
-    evidence /= 1 + detector.caution
-    if evidence <= 1 or not missed:
-        return False
     detector.dispersion = _dispersion(detector, longest_burst)
     explained = max(of_overlap(noise), of_shocks(noise, detector.calm))
     allowed = max(STREAK_DISPERSION, min(detector.dispersion, explained))
     unbroken = streak.unusual(detector.streak, allowed * rule.sharp_threshold / rule.sharp[1])
-    return bool(collapsed or unbroken or evidence > detector.dispersion)
+    return bool(unbroken or evidence > detector.dispersion * (1 + detector.caution))
 
 
 @jit

@@ -52,6 +52,8 @@ def note_layout(noise: Record, member: Record, time: int, delay: float) -> None:
     member.time = time
     noise.crowd = max(float(member.run), 0.99 * noise.crowd if member.run == 1 else noise.crowd)
     noise.seen += 1
+    if delay == 0 and noise.delay == 0:  # Every outcome so far came before the next prediction.
+        return
     noise.delay += (delay - noise.delay) / min(noise.seen, 2000)
     if delay != noise.last_delay + 1 and noise.seen > 1:
         noise.overlaps += 1

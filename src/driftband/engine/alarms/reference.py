@@ -50,6 +50,7 @@ REFERENCE = np.dtype(
         ("outside", "f8"),
         ("lately", "f8", BINS),  # Since the change began.
         ("lately_count", "i8"),
+        ("lately_place", "i8"),
         ("lately_mean", "f8"),
         ("firing_for", "i8"),
         ("period_start", "f8"),
@@ -87,7 +88,7 @@ def advance(
         memory = MEMORY * max(PERIOD, reference.period_count, reference.last_period)
         if own.count >= SERIES_WARMING:
             scale = max(own.scale, 1e-9 * sizes[row], 1e-300)  # Rounding noise in a constant error is no change.
-            place = int(min(max(math.asinh((error - own.centre) / scale) / BIN_WIDTH + BINS / 2, 0.0), BINS - 1.0))
+            place = _place((error - own.centre) / scale)
             if reference.count >= WARMING:
                 missed = not reference.lowest <= place <= reference.highest
                 _note_lately(reference, place, error)
@@ -108,9 +109,18 @@ def advance(
                 if detector.sharp.sum > SUSPECT and _holds_still(reference, own):
                     continue
             _learn_reference(reference, place, error, lower_tail, memory)
-            _learn_persistence(reference, own, place)
+            if own.count < SERIES_YOUTH:
+                _learn_persistence(reference, own, place)
         _learn_series(own, error, memory)
     return len(errors)
+
+
+@jit
+def _place(scales: float) -> int:
+    """The bin of an error. `math.asinh` is much slower, for a precision that bins do not need."""
+    size = min(abs(scales), 1e9)
+    bins = math.copysign(math.log(size + math.sqrt(size * size + 1)), scales) / BIN_WIDTH
+    return int(min(max(bins + BINS / 2, 0.0), BINS - 1.0))
 
 
 @jit
@@ -149,10 +159,12 @@ def _learn_persistence(reference: Record, own: Record, place: int) -> None:
 @jit
 def _note_lately(reference: Record, place: int, error: float) -> None:
     if not reference.detector.firing and reference.detector.sharp.sum == 0:
-        for other in range(BINS):
-            reference.lately[other] = 0.0
-        reference.lately_count = 0
+        if reference.lately_count > 1:  # Mostly it holds just the last outcome.
+            for other in range(BINS):
+                reference.lately[other] = 0.0
+        reference.lately[reference.lately_place], reference.lately_count = 0.0, 0
     reference.lately[place] += 1
+    reference.lately_place = place
     reference.lately_count += 1
     reference.lately_mean += (error - reference.lately_mean) / reference.lately_count
 
@@ -208,8 +220,9 @@ def _learn_reference(reference: Record, place: int, error: float, lower_tail: fl
 def _read_interval(reference: Record, lower_tail: float) -> None:
     """Its ends take in whole bins, so that errors which are mostly one value all lie inside."""
     usual, below, lowest, highest = reference.usual, 0.0, 0, 0
+    unit = 1 / reference.usual_total
     for place in range(BINS):
-        usual[place] /= reference.usual_total
+        usual[place] *= unit
         if lower_tail > 0 and below <= lower_tail:
             lowest = place
         if below < 1 - ALPHA + lower_tail:

@@ -9,7 +9,7 @@ from driftband.engine.alarms.dispersion import Record
 from driftband.engine.compiled import jit
 
 HIT = 8.0  # Misses that one hit takes back.
-MARGIN, KEEP = 3.0, 1 - 1 / 50_000  # A streak must be this many times the usual one, which fades.
+MARGIN, KEEP = 3.0, 1 - 1 / 4_000  # A streak must be this many times the usual one, which fades with each that ends.
 
 STREAK = np.dtype(
     [
