@@ -82,6 +82,7 @@ def test_twelve_o_clock_and_fractions():
         (["03/04/2026"], "%d/%m/%Y", "2026-04-03"),
         (["03/04/2026 00:00"], "%m/%d/%Y", "2026-03-04"),
         (["03/04/2026 00h00"], "%m/%d/%Y %Hh%M", "2026-03-04"),
+        (["03/04/2026"], "%d/%m/%Y %H:%M", "2026-04-03"),
         (["03042026"], "%d%m%Y", "2026-04-03"),
         (["2026-04-03"], "%m/%d/%Y", "2026-04-03"),
         (["46026"], "excel", "2026-01-04"),
@@ -109,7 +110,8 @@ def test_one_column_settles_the_day_for_another():
         (["2026-01-01", "2026-02-30"], "row 1, column 'time', value '2026-02-30': is not a date"),
         (["26-01-04"], "is not a date"),
         (["09:00"], "is not a date"),
-        (["2026-01-04 09:00 EST"], "is not a date"),
+        (["2026-01-04 09:00 EST"], "write the UTC offset"),
+        (["2026-W54"], "is not a date"),
         (["2026-01-04 25:00"], "is not a valid date and time of day"),
         (["2026-01-04 13:00 PM"], "is not a valid date and time of day"),
         (["46026", "46027"], "--time-format excel"),
@@ -183,3 +185,31 @@ def test_outcomes_take_the_names_of_the_classes(save):
     history = read(save(text))
     assert history.outcomes.tolist() == ["1", "None", "up", "", "other"]
     assert any("'other', have no column of probabilities" in note for note in history.notes)
+
+
+@pytest.mark.parametrize(
+    ("texts", "first", "last"),
+    [
+        (["2026Q2", "2026 Q2", "2026-Q2", "Q2 2026"], "2026-04-01", "2026-06-30"),
+        (["2026-W01", "2026 W01", "2025-12-29/2026-01-04"], "2025-12-29", "2026-01-04"),
+        (["2026 Feb", "2026M02"], "2026-02-01", "2026-02-28"),
+    ],
+)
+def test_periods_as_pandas_and_r_write_them(texts, first, last):
+    columns = history_of({"time": texts, "prediction": [0] * len(texts)}).columns
+    assert set(format_times(columns.predictions.time)) == {f"{first}T00:00:00Z"}
+    assert set(format_times(columns.clocks.time)) == {f"{last}T23:59:59.999999Z"}
+
+
+def test_points_between_tabs_that_could_part_thousands_are_refused(save):
+    path = save("prediction\toutcome\n950\t7\n1.020\t8\n")
+    with pytest.raises(TableError, match=r"line 3, column 'prediction', value '1.020'.*--decimal"):
+        read(path)
+    assert read(path, decimal=",").predictions.prediction.tolist() == [950, 1020]
+    for other in ("950\t7.5", "950\t0.125", "950.000\t7"):
+        assert read(save(f"prediction\toutcome\n{other}\n1.020\t8\n")).predictions.prediction[1] == 1.02
+
+
+def test_flags_with_spaces_and_gaps(save):
+    flags = read(save("prediction,feature_on\n0, TRUE\n0,NA\n0,FALSE\n0,\n")).predictions.features["on"]
+    assert str(flags.tolist()) == "[1.0, nan, 0.0, nan]"

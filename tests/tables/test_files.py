@@ -3,14 +3,17 @@
 import gzip
 import io
 import json
+import pickle
 import re
 from datetime import date, datetime
 
 import openpyxl
+import pandas as pd
 import polars as pl
 import pytest
 
 from driftband.tables.table import TableError
+from driftband.tables.writing import write_results
 from tests.tables.support import content, read
 
 CLEAN = """\
@@ -58,6 +61,7 @@ FORMS = {
     "empty rows": "\n" + CLEAN.replace("\n", "\n\n  \n,,,,\n"),
     "empty rows with quotes": QUOTED.replace("\n", "\n\n,,,,\n"),
     "title": f'\U0001f4c8 "Forecasts", by shop; 2026\nExported,today\n\n{CLEAN}',
+    "title that lists the fields": f"Columns:,id,time,prediction,outcome,label_shop\n{CLEAN}",
     "title that is a field": f"Prediction\n{EUROPEAN}",
     "separator line": f"sep=;\n{EUROPEAN}",
     "trailing separators": CLEAN.replace("\n", ",\n"),
@@ -131,6 +135,31 @@ def test_excel_keeps_digits_and_dates_and_names_the_row(tmp_path):
         read(path, sheet="b")
 
 
+def test_excel_cells_that_pandas_merged_hold_for_each_of_their_rows(tmp_path):
+    index = pd.MultiIndex.from_product([["a", "b"], [1, 2, 3]], names=["series", "time"])
+    pd.DataFrame({"prediction": 0}, index).to_excel(tmp_path / "rows.xlsx", startrow=2)
+    assert read(tmp_path / "rows.xlsx").predictions.series.tolist() == list("aaabbb")
+
+
+def test_parquet_with_pandas_periods(tmp_path):
+    months = pl.Series([600]).ext.to(pl.Extension("pandas.period", pl.Int64, '{"freq": "M"}'))
+    pl.DataFrame({"prediction": [0], "m": months}).write_parquet(path := tmp_path / "rows.parquet")
+    with pytest.raises(TableError, match=r"column 'm'.*to_timestamp"):
+        read(path, columns={"time": "m"})
+    write_results(tmp_path / "out.csv", read(path).columns, pl.DataFrame({"status": ["ready"]}))
+    assert (tmp_path / "out.csv").read_text() == "prediction,m,status\n0,600,ready\n"
+
+
+def test_windows_1252_is_said_to_be_an_assumption(save):
+    assert "Windows-1252" in read(save(CLEAN.encode("cp1252"))).notes[0]
+    assert not read(save(CLEAN)).notes
+
+
+def test_an_error_can_pass_between_processes():
+    error = pickle.loads(pickle.dumps(TableError("line 2", "is bad", row=0)))
+    assert (str(error), error.row) == ("line 2: is bad", 0)
+
+
 def test_a_stray_quote_merges_no_rows(save):
     history = read(save('note,prediction\n5" pipe,1\nplain,2\n6" pipe,3\n'))
     assert history.predictions.prediction.tolist() == [1, 2, 3]
@@ -163,6 +192,10 @@ def test_what_is_skipped_is_said(save):
         ("prediction,outcome\n1,2\n1,5,2,5\n", "a.csv", "line 3: has 4 cells and the header 2"),
         ("prediction,outcome\n1,5,2\n1,2\n", "a.csv", "line 2: has 3 cells and the header 2"),
         ('note,prediction\nx,1\n"open,2\ny,3\n', "a.csv", "line 3: unexpected end of data"),
+        ('"prediction"\t"outcome"\n"1"\t5\t6\n', "a.tsv", "row.names = FALSE"),
+        ("prediction,outcome\n1,2\n3,4\nprediction,outcome,series\n5,6,a\n", "a.csv", "line 4: has 3 cells"),
+        ("forecast,actual,promo\n1,2,N\n3,4,Y\n", "a.csv", "among 'forecast', 'actual', 'promo'"),
+        ('"prediction" "outcome"\n1 2\n', "a.txt", "save it as CSV with commas"),
         ("prediction,Prediction\n1,2\n", "a.csv", "are both 'prediction'"),
         ("prediction,prediction\n1,2\n", "a.csv", "are both 'prediction'"),
         (

@@ -73,3 +73,20 @@ def test_restyled_headers_keep_the_names_used_elsewhere():
     assert sorted(history.predictions.labels) == ["Region", "StoreType"]
     assert history.columns.layout.passed_through == ("Prediction",)
     assert history.notes == ("`group_by` names 'shop', but there is no column 'label_shop'.",)
+
+
+@pytest.mark.parametrize("restyle", [str.upper, lambda text: text.replace("-lo-", " Lo ").replace("-hi-", " Hi ")])
+def test_nixtla_with_restyled_headers(save, restyle):
+    predictions = read(save(restyle(NIXTLA)), model="Naive").predictions
+    assert (predictions.prediction_lower[0], predictions.prediction_upper[0]) == (2, 6)
+
+
+def test_the_model_asked_for_comes_before_a_column_named_prediction():
+    history = history_of({"prediction": [1], "prediction_lower": [0], "prediction_upper": [2], "b": [7]}, model="b")
+    assert history.predictions.prediction.tolist() == [7]
+    assert history.columns.layout.passed_through == ("prediction", "prediction_lower", "prediction_upper")
+
+
+def test_a_mapped_name_with_a_comma_below_a_title(save):
+    path = save('Made,by,me,on,Monday\n"Plan, units","Actual, units"\n1,2\n')
+    assert read(path, columns={"prediction": "Plan, units", "outcome": "Actual, units"}).outcomes.tolist() == [2]

@@ -40,7 +40,7 @@ def test_without_times_an_outcome_follows_its_targets_last_row():
 
 
 def test_an_outcome_never_settles_a_prediction_before_its_issue():
-    history = rows(id=list("aab"), issued_at=[1, 4, 3], known_at=[2, 2, 9])
+    history = rows(id=list("aab"), issued_at=[1, 4, 3], known_at=[2, None, 9])
     assert story(history) == "+0 -0 +2 +1 -1 -2"
     assert "settle at once; there are 1." in history.order.assumed[-1]
 
@@ -58,6 +58,37 @@ def test_a_time_that_is_not_after_the_issue_cannot_stand_for_known_at():
     with pytest.raises(TableError, match=r"row 1, column 'time'.*add a `known_at` column"):
         rows(time=[2, 3], issued_at=[1, 3])
     assert story(rows(time=[2, 3], issued_at=[1, 3], known_at=[None, 4])) == "+0 -0 +1 -1"
+
+
+@pytest.mark.parametrize("known_at", [2, 3])
+def test_a_stated_known_at_must_be_after_the_issue_too(known_at):
+    with pytest.raises(TableError, match=r"row 1, column 'known_at'.*known before it was predicted"):
+        rows(time=[5, 6], issued_at=[1, 3], known_at=[5, known_at])
+    assert story(rows(time=[5, 6], issued_at=[1, 3], known_at=[5, known_at], outcome=[1, None])) == "+0 +1 -0"
+
+
+@pytest.mark.parametrize("field", ["time", "known_at"])
+def test_an_issue_at_midnight_that_pandas_wrote_as_a_date_is_named(field):
+    with pytest.raises(TableError, match=r"column 'issued_at', value '2026-01-01'.*give it a time of day"):
+        rows(issued_at=["2026-01-01"], **{field: ["2026-01-01 09:00:00"]})
+
+
+def test_midnight_as_r_writes_it_keeps_its_place():
+    time = ["2026-01-01 18:00:00", "2026-01-02", "2026-01-02 06:00:00", "2026-01-02 12:00:00"]
+    assert story(rows(time=time)) == "+0 -0 +1 -1 +2 -2 +3 -3"
+    assert story(rows(time=[*time[:3], "2026-01-02 11:00:00"])) == "+0 -0 +2 -2 +3 -3 +1 -1"
+
+
+def test_steps_are_not_ordered_against_dates():
+    columns = {"time": [2020, 2021], "known_at": ["2020-12-31", "2021-12-31"], "prediction": [0, 0], "outcome": [1, 1]}
+    with pytest.raises(TableError, match=r"column 'time', value '2020': counts steps.*--time-format %Y"):
+        history_of(columns)
+    assert story(history_of(columns, time_format="%Y")) == "+0 -0 +1 -1"
+    assert story(history_of(columns | {"issued_at": ["2020-01-01", "2021-01-01"]})) == "+0 -0 +1 -1"
+
+
+def test_a_column_of_dates_that_orders_nothing_is_pointed_out():
+    assert "--column time=NAME" in rows(Date=["2026-01-02", "2026-01-01"]).notes[0]
 
 
 def test_a_row_that_cannot_be_placed_is_refused():

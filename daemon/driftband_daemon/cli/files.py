@@ -1,6 +1,5 @@
 """Commands that read a file of predictions."""
 
-import json
 import os
 import sys
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from driftband_daemon.cli.options import Config, Json, Url, service_url
+from driftband_daemon.cli.output import print_json
 from driftband_daemon.cli.progress import progress_bar
 
 if TYPE_CHECKING:
@@ -182,4 +182,4 @@ def _show(result: object) -> None:
         encoding = sys.stdout.encoding or "utf-8"
         print(result.encode(encoding, "backslashreplace").decode(encoding))
     else:
-        print(json.dumps(msgspec.to_builtins(result), indent=2))
+        print_json(msgspec.to_builtins(result))

@@ -24,11 +24,19 @@ def distinct(column: pl.Series) -> tuple[Integers, pl.Series]:
 
 def as_text(column: pl.Series, field: str) -> pl.Series:
     """A whole number is read as its digits, also where a gap has turned the column into floats."""
+    if is_extension(column):
+        problem = "has a type of its writer's own; save it as text, or pandas' periods with .dt.to_timestamp()"
+        raise InputError(problem, field=field)
     if column.dtype.is_nested() or column.dtype in (pl.Object, pl.Binary, pl.Duration):
         raise InputError(f"a column of type {column.dtype} cannot be read as this field", field=field)
     if column.dtype.is_float():
         return column.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
     return column.cast(pl.String).str.strip_chars()
+
+
+def is_extension(column: pl.Series) -> bool:
+    """An Arrow type that polars carries but cannot convert. Its older versions have none."""
+    return hasattr(column.dtype, "ext_storage")
 
 
 def read_texts(column: pl.Series, field: str) -> tuple[Integers, Texts]:

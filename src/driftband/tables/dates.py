@@ -12,12 +12,16 @@ DayOrder = Literal["day", "month"]  # Which comes first.
 _YEAR_LAST = re.compile(r"([0-9]{1,2})([./-]) ?([0-9]{1,2})\2 ?([0-9]{4}|(?<!-)[0-9]{2})\.?")
 _WEEKDAY = re.compile(r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\b", re.IGNORECASE)
 _DAYS = ("%Y %m %d", "%d %b %Y", "%b %d %Y", "%Y %b %d", "%d %b %y")
-_MONTHS = ("%Y %m", "%b %Y", "%m %Y")
+_MONTHS = ("%Y %m", "%YM%m", "%b %Y", "%Y %b", "%m %Y")
+_QUARTER = re.compile(r"([0-9]{4})[ -]?Q([1-4])|Q([1-4])[ /-]?([0-9]{4})", re.IGNORECASE)
+_WEEK = re.compile(r"([0-9]{4})[ -]?W([0-9]{1,2})", re.IGNORECASE)
+_SPAN = re.compile(r"([0-9]{4}-[0-9]{2}-[0-9]{2})/([0-9]{4}-[0-9]{2}-[0-9]{2})")  # As pandas writes a week.
+_ZONE_NAME = re.compile(r":[0-9]{2}(?: ?[AP]M)? (?![AP]M)[A-Z]{2,5}$")
 
 
 class Period(NamedTuple):
     first: date
-    last: date  # The same day, unless only a month was named.
+    last: date  # The same day, unless a week, a month or a quarter was named.
 
 
 def shown_order(text: str) -> DayOrder | None:
@@ -37,10 +41,12 @@ def read_date(text: str, order: DayOrder | None, time_format: str | None) -> Per
     """Raises `ValueError` with the cause and the cure."""
     with suppress(ValueError, re.error):
         if time_format:
-            return period(datetime.strptime(text, time_format).date(), time_format)  # noqa: DTZ007
-    with suppress(ValueError):
-        if "W" not in text.upper():  # A bare week would be taken for its Monday.
-            return Period(date.fromisoformat(text), date.fromisoformat(text))
+            date_format = re.sub(r"[ T,]*%[HI][^dmbBYy]*$", "", time_format)  # Another column may have only dates.
+            return period(datetime.strptime(text, date_format).date(), date_format)  # noqa: DTZ007
+    with suppress(ValueError, OverflowError):
+        return _longer_period(text) or Period(date.fromisoformat(text), date.fromisoformat(text))
+    if _ZONE_NAME.search(text):
+        raise ValueError("has a zone's abbreviation, which can mean several; write the UTC offset, such as -05:00")
     if time_format:
         raise ValueError(f"does not match the time format {time_format!r}")
     if parts := _YEAR_LAST.fullmatch(text):
@@ -63,6 +69,17 @@ def period(day: date, time_format: str) -> Period:
         return Period(day, day)
     month = day.month if re.search("%[mbB]", time_format) else 12
     return Period(day, date(day.year, month, calendar.monthrange(day.year, month)[1]))
+
+
+def _longer_period(text: str) -> Period | None:
+    if parts := _QUARTER.fullmatch(text):
+        year, month = int(parts[1] or parts[4]), 3 * int(parts[2] or parts[3])
+        return Period(date(year, month - 2, 1), date(year, month, calendar.monthrange(year, month)[1]))
+    if parts := _WEEK.fullmatch(text):
+        return Period(*(date.fromisocalendar(int(parts[1]), int(parts[2]), day) for day in (1, 7)))
+    if (parts := _SPAN.fullmatch(text)) and parts[1] <= parts[2]:
+        return Period(date.fromisoformat(parts[1]), date.fromisoformat(parts[2]))
+    return None
 
 
 def _numeric_format(parts: re.Match[str], order: DayOrder | None) -> str:

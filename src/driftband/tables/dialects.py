@@ -18,24 +18,32 @@ from driftband.tables.table import Table, TableError
 DELIMITERS = ",;\t|"
 _SAMPLE_LINES, _SAMPLE_CHARACTERS = 30, 20_000
 _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
+_USUAL_DECIMAL = {",": ".", ";": ","}  # Spreadsheets of every locale write tabs.
+_NO_SEPARATOR = "cannot tell what separates the cells; save it as CSV with commas"
 _CHUNK = 2_000  # Rows held as Python lists at a time.
 
 
 def read_delimited(text: str, name: str, hints: Hints) -> Table:
     opening = [line[0] for line in islice(_LINE.finditer(text), HEADER_WITHIN + _SAMPLE_LINES)]
-    words = [re.split(f'[{DELIMITERS}"]', line[:_SAMPLE_CHARACTERS]) for line in opening[:HEADER_WITHIN]]
-    skipped, _ = find_header(words, hints)
+    # The header is found first, because a long title would pass for the table and give the wrong separator.
+    skipped, _ = find_header([_words(line[:_SAMPLE_CHARACTERS], hints) for line in opening[:HEADER_WITHIN]], hints)
     sample = "".join(opening[skipped : skipped + _SAMPLE_LINES])[:_SAMPLE_CHARACTERS]
-    dialect = Detector().detect(sample, delimiters=[mark for mark in DELIMITERS if mark in opening[skipped]] or [","])
+    dialect = Detector().detect(sample, delimiters=list(DELIMITERS))
     if dialect is None:
-        raise TableError(name, "cannot tell what separates the cells; save it as CSV with commas")
-    delimiter = dialect.delimiter or ","
+        raise TableError(name, _NO_SEPARATOR)
+    delimiter = dialect.delimiter or "\0"  # A single column has none, and the text holds no NUL.
 
     records = _records(text, sum(map(len, opening[:skipped])), skipped, delimiter, name)
     _, header = next(records)
     frame, lines = _unquoted(text, skipped + 1, delimiter, len(header)) or _quoted(records, len(header), name)
-    table = Table(frame, name, lines, "line", above_header(skipped, "line"), "," if delimiter == ";" else ".")
+    table = Table(frame, name, lines, "line", above_header(skipped, "line"), _USUAL_DECIMAL.get(delimiter))
     return tidy(table, header)
+
+
+def _words(line: str, hints: Hints) -> list[str]:
+    """What could be a header's names. One that the user gave may have a separator in it."""
+    words = re.split(f'[{DELIMITERS}"]', line)
+    return words + [name for name in hints.columns.values() if name in line and set(name) & set(DELIMITERS)]
 
 
 def _unquoted(text: str, skipped: int, delimiter: str, width: int) -> tuple[pl.DataFrame, Integers] | None:
@@ -59,7 +67,8 @@ def _quoted(records: Iterator[tuple[int, list[str]]], width: int, name: str) -> 
         for line, cells in chunk:
             if len(cells) > width and "".join(cells[width:]).strip():
                 problem = (
-                    f"has {len(cells)} cells and the header {width}; put quotes around a cell with a separator in it"
+                    f"has {len(cells)} cells and the header {width}; put quotes around a cell with a separator in it, "
+                    "or give every column a place in the header (in R, row.names = FALSE)"
                 )
                 raise TableError(f"{name}, line {line}", problem)
         columns = zip_longest([""] * width, *(cells for _, cells in chunk), fillvalue="")
@@ -79,4 +88,4 @@ def _records(text: str, start: int, skipped: int, delimiter: str, name: str) -> 
             line = skipped + reader.line_num + 1
     except csv.Error as error:
         problem = f"{error}; a cell that opens with a quote must end with one, and a quote inside it is doubled"
-        raise TableError(f"{name}, line {line}", problem) from None
+        raise TableError(f"{name}, line {line}", _NO_SEPARATOR if delimiter == "\0" else problem) from None

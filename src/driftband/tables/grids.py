@@ -2,21 +2,34 @@
 
 import json
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any
 
 import polars as pl
 
-from driftband.tables.layouts import Hints, count_known
+from driftband.tables.layouts import Hints, named_fields
 from driftband.tables.table import Table, distinct_names
 
 HEADER_WITHIN = 100  # Rows. Titles and export details stand above the header, but not more than this.
+_PREDICTING = {"prediction", "probabilities", "ds"}
+_NUMBER = re.compile(r"\s*[-+]?[0-9]*\.?[0-9]+\s*")
 
 
 def find_header(rows: Sequence[Sequence[str]], hints: Hints) -> tuple[int, int]:
-    """The row with most names that we know, or failing that with most cells; and how many of ours it has."""
-    known = [count_known(row, hints) for row in rows]
+    """The header's row, and how many of our fields it names.
+
+    It is the first that names a prediction and another field above a row with numbers, so that no data is taken for a
+    title. Failing that, it is the row with most names that we know, or with most cells.
+    """
+    named = [named_fields(row, hints) for row in rows]
+    filled = [index for index, row in enumerate(rows) if "".join(row).strip()]
+    for index, below in pairwise(filled):
+        if len(named[index]) > 1 and named[index] & _PREDICTING and any(map(_NUMBER.fullmatch, rows[below])):
+            return index, len(named[index])
+    known = list(map(len, named))
     scores = known if any(known) else [sum(bool(cell.strip()) for cell in row) for row in rows]
     best = scores.index(max(scores)) if rows else 0
     return best, known[best] if rows else 0

@@ -6,15 +6,19 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from driftband.engine.arrays import Array, Integers
+from driftband.engine.arrays import Array, Flags, Integers
 from driftband.engine.batch import MAPPINGS, NO_TIME, Predictions
-from driftband.errors import ConflictError
+from driftband.errors import ConflictError, InputError
 from driftband.records import NUMBERS
 from driftband.settings import StreamSettings
 from driftband.tables.columns import Columns, has_outcome, read_columns
-from driftband.tables.layouts import NO_HINTS, Hints
-from driftband.tables.order import Order, arrange, first_rows
+from driftband.tables.epochs import DAY
+from driftband.tables.layouts import NO_HINTS, TIMES, Hints, plain
+from driftband.tables.order import Clocks, Order, arrange, first_rows
 from driftband.tables.table import Table, TableError, quote
+
+_YEAR = 365 * DAY
+_LIKE_TIME = {"date", "datetime", "date_time", "timestamp", "day", "week", "month", "period"}
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -42,6 +46,9 @@ class History:
         notes = self.columns.notes
         if "outcome" not in self.columns.layout.columns:
             notes += ("There is no `outcome` column, so nothing settles; --column outcome=NAME names one.",)
+        unused = [name for name in self.columns.layout.passed_through if plain(name) in _LIKE_TIME]
+        if unused and self.order.at is None:
+            notes += (f"{quote(unused[0])} does not order the rows; --column time=NAME makes it their `time`.",)
         if repeats := len(self.of_row) - len(self.rows):
             notes += (f"Rows that repeat an earlier one share its result and count once; there are {repeats:,}.",)
         return notes
@@ -71,9 +78,40 @@ def read_history(table: Table, settings: StreamSettings, hints: Hints = NO_HINTS
         predictions = predictions[rows]
     outcomes, target = outcomes[rows], of_row[target[rows]]
     with table.locating(columns.layout.columns, rows):
+        _check_clocks(columns.clocks[rows], predictions, has_outcome(outcomes))
         series, horizon = columns.series_codes[rows], predictions.horizon
         order = arrange(columns.clocks[rows], series, horizon, target, has_outcome(outcomes))
     return History(columns, rows, of_row, predictions, outcomes, target, order)
+
+
+def _check_clocks(clocks: Clocks, predictions: Predictions, known: Flags) -> None:
+    """Refuse stated times that cannot be right, since the order that they give would leak the future."""
+    stated = {field: times for field in TIMES if len(times := (own := getattr(clocks, field))[own != NO_TIME])}
+    if stated.keys() == set(TIMES):
+        del stated["time"]  # It then only names the target.
+    steps = [field for field, times in stated.items() if 0 <= times.min() <= times.max() < _YEAR]  # Kept as seconds.
+    dated = [field for field, times in stated.items() if times.min() > 10 * _YEAR]
+    if steps and dated:
+        problem = (
+            f"counts steps, while `{dated[0]}` holds dates, so the two cannot be put in order; "
+            "if these are years or months, give --time-format %Y or --time-format %Y%m (in Python, time_format=)"
+        )
+        raise InputError(problem, field=steps[0], row=int((getattr(clocks, steps[0]) != NO_TIME).argmax()))
+
+    known_at = np.where(clocks.known_at == NO_TIME, clocks.time, clocks.known_at)
+    early = known & (known_at != NO_TIME) & (known_at <= clocks.issued_at)
+    if (same_day := early & (known_at > predictions.issued_at) & (known_at < clocks.issued_at)).any():
+        problem = (
+            "is a date, which counts as the end of its day, and so comes after the row's `known_at` or `time`; "
+            "give it a time of day (pandas leaves out midnight unless to_csv is given a date_format)"
+        )
+        raise InputError(problem, field="issued_at", row=int(same_day.argmax()))
+    if (early := early & (clocks.known_at != NO_TIME)).any():
+        problem = (
+            "is not after the row's `issued_at`, so the outcome would be known before it was predicted; "
+            "correct one of them, add their times of day, or leave out the row or the column"
+        )
+        raise InputError(problem, field="known_at", row=int(early.argmax()))
 
 
 def _agreed_outcomes(columns: Columns, target: Integers) -> Array:

@@ -16,7 +16,7 @@ _EXACT = tuple(f"{prefix}_" for prefix in PREFIXES)
 
 # Cross-validation frames, under the names that Nixtla's libraries and Prophet give their columns.
 _FORECASTERS = {"unique_id": "series", "ds": "time", "cutoff": "issued_at", "y": "outcome"}
-_BAND = re.compile(r"(.+)-(lo|hi)-([0-9]+(?:\.[0-9]+)?)")
+_BAND = re.compile(r"(.+)[-_ ](lo|hi)[-_ ]([0-9]+(?:\.[0-9]+)?)", re.IGNORECASE)
 _NAMELESS = re.compile(r"|index|level_0|unnamed_[0-9]+|column_[0-9]+")
 
 
@@ -64,10 +64,12 @@ def field_of(name: str) -> str | None:
     return f"{mapping}.{(restyled and plain(own)) or own}"
 
 
-def count_known(cells: Sequence[str], hints: Hints) -> int:
-    """How many different fields a row would name if it were the header. All its labels count as one, and so on."""
-    foreign = {*_FORECASTERS, *map(plain, hints.columns.values())} - {""}
-    return len({field.partition(".")[0] for field in map(field_of, cells) if field} | foreign & set(map(plain, cells)))
+def named_fields(cells: Sequence[str], hints: Hints) -> set[str]:
+    """What a row would name if it were the header. All its labels count as one, and so on."""
+    words = set(map(plain, cells)) - {""}
+    mapped = [ours for ours, theirs in hints.columns.items() if plain(theirs) in words]
+    foreign = words & _FORECASTERS.keys() if "ds" in words else set()  # Alone, a `Y` is more likely a yes.
+    return {field.partition(".")[0] for field in map(field_of, [*cells, *mapped]) if field} | foreign
 
 
 def find_layout(names: Sequence[str], hints: Hints, levels: Sequence[float] | None) -> Layout:
@@ -84,12 +86,15 @@ def find_layout(names: Sequence[str], hints: Hints, levels: Sequence[float] | No
                 raise InputError(f"the columns {quote(columns[target])} and {quote(name)} are both {quote(target)}")
             columns[target] = name
 
+    if levels and hints.model:  # The model that was asked for, whatever else is called a prediction.
+        columns = {key: name for key, name in columns.items() if key in mapped or not key.startswith("prediction")}
     others = {plain(name): name for name in names if name not in columns.values()}
     foreign = {}
     if plain(columns.get("time", others.get("ds", ""))) == "ds":
         foreign = {ours: others.pop(key) for key, ours in _FORECASTERS.items() if key in others and ours not in columns}
     if levels and (hints.model or (foreign and not _predicts(columns))):
         foreign |= _model([name for name in names if name not in (columns | foreign).values()], hints.model, levels)
+    foreign = {key: name for key, name in foreign.items() if key not in columns}
     columns = foreign | columns
     if any(key.startswith("probabilities.") for key in columns):  # A `prediction` is then just the likeliest class.
         columns = {key: name for key, name in columns.items() if not key.startswith("prediction")}
@@ -144,7 +149,8 @@ def _model(names: Sequence[str], chosen: str | None, levels: Sequence[float]) ->
     columns = {"prediction": model}
     model = model.removesuffix("-median")  # NeuralForecast's point forecast under a quantile loss.
     for end, short in (("lower", "lo"), ("upper", "hi")):
-        own = {float(band[3]): band.string for band in bands if plain(band[1]) == plain(model) and band[2] == short}
+        side = [band for band in bands if plain(band[1]) == plain(model) and band[2].lower() == short]
+        own = {float(band[3]): band.string for band in side}
         if own:
             columns[f"prediction_{end}"] = own[min(own, key=lambda level: abs(level - 100 * max(levels)))]
         elif f"{plain(model)}_{end}" in by_plain:

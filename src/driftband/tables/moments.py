@@ -86,6 +86,9 @@ def read_times(
             clock, local, days = _spelled(parts, order, time_format)
         except InputError as error:
             raise InputError(error.problem, field=field, row=int((codes == error.row).argmax())) from None
+        if _lacks_midnights(_Reading(clock, local, days)):
+            days = np.zeros_like(days)
+            notes.append(f"The dates in `{field}` are midnights, which its times of day otherwise lack.")
         readings[field] = _Reading(clock[codes], local[codes], days[codes])
 
     if any((reading.local & (reading.clock != NO_TIME)).any() for reading in readings.values()):
@@ -150,6 +153,14 @@ def _spelled(parts: pl.DataFrame, order: DayOrder | None, time_format: str | Non
     offset = (hours * 60 + minutes) * 60 * SECOND * np.where(parts["sign"].eq_missing("-").to_numpy(), -1, 1)
     local = (parts["zone"].fill_null("") == "").to_numpy()
     return _Reading(np.where(codes == 0, NO_TIME, day * DAY + clock - offset), local, np.where(timed, 0, span))
+
+
+def _lacks_midnights(reading: _Reading) -> bool:
+    """R writes midnight as a bare date. It shows where times go round the clock in even steps, but for that one."""
+    if reading.days.max() != 1 or not reading.local.all():
+        return False
+    slots = np.unique(reading.clock[(reading.days == 0) & (reading.clock != NO_TIME)] % DAY)
+    return len(slots) > 1 and bool((np.diff(slots, prepend=0, append=DAY) == slots[0]).all())
 
 
 def _moments(reading: _Reading, zone: str, field: str) -> Moments:

@@ -17,6 +17,7 @@ _GRAMMAR = {
     )
     for mark, other in _OTHER.items()
 }
+_FRACTION = r"\.(?:[0-9]{0,2}|[0-9]{4,})(?:$|[^0-9])|(?:^|[^0-9])0?\.|[0-9]{4}\."  # A point that parts no thousands.
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -26,10 +27,11 @@ class Numerals:
     decimal: str  # The mark that most of the table uses.
 
 
-def read_numbers(columns: Mapping[str, pl.Series], stated: str | None, usual: str) -> Numerals:
+def read_numbers(columns: Mapping[str, pl.Series], stated: str | None, usual: str | None) -> Numerals:
     """`1,234` means what the rest of its column shows, or else the rest of the table.
 
     Where nothing shows it, the mark that is `usual` for this kind of file is a decimal mark and the other is refused.
+    With no usual mark it is the point, unless the numbers look like whole ones with points between the thousands.
     """
     if stated not in (None, *_OTHER):
         raise InputError(f"the decimal mark is '.' or ',', not {stated!r}")
@@ -42,6 +44,8 @@ def read_numbers(columns: Mapping[str, pl.Series], stated: str | None, usual: st
         else:
             raise InputError(f"holds values of type {column.dtype}, not numbers", field=field)
 
+    if usual is None:
+        usual = "," if _could_be_thousands(list(texts.values())) else "."
     plain = {field: text.cast(pl.Float64, strict=False) for field, text in texts.items()}
     odd = {field for field, text in texts.items() if plain[field].null_count() > text.null_count()}
     if (stated or usual) == "." and all(is_blank(texts[key].filter(plain[key].is_null())).all() for key in odd):
@@ -70,6 +74,14 @@ def with_decimal_points(column: pl.Series) -> pl.Series:
     return column
 
 
+def _could_be_thousands(columns: list[pl.Series]) -> bool:
+    """As in `950` beside `1.020`, with no number anywhere that needs its point to be a decimal one."""
+    if any(text.head(100).str.contains(_FRACTION).any() for text in columns):  # Most tables show it at once.
+        return False
+    mixed = any(text.str.contains(r"\.").any() and text.str.contains(r"^\s*-?[0-9]{1,3}\s*$").any() for text in columns)
+    return mixed and not any(text.str.contains(_FRACTION).any() for text in columns)
+
+
 def _finite(values: dict[str, pl.Series]) -> dict[str, pl.Series]:
     for field, column in values.items():
         if (infinite := column.is_infinite()).any():
@@ -85,8 +97,8 @@ def _tidy(text: pl.Series) -> pl.Series:
 
 def _flags_as_digits(text: pl.Series, field: str) -> pl.Series:
     """A feature may be a flag."""
-    if field.startswith("features.") and text.str.contains("(?i)^(?:true|false)$").all():
-        return (text.str.to_lowercase() == "true").cast(pl.Int8).cast(pl.String)
+    if field.startswith("features.") and (flags := text.str.contains(r"(?i)^\s*(?:true|false)\s*$")).any():
+        return text.str.contains("(?i)true").cast(pl.Int8).cast(pl.String).zip_with(flags.fill_null(False), text)
     return text
 
 

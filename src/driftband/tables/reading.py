@@ -3,6 +3,7 @@
 import gzip
 import io
 import zlib
+from dataclasses import replace
 from pathlib import Path
 
 import charset_normalizer
@@ -15,6 +16,7 @@ from driftband.tables.table import Table, TableError
 PARQUET, JSON_LINES, EXCEL = (".parquet", ".pq"), (".jsonl", ".ndjson", ".json"), (".xlsx", ".xlsm")
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _READABLE = "save it as .xlsx, .parquet, or CSV in UTF-8, Windows-1252 or UTF-16 with its byte-order mark"
+_NOT_UNICODE = "The text is not UTF-8, and was read as Windows-1252. If names look wrong, save the file as UTF-8."
 
 
 def extension(path: Path) -> tuple[str, bool]:
@@ -44,6 +46,7 @@ def read_table(path: Path, hints: Hints) -> Table:
     if decoded is None:
         raise TableError(name, f"is not text; {_READABLE}")
     text = str(decoded).removeprefix("\ufeff")
+    notes = (_NOT_UNICODE,) if decoded.encoding == "cp1252" else ()
     del data, decoded
     if (nul := text.find("\0")) >= 0:
         line = text.count("\n", 0, nul) + 1
@@ -53,10 +56,12 @@ def read_table(path: Path, hints: Hints) -> Table:
     if suffix in JSON_LINES:
         from driftband.tables.jsonlines import read_json
 
-        return read_json(text, name)
-    from driftband.tables.dialects import read_delimited
+        table = read_json(text, name)
+    else:
+        from driftband.tables.dialects import read_delimited
 
-    return read_delimited(text, name, hints)
+        table = read_delimited(text, name, hints)
+    return replace(table, notes=(*notes, *table.notes))
 
 
 def _read_parquet(data: bytes, name: str) -> Table:

@@ -18,6 +18,10 @@ class TableError(InputError):
         super().__init__(problem, field=field, row=row)
         self.place = place
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """So that it can come back from a pool's worker process."""
+        return type(self), (self.place, self.problem), self.__dict__
+
     def __str__(self) -> str:
         return f"{self.place}: {self.problem}" if self.place else self.problem
 
@@ -33,7 +37,7 @@ class Table:
     lines: Integers | None = None  # Where each row starts in the file, from 1. A frame's rows count from 0.
     unit: str = "row"  # What `lines` counts.
     notes: tuple[str, ...] = ()  # What was left out or assumed in reading it.
-    usual_decimal: str = "."  # A file with semicolons between its cells usually has decimal commas.
+    usual_decimal: str | None = "."  # Commas go with semicolons between the cells. None where the format says nothing.
 
     def place(self, row: int) -> str:
         return f"{self.unit} {row if self.lines is None else self.lines[row]}"

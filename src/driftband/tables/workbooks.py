@@ -1,6 +1,7 @@
 """A sheet of an Excel workbook as a table."""
 
 import io
+import re
 import warnings
 from datetime import datetime, time
 from itertools import islice, zip_longest
@@ -10,6 +11,7 @@ import numpy as np
 import openpyxl
 import polars as pl
 from openpyxl.styles.numbers import is_datetime
+from openpyxl.utils import range_boundaries
 
 from driftband.errors import DriftbandError
 from driftband.tables.grids import HEADER_WITHIN, above_header, find_header, tidy, to_column
@@ -28,13 +30,14 @@ def read_workbook(data: bytes, name: str, hints: Hints) -> Table:
             headers = {title: find_header(_opening(sheet), hints) for title, sheet in sheets.items()}
             title = hints.sheet or max(headers, key=lambda title: headers[title][1])
             skipped = headers[title][0]
-            rows = [list(map(_value, row)) for row in islice(sheets[title].iter_rows(), skipped, None)]
+            rows = [list(map(_value, row)) for row in sheets[title].iter_rows()]
+            _fill_merged(rows, sheets[title], skipped + 1)
     except DriftbandError:
         raise
     except Exception as error:  # A damaged workbook fails in the zip, the XML or openpyxl, each in its own way.
         raise TableError(name, f"cannot be read as an Excel workbook ({error}); save it again as .xlsx") from None
 
-    columns = list(zip_longest(*rows))
+    columns = list(zip_longest(*rows[skipped:]))
     frame = pl.DataFrame({str(index): to_column(column[1:]) for index, column in enumerate(columns)})
     notes = above_header(skipped, "row")
     if len(sheets) > 1 and hints.sheet is None:
@@ -47,6 +50,17 @@ def _opening(sheet: Any) -> list[list[str]]:
     sheet.reset_dimensions()  # Some programs state too small a size, and the rows past it would be lost.
     rows = islice(sheet.iter_rows(values_only=True), HEADER_WITHIN)
     return [[str(value) for value in row if value is not None] for row in rows]
+
+
+def _fill_merged(rows: list[list[Any]], sheet: Any, first: int) -> None:
+    """A cell that is merged down several rows, as pandas writes an index, holds its value only in the top one."""
+    with sheet._get_source() as source:  # Without loading every cell as an object, openpyxl does not list them.
+        ranges = re.findall(rb"<(?:\w+:)?mergeCell ref=.([A-Z0-9]+:[A-Z0-9]+)", source.read())
+    for left, top, _, bottom in (range_boundaries(cells.decode()) for cells in ranges):
+        if first < top <= len(rows) and left <= len(rows[top - 1]):
+            for row in rows[top:bottom]:
+                row += [None] * (left - len(row))
+                row[left - 1] = rows[top - 1][left - 1]
 
 
 def _value(cell: Any) -> Any:

@@ -10,6 +10,7 @@ import polars as pl
 
 from driftband.atomic import replacing
 from driftband.errors import DriftbandError
+from driftband.tables.cells import is_extension
 from driftband.tables.columns import Columns
 from driftband.tables.formulas import FORMULA, NUMBER, defuse
 from driftband.tables.layouts import TIMES
@@ -92,6 +93,8 @@ def _write(frame: pl.DataFrame, suffix: str, file: BinaryIO | gzip.GzipFile) -> 
 
 def _plain(column: pl.Series) -> pl.Series:
     """Times as ISO 8601, and text for the types that text formats lack."""
+    if is_extension(column):
+        column = column.ext.storage()
     if isinstance(column.dtype, pl.Datetime):
         if column.dtype.time_zone:
             return column.dt.convert_time_zone("UTC").dt.to_string("%Y-%m-%dT%H:%M:%S%.fZ")
