@@ -71,7 +71,8 @@ class Client:
         if is_frame(data):
             from driftband.tables import columns, frames
 
-            outcomes, _ = columns.read_outcomes(frames.to_table(data), self.settings(stream), self._kind(stream))
+            kind, classes = self._kind(stream)
+            outcomes, _ = columns.read_outcomes(frames.to_table(data), self.settings(stream), kind, classes=classes)
             rows = from_batch(outcomes)
         else:
             rows = to_rows(data)
@@ -154,14 +155,16 @@ class Client:
         """Start to rebuild the stream's state with outcomes as revised, or only ask how far that has come."""
         return dict(self._connection.request(f"{_path(stream)}/rebuild", {}, b"{}" if start else None))
 
-    def _kind(self, stream: str) -> Kind | None:
+    def _kind(self, stream: str) -> tuple[Kind | None, list[str]]:
+        """With the classes of the stream's newest prediction."""
         try:
             kind: Kind | None = self.status(stream)["kind"]
         except ServiceError as error:
             if error.status != 404:
                 raise
-            return None
-        return kind
+            return None, []
+        newest = self.history(stream, limit=1, newest_first=True) if kind == "class" else []
+        return kind, [name for item in newest for name in item["probabilities"]]
 
     def _items(self, path: str, query: Row) -> Iterator[Row]:
         cursor = None

@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from driftband.backtesting import run
-from driftband.config import stream_settings
+from driftband.errors import InputError
+from driftband.rows import to_settings
 from driftband.settings import StreamSettings
 from driftband.summary import Summary, summarize
 from driftband.tables.frames import to_table, with_columns
@@ -21,7 +22,7 @@ def backtest(
     frame: Any,
     settings: StreamSettings | None = None,
     *,
-    columns: Mapping[str, str] | None = None,
+    columns: Mapping[str, Any] | None = None,
     model: str | None = None,
     time_format: str | None = None,
     decimal: str | None = None,
@@ -32,7 +33,10 @@ def backtest(
     Keywords such as `method` and `levels` are a stream's settings. `columns` maps our names to the frame's, and
     `model` picks one of a cross-validation frame's models. The frame that is given stays as it was.
     """
-    settings = stream_settings(settings, **values)
-    history = read_history(to_table(frame), settings, Hints(columns or {}, model, time_format, decimal))
+    settings = to_settings(settings, values)
+    if not isinstance(columns, Mapping | None):
+        raise InputError("`columns` maps our names to the frame's, as in {'prediction': 'forecast'}")
+    names = {str(ours): str(theirs) for ours, theirs in (columns or {}).items()}  # pandas may number its columns.
+    history = read_history(to_table(frame), settings, Hints(names, model, time_format, decimal))
     result = run(history, settings)
     return Backtest(with_columns(frame, result.columns()), summarize(result))

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from driftband.client import BATCH_ROWS, Client
 from driftband.connection import ServiceError
-from driftband.engine.arrays import Integers, texts
+from driftband.engine.arrays import Flags, Integers, texts
 from driftband.engine.batch import NO_TIME, Outcomes, Predictions
 from driftband.engine.calibrator import Calibrator
 from driftband.errors import InputError
@@ -22,6 +22,10 @@ from driftband.times import format_times
 # Rows with no key are named after the table's first rows and their own place, so that they keep their ids when
 # rows are added below them.
 _OPENING_ROWS = 100
+_KEYLESS = (
+    f"Rows have no `id` or `time`, so they would all be imported again if the first {_OPENING_ROWS} changed or grew. "
+    "Give a file that is kept up to date an `id` column."
+)
 
 
 class Imported(Struct, kw_only=True):
@@ -63,12 +67,12 @@ def send_history(
                 raise
             with history.locating():
                 problem = str(error).partition(": ")[2] or str(error)
+                problem = problem.replace("send ?revise=true", "use Client.observe(..., revise=True), and import again")
                 raise InputError(problem, row=int(max(batch[row], ~batch[row]))) from None
         progress(len(batch))
     passed_through = history.columns.layout.passed_through
-    return Imported(
-        stream=stream, **totals, order=history.order.assumed, notes=history.notes, passed_through=passed_through
-    )
+    notes = history.notes + (_KEYLESS,) * bool(_is_keyless(history.predictions).any())
+    return Imported(stream=stream, **totals, order=history.order.assumed, notes=notes, passed_through=passed_through)
 
 
 def _events(history: History, steps: Integers, moments: Sequence[str | None], opening: list[Row]) -> list[Event]:
@@ -87,6 +91,11 @@ def _events(history: History, steps: Integers, moments: Sequence[str | None], op
 
 def _keyed(history: History, rows: Integers, opening: list[Row]) -> Predictions:
     predictions = history.predictions[rows]
-    keyless = (predictions.id == "") & (predictions.time == NO_TIME)
+    keyless = _is_keyless(predictions)
     predictions.id[keyless] = texts(content_ids(opening, rows[keyless].tolist()))
     return predictions
+
+
+def _is_keyless(predictions: Predictions) -> Flags:
+    keyless: Flags = (predictions.id == "") & (predictions.time == NO_TIME)
+    return keyless

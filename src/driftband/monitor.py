@@ -11,7 +11,6 @@ import msgspec
 import numpy as np
 
 from driftband import snapshots
-from driftband.config import stream_settings
 from driftband.engine.alarms.signals import ALARMS, Settled
 from driftband.engine.alarms.watch import Watch
 from driftband.engine.batch import NO_TIME, Kind, Outcomes, Predictions
@@ -21,7 +20,7 @@ from driftband.engine.state import State
 from driftband.errors import InputError, SettingsError
 from driftband.records import Outcome, Prediction, class_name, to_outcomes, to_predictions
 from driftband.replies import describe, recall
-from driftband.rows import Row, from_batch, gather, is_frame, name_keyless, to_records, to_rows
+from driftband.rows import Row, from_batch, gather, is_frame, name_keyless, to_records, to_rows, to_settings
 from driftband.settings import StreamSettings
 from driftband.tally import Tally
 from driftband.targets import Entry, Target, Targets
@@ -45,7 +44,7 @@ class Monitor:
     def __init__(self, settings: StreamSettings | None = None, *, remember: int = 100_000, **values: Any) -> None:
         if not isinstance(remember, int) or remember < 0:
             raise SettingsError("`remember` is a number of targets, from 0")
-        self.settings = msgspec.structs.replace(stream_settings(settings, **values), source=None)
+        self.settings = msgspec.structs.replace(to_settings(settings, values), source=None)
         self._targets = Targets(remember)
         self._tallies = [Tally() for _ in self.settings.levels]
         self._predictions = self._settled = 0
@@ -80,7 +79,8 @@ class Monitor:
                 from driftband.tables import columns, frames
 
                 table = frames.to_table(data)
-                outcomes, rows = columns.read_outcomes(table, self.settings, kind)
+                classes = self._targets.classes() if kind == "class" else []
+                outcomes, rows = columns.read_outcomes(table, self.settings, kind, classes=classes)
                 with table.locating({}, rows):
                     return self._store(outcomes)
             return self._store(to_outcomes(to_records(to_rows(data), Outcome), self.settings.timezone, kind))

@@ -11,10 +11,12 @@ from typing import Any, TypeVar
 import msgspec
 import numpy as np
 
+from driftband.config import stream_settings
 from driftband.engine.arrays import Array
 from driftband.engine.batch import MAPPINGS, Batch, given
-from driftband.errors import InputError
+from driftband.errors import InputError, SettingsError
 from driftband.records import Record, explain
+from driftband.settings import StreamSettings
 from driftband.times import format_times
 
 Row = dict[str, Any]
@@ -26,6 +28,19 @@ def gather(data: Any, fields: Row) -> Any:
     if (data is None) == (not fields):
         raise InputError("give a dict, a list of dicts or a frame; or the fields of one row as keywords")
     return fields or data
+
+
+def to_settings(base: StreamSettings | None, keywords: Row) -> StreamSettings:
+    """Settings from a call's keywords, which may hold numpy's numbers, as `minimum=y.min()` does."""
+    if not isinstance(base, StreamSettings | None):
+        raise SettingsError(f"give settings as keywords, such as method='aci', not as {base!r:.60}")
+    return stream_settings(base, **{key: _without_numpy(value) for key, value in keywords.items()})
+
+
+def _without_numpy(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return list(map(_without_numpy, value))
+    return value.tolist() if isinstance(value, np.generic | np.ndarray) else value
 
 
 def is_frame(data: Any) -> bool:

@@ -1,6 +1,7 @@
 """A monitor's memory of targets: what was issued for each, and its outcome. The service has the ledger for this."""
 
 from collections import OrderedDict
+from itertools import chain
 
 from msgspec import Struct
 
@@ -51,6 +52,11 @@ class Targets:
 
     def unmatched(self) -> list[Target]:
         return [target for target in self.waiting.values() if not target.entries]
+
+    def classes(self) -> list[str]:
+        """Those of the newest prediction that waits, or else of the newest that settled."""
+        targets = chain(reversed(self.waiting.values()), reversed(self.settled.values()))
+        return next((list(target.entries[-1].row["probabilities"]) for target in targets if target.entries), [])
 
     def match_predictions(self, keys: list[Key], rows: list[Row]) -> tuple[list[Entry], list[int]]:
         """Each row's entry, and which rows are new. Nothing is stored."""

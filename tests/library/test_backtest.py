@@ -102,3 +102,23 @@ def test_a_one_sided_bound_has_a_score_and_no_width():
 def test_a_mistake_gets_a_message(frame, settings, message):
     with pytest.raises(driftband.DriftbandError, match=message):
         driftband.backtest(frame, **settings)
+
+
+def test_numpy_settings_and_numbered_columns():
+    frame = pd.DataFrame(np.column_stack([np.zeros(11), np.arange(1, 12)]))
+    settings = {"method": "rolling", "levels": np.array([0.9]), "minimum": frame[0].min(), "window": np.int64(50)}
+    result = driftband.backtest(frame, columns={"prediction": 0, "outcome": 1}, **settings).frame
+    assert result[["lower_90", "upper_90"]].iloc[-1].tolist() == [0, 10]
+    assert driftband.Monitor(levels=[np.float64(0.8)]).settings.levels == (0.8,)
+
+
+def test_misplaced_arguments_get_a_message():
+    with pytest.raises(driftband.SettingsError, match="as keywords"):
+        driftband.backtest(panel(), "rolling")
+    with pytest.raises(driftband.InputError, match="`columns` maps"):
+        driftband.backtest(panel(), columns=["forecast"])
+
+
+def test_an_index_of_times_without_a_name_is_pointed_out():
+    frame = pd.DataFrame({"prediction": 0, "outcome": 1}, pd.date_range("2026", periods=2))
+    assert "rename_axis('time')" in driftband.backtest(frame, method="rolling").summary.notes[0]

@@ -133,3 +133,11 @@ def test_the_token_comes_from_the_environment(start, monkeypatch):
         with pytest.raises(ServiceError) as raised:
             stranger.streams()
     assert raised.value.status == 401
+
+
+@pytest.mark.parametrize(("name", "outcome"), [("True", True), ("up", "Up"), ("1", "1.0"), ("none", "none")])
+def test_a_frames_classes_are_read_as_a_backtest_reads_them(client, name, outcome):
+    frame = pd.DataFrame({"id": range(3), f"probability_{name}": 0.9, "probability_other": 0.1, "outcome": outcome})
+    client.predict("s", frame)
+    client.observe("s", frame[["id", "outcome"]])
+    assert [item["outcome"] for item in client.history("s")] == [name] * 3

@@ -74,7 +74,16 @@ def test_rows_without_keys_can_be_interrupted_rerun_and_added_to(start, send, mo
     assert send(service, frame.head(200))["duplicates"] == 150
     assert send(service, frame)["predictions"] == 100
     assert bits(history(service)) == bits(driftband.backtest(frame, method="rolling", levels=[0.5, 0.9]).frame)
-    assert send(service, frame.reverse())["predictions"] == 300
+    report = send(service, frame.reverse())
+    assert report["predictions"] == 300
+    assert "would all be imported again" in report["notes"][-1]
+
+
+def test_a_corrected_outcome_names_a_cure_that_needs_no_http(start, send):
+    service, frame = start(ROLLING), pl.DataFrame({"id": [1], "prediction": 0, "outcome": 1})
+    send(service, frame)
+    with pytest.raises(driftband.InputError, match=r"line 2: .*Client.observe\(..., revise=True\)"):
+        send(service, frame.with_columns(outcome=2))
 
 
 def test_classes_with_local_dates(start, send):

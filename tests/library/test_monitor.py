@@ -141,3 +141,12 @@ def test_a_damaged_file_is_refused(tmp_path):
         path.write_bytes(data)
         with pytest.raises(DriftbandError, match=message):
             Monitor.load(path)
+
+
+@pytest.mark.parametrize(("name", "outcome"), [("True", True), ("up", "Up"), ("1", "1.0"), ("none", "none")])
+def test_a_frames_classes_are_read_as_a_backtest_reads_them(name, outcome):
+    frame = pd.DataFrame({"id": range(9), f"probability_{name}": 0.9, "probability_other": 0.1, "outcome": outcome})
+    monitor = Monitor(method="rolling")
+    monitor.predict(frame)
+    assert monitor.observe(frame[["id", "outcome"]])["stored"] == 9
+    assert monitor.predict(probabilities={name: 0.9, "other": 0.1})["sets"][0]["classes"] == [name]

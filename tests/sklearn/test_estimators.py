@@ -110,3 +110,8 @@ def test_a_bad_parameter_is_named(options, name):
 def test_a_bad_weight_is_refused(weight):
     with pytest.raises(InputError, match="`weight`"):
         ConformalRegressor(LinearRegression(), cv=2, weight_by=lambda rows: np.full(len(rows), weight)).fit(X, Y)
+
+
+def test_a_groups_column_may_be_numbered_by_numpy():
+    model = ConformalRegressor(DummyRegressor(), group_by=np.int64(0)).fit(X, Y)
+    assert model.records(X[:1])[0]["labels"] == {"0": "0"}

@@ -214,7 +214,7 @@ def _labels(group_by: GroupBy, X: Any) -> dict[str, Texts]:
     if callable(group_by):
         columns = {"group": group_by(X)}
     else:
-        keys = [group_by] if isinstance(group_by, str | int) else group_by
+        keys = [group_by] if isinstance(group_by, str | int | np.integer) else group_by
         try:
             columns = {str(key): _safe_indexing(X, key, axis=1) for key in keys}
         except (IndexError, KeyError, ValueError) as error:

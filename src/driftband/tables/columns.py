@@ -1,6 +1,6 @@
 """A table's cells as the engine's checked columns."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -80,9 +80,12 @@ def read_columns(table: Table, settings: StreamSettings, hints: Hints = NO_HINTS
 
 
 def read_outcomes(
-    table: Table, settings: StreamSettings, kind: Kind | None, hints: Hints = NO_HINTS
+    table: Table, settings: StreamSettings, kind: Kind | None, hints: Hints = NO_HINTS, classes: Sequence[str] = ()
 ) -> tuple[Outcomes, Integers]:
-    """The outcomes that are known, and their rows. With no `kind`, the column's type decides. Raises `TableError`."""
+    """The outcomes that are known, and their rows. Raises `TableError`.
+
+    With no `kind`, the column's type decides. `classes` are the stream's, which the outcomes are spelled to match.
+    """
     with table.locating({}):
         layout = find_layout(table.frame.columns, hints, None)
         require(layout, "outcome")
@@ -90,7 +93,7 @@ def read_outcomes(
     read: dict[str, Any] = {}
     with table.locating(layout.columns):
         if kind == "class" or (kind is None and not cells.holds_numbers(source["outcome"])):
-            read["outcome"] = cells.read_classes(source["outcome"], ())
+            read["outcome"] = cells.read_classes(source["outcome"], classes)
         else:
             numerals = read_numbers({"outcome": source["outcome"]}, hints.decimal, table.usual_decimal)
             read["outcome"] = numerals.values["outcome"].to_numpy()

@@ -31,7 +31,9 @@ def to_table(frame: Any) -> Table:
         if name is not None and name not in frame.columns:
             parts.append((str(name), frame.index.get_level_values(level).to_series()))
     names = distinct_names([name for name, _ in parts])
-    return Table(pl.DataFrame({name: _from_pandas(part) for name, (_, part) in zip(names, parts, strict=True)}))
+    table = pl.DataFrame({name: _from_pandas(part) for name, (_, part) in zip(names, parts, strict=True)})
+    unnamed = frame.index.name is None and frame.index.inferred_type in ("datetime64", "date", "period")
+    return Table(table, notes=("The index has no name and was not read; rename_axis('time') gives it one.",) * unnamed)
 
 
 def with_columns(frame: Any, added: pl.DataFrame) -> Any:
