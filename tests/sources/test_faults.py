@@ -208,3 +208,12 @@ def test_check_tries_the_source_and_stores_nothing(tmp_path, sqlite_source):
     trial = json.loads(command("check", "--json", cwd=tmp_path).stdout)["sources"]["s"]
     assert (trial["predictions"], trial["outcomes"], len(trial["bad_rows"])) == (3, 0, 1)
     assert not (tmp_path / "driftband.db").exists()
+
+
+def test_check_says_when_no_outcome_can_match(tmp_path, sqlite_source):
+    sqlite_source.forecast(range(3))
+    sqlite_source.sell(range(3))
+    Path(tmp_path, "config.toml").write_text(sqlite_source.settings())
+    assert "None of these" not in command("check", cwd=tmp_path).stdout
+    sqlite_source.run("UPDATE forecasts SET series = 'north'")
+    assert "The first prediction has series 'north', time" in command("check", cwd=tmp_path).stdout

@@ -4,8 +4,10 @@ import threading
 
 from msgspec import Struct
 
-from driftband.engine.batch import Kind
+from driftband.engine.batch import Batch, Kind, Outcomes, Predictions
+from driftband.rows import from_batch
 from driftband.settings import Settings
+from driftband.tables.table import quote
 from driftband_daemon.sources.cursors import BEGINNING
 from driftband_daemon.sources.errors import SourceError
 from driftband_daemon.sources.queries import fetch
@@ -13,7 +15,7 @@ from driftband_daemon.sources.rows import read_frames
 
 
 class Trial(Struct):
-    """The good rows among each query's first, and some of the bad ones by name."""
+    """The good rows among each query's first, and what is wrong with the others or with them all."""
 
     predictions: int
     outcomes: int
@@ -32,8 +34,25 @@ def try_sources(settings: Settings, kinds: dict[str, Kind | None]) -> dict[str, 
             except SourceError as error:
                 failures.append(f"`streams.{name}.source`: {error}")
             else:
-                bad_rows = predictions.faults.named + outcomes.faults.named
+                bad_rows = (
+                    predictions.faults.named + outcomes.faults.named + _unmatched(predictions.batch, outcomes.batch)
+                )
                 trials[name] = Trial(len(predictions.rows), len(outcomes.rows), bad_rows)
     if failures:
         raise SourceError("; ".join(failures))
     return trials
+
+
+def _unmatched(predictions: Predictions, outcomes: Outcomes) -> list[str]:
+    """Queries that name their targets differently would be pulled for ever without an error, and settle nothing."""
+    if not (len(predictions) and len(outcomes)) or set(predictions.targets()) & set(outcomes.targets()):
+        return []
+    return [
+        "None of these outcomes is for one of these predictions; both queries must give the same `series`, and `id` or "
+        f"`time`. The first prediction has {_key(predictions)}, and the first outcome {_key(outcomes)}."
+    ]
+
+
+def _key(batch: Batch) -> str:
+    [row] = from_batch(batch[:1])
+    return ", ".join(f"{field} {quote(row[field])}" for field in ("series", "id", "time") if field in row)
