@@ -87,3 +87,12 @@ def test_a_long_band_is_thinned_and_keeps_every_one_of_a_few_misses():
     assert len(points.at) < 1000
     assert [value for value, fate in zip(points.outcome, points.fate, strict=True) if fate == 2] == [2, 3, 4, -2]
     assert len(drawn.detail.at) == 20_000
+
+
+def test_small_sets_that_miss_the_level_are_not_ranked_best():
+    sure = np.random.default_rng(0).uniform(np.repeat([0.8, 0.55], 1000), 1)
+    [comparison] = compare(backtest({"probability_a": sure, "probability_b": 1 - sure, "outcome": ["a"] * 2000}))
+    best, smallest = comparison.entries[0], min(comparison.entries, key=lambda entry: entry.width)
+    assert (smallest.method, smallest.is_short) == ("split", True)
+    assert best.coverage >= 0.88
+    assert "come last" in str(comparison)

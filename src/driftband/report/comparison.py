@@ -36,6 +36,7 @@ class Entry(Struct):
     relative: float | None
     worst_stretch: float | None
     unbounded: float | None
+    is_short: bool  # It has over a fifth more misses than the level allows.
 
 
 class Comparison(Struct):
@@ -58,6 +59,8 @@ class Comparison(Struct):
             f"  Against {self.chosen}: the {measures[-1].lower()} on the rows that both bounded; lower is better.",
             f"  Worst stretch: the lowest coverage of {self.stretch:,} outcomes in a row.",
         ]
+        if self.classes and any(entry.is_short for entry in self.entries):
+            notes.append("  Methods with over a fifth more misses than the level allows come last.")
         return "\n".join([f"Methods at {percent(self.level)}%", *align(rows), *notes])
 
 
@@ -77,9 +80,12 @@ def compare(chosen: Run, progress: Progress | None = None) -> list[Comparison]:
             hits = np.cumsum(np.append(0, rival.verdicts[rival.settled, index] == COVERED))
             worst = float((hits[stretch:] - hits[:-stretch]).min() / stretch) if stretch else None
             figures = level.coverage, level.width, level.interval_score, relative, worst, level.unbounded
-            comparison.entries.append(Entry(name, _TITLES.get(name, name), *figures))
+            is_short = level.coverage is not None and 1 - level.coverage > 1.2 * (1 - level.level)
+            comparison.entries.append(Entry(name, _TITLES.get(name, name), *figures, is_short))
     for comparison in comparisons:
         comparison.entries.sort(key=lambda entry: np.inf if entry.relative is None else entry.relative)
+        if classes:  # Unlike the interval score, a set's size does not charge for misses.
+            comparison.entries.sort(key=lambda entry: entry.is_short)
     return comparisons
 
 

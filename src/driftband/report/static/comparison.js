@@ -10,7 +10,7 @@ export function comparisonCard({ level, chosen, classes, stretch, entries }) {
     relative != null && h("i", { style: `width:${Math.min((1 + relative) / longest, 1) * 140}px` });
   const row = (entry) => {
     const isChosen = entry.method === chosen;
-    const isShort = entry.coverage != null && 1 - entry.coverage > 1.2 * (1 - level); // A fifth more misses than allowed.
+    const isShort = entry.is_short;
     return h(
       isChosen ? "tr.chosen" : "tr",
       h("td.method", entry.title, isChosen && h("span.badge", "this report")),
@@ -30,6 +30,7 @@ export function comparisonCard({ level, chosen, classes, stretch, entries }) {
     `The worst stretch is the lowest coverage of ${whole(stretch)} outcomes in a row. `,
     "▾ marks over a fifth more misses than the level allows.",
   ];
-  const note = `The same rows in the same order, at ${levelText(level)}. Lowest ${measure} first.`;
+  const last = classes ? ", and those that fall short last" : "";
+  const note = `The same rows in the same order, at ${levelText(level)}. Lowest ${measure} first${last}.`;
   return card("Methods compared", note, table(headings, entries.map(row)), h("footer", notes));
 }
