@@ -12,7 +12,8 @@ from driftband.engine.issued import COVERED, Verdicts
 _MINUTE = 60_000_000
 _SUMS = [("settled", "<i4"), ("missed", "<i4"), ("unbounded", "<i4"), ("measured", "<i4"), ("width", "<f8")]
 # One settled prediction under its number, or all those known within a minute under that minute.
-ENTRY = np.dtype([("key", "<i8"), *_SUMS])
+# `hour` is when a single prediction became known.
+ENTRY = np.dtype([("key", "<i8"), ("hour", "<i4"), *_SUMS])
 
 
 class Recent(NamedTuple):
@@ -37,6 +38,7 @@ class Tally:
         entries["key"], entries["missed"], entries["unbounded"] = numbers, verdicts != COVERED, unbounded
         entries["measured"] = np.isfinite(widths) & ~unbounded
         entries["width"] = np.where(entries["measured"], widths, 0)
+        entries["hour"] = known_at // (60 * _MINUTE)
         self.last = _join(self.last, entries[-keep:])[-keep:]
 
         entries["key"] = known_at // _MINUTE
@@ -61,7 +63,10 @@ class Tally:
 
     def recent(self) -> Recent:
         """Over the last predictions kept, or over those known within an hour of the newest if they are more."""
-        entries = self.minutes if self.minutes["settled"].sum() > len(self.last) else self.last
+        entries = self.last
+        # If none of the last is from that hour, it was dated ahead by mistake, and would hold the figures still.
+        if self.minutes["settled"].sum() > len(entries) and entries["hour"].max() >= self.minutes["key"][0] // 60 - 1:
+            entries = self.minutes
         with np.errstate(over="ignore"):
             settled, missed, unbounded, measured, width = (entries[name].sum().item() for name, _ in _SUMS)
         if not settled:

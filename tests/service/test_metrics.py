@@ -37,7 +37,7 @@ def test_the_scrape_is_exact_and_survives_a_restart(database_url, start):
 def test_recent_is_the_last_so_many_or_the_last_hour(start):
     service = start('[defaults]\nmethod = "given"\nrecent = 4')
     band = {"prediction": 0, "prediction_lower": -1, "prediction_upper": 1}
-    service.predict("s", [{"id": n} | band for n in range(20)])
+    service.predict("s", [{"id": n} | band for n in range(21)])
 
     def recent(outcomes):
         service.observe("s", [{"id": n, "outcome": value, "known_at": hour(at)} for n, value, at in outcomes])
@@ -47,6 +47,9 @@ def test_recent_is_the_last_so_many_or_the_last_hour(start):
     assert recent([(n, 9 if n < 2 else 0, 0) for n in range(10)]) == (10, 0.8)
     assert recent([(10, 9, 0.5)]) == (11, 8 / 11)
     assert recent([(11, 9, 5)]) == (4, 0.5)
+    # A batch dated years ahead by mistake does not hold the figures still.
+    assert recent([(n, 0, 400_000) for n in range(12, 17)]) == (5, 1)
+    assert recent([(n, 9, 6) for n in range(17, 21)]) == (4, 0)
 
 
 def test_many_series_and_label_values_do_not_swell_the_scrape(start):
