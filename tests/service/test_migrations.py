@@ -1,6 +1,7 @@
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
+import psycopg
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
@@ -10,6 +11,7 @@ from driftband.errors import DriftbandError
 from driftband_daemon.ledger import schema
 from driftband_daemon.ledger.database import Database
 from driftband_daemon.ledger.migrate import VERSION_TABLE, latest, migrate, revision
+from tests.support.postgres import Postgres
 
 
 @pytest.fixture
@@ -47,3 +49,32 @@ def test_another_program_s_tables_are_left_alone(database):
 def test_replicas_that_start_together_migrate_once(postgres_url):
     with closing(Database(postgres_url)) as database, ThreadPoolExecutor(3) as pool:
         assert list(pool.map(migrate, [database] * 3)).count(None) == 1
+
+
+def test_sessions_are_set_up_without_options_which_a_pooler_would_refuse(postgres_server):
+    with closing(Database(postgres_server)) as database:
+        for _ in range(2):  # The second follows a rollback.
+            with database.write() as connection:
+                assert connection.connection.driver_connection.info.options == ""
+                assert connection.exec_driver_sql("SHOW lock_timeout").scalar() == "5s"
+                connection.rollback()
+
+
+def test_a_postgresql_that_cannot_hold_the_ledger_is_refused_in_a_line():
+    def refusal(action, url):
+        with closing(Database(url)) as database, pytest.raises(DriftbandError) as caught:
+            action(database)
+        assert "\n" not in str(caught.value)
+        return str(caught.value)
+
+    with closing(Postgres()) as server:
+        with psycopg.connect(server.url, autocommit=True) as connection:
+            connection.execute("REVOKE CREATE ON SCHEMA public FROM PUBLIC; CREATE USER guest")
+            connection.execute("CREATE DATABASE latin ENCODING 'LATIN1' TEMPLATE template0")
+        as_guest = server.url.replace("driftband@", "guest@")
+        assert "cannot create tables" in refusal(migrate, as_guest)
+        assert "UTF8" in refusal(migrate, server.url.removesuffix("postgres") + "latin")
+        assert 'option "schema"' in refusal(migrate, f"{server.url}?schema=public")
+        with closing(Database(server.url)) as database:
+            migrate(database)
+        assert "permission denied" in refusal(revision, as_guest)

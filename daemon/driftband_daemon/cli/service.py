@@ -55,6 +55,7 @@ def check(config: Config = None, database: Database = None, as_json: Json = Fals
     with closing(ledger.Database(settings.database.url)) as opened:
         if opened.path and not os.access(opened.path.parent, os.W_OK):
             raise DriftbandError(f"the database {opened} cannot be opened: its folder is missing or not writable")
+        migrate.check_can_hold(opened)
         revision, kinds = migrate.revision(opened), {}
         if revision == migrate.latest():
             with opened.read() as connection:

@@ -4,6 +4,7 @@ import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from sqlalchemy import URL, Connection, Engine, create_engine, event, exc, make_url
 
@@ -15,6 +16,7 @@ LOCK_SECONDS = 5  # How long a write waits for a lock before its request gets 50
 POSTGRESQL_WRITERS = 4
 READERS = 8
 _OUTAGES = (exc.OperationalError, exc.InterfaceError, exc.InternalError, exc.TimeoutError)
+_NO_PRIVILEGE, _NO_SCHEMA = "42501", "3F000"
 _WRITING_PRAGMAS = (
     "page_size = 8192",  # Of a new file.
     "journal_mode = WAL",
@@ -24,6 +26,13 @@ _WRITING_PRAGMAS = (
     "journal_size_limit = 67108864",
     "temp_store = MEMORY",
     "secure_delete = FAST",  # Some builds would write zeros over every ticket that has been used.
+)
+_SESSION_SETTINGS = (
+    f"lock_timeout = '{LOCK_SECONDS}s'",
+    "idle_in_transaction_session_timeout = '120s'",  # A frozen replica gives up its streams.
+    "jit = off",
+    # Every query has an index to use, and a plan made while a table was small would be kept as it grows.
+    "enable_seqscan = off",
 )
 
 
@@ -81,11 +90,18 @@ class Database:
                 yield connection
         except (exc.SQLAlchemyError, sqlite3.Error) as error:
             cause = getattr(error, "orig", None) or error
-            # A file that is corrupt, or no database at all, raises the base class itself.
-            if isinstance(error, _OUTAGES) or type(cause) in (sqlite3.OperationalError, sqlite3.DatabaseError):
+            if _is_outage(error, cause):
                 reason = str(cause).strip().partition("\n")[0]
                 raise LedgerError(f"the database {self} cannot be {verb}: {reason}") from error
             raise
+
+
+def _is_outage(error: Exception, cause: Exception) -> bool:
+    """Whether the operator can mend it, as opposed to a fault in a statement."""
+    if isinstance(error, exc.ProgrammingError):  # With no statement, it is about an option in the URL.
+        return error.statement is None or getattr(cause, "sqlstate", None) in (_NO_PRIVILEGE, _NO_SCHEMA)
+    # A file that is corrupt, or no database at all, raises the base class itself.
+    return isinstance(error, _OUTAGES) or type(cause) in (sqlite3.OperationalError, sqlite3.DatabaseError)
 
 
 def _sqlite(url: URL, connections: int, *, writing: bool) -> Engine:
@@ -102,17 +118,9 @@ def _sqlite(url: URL, connections: int, *, writing: bool) -> Engine:
 
 
 def _postgresql(url: URL, connections: int, *, writing: bool) -> Engine:
-    options = [
-        str(url.query.get("options", "")),
-        f"-c lock_timeout={LOCK_SECONDS}s",
-        "-c idle_in_transaction_session_timeout=120s",  # A frozen replica gives up its streams.
-        "-c jit=off",
-        # Every query has an index to use, and a plan made while a table was small would be kept as it grows.
-        "-c enable_seqscan=off",
-    ]
     defaults = {"connect_timeout": str(LOCK_SECONDS), "application_name": "driftband", "tcp_user_timeout": "30000"}
-    return create_engine(
-        url.set(query={**defaults, **url.query, "options": " ".join(options)}),
+    engine = create_engine(
+        url.set(query={**defaults, **url.query}),
         client_encoding="utf8",
         isolation_level="READ COMMITTED" if writing else "REPEATABLE READ",
         pool_size=connections,
@@ -120,3 +128,11 @@ def _postgresql(url: URL, connections: int, *, writing: bool) -> Engine:
         pool_pre_ping=True,
         hide_parameters=True,
     )
+
+    @event.listens_for(engine, "connect")
+    def configure(connection: Any, _: object) -> None:
+        # Not as options of the connection, which PgBouncer refuses.
+        connection.execute("; ".join(f"SET {setting}" for setting in _SESSION_SETTINGS))
+        connection.commit()
+
+    return engine

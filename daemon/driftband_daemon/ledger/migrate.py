@@ -29,8 +29,25 @@ def revision(database: Database) -> str | None:
         return _revision(connection)
 
 
+def check_can_hold(database: Database) -> None:
+    """Refuse a PostgreSQL database in which the ledger cannot be set up, or could not store all text."""
+    if database.path:
+        return
+    with database.read() as connection:
+        encoding = connection.scalar(text("SHOW server_encoding"))
+        may_create = connection.scalar(text("SELECT has_schema_privilege(current_schema(), 'CREATE')"))
+        if encoding not in ("UTF8", "SQL_ASCII"):
+            raise DriftbandError(f"{database} has the encoding {encoding}; create a database with ENCODING 'UTF8'")
+        if not may_create and _revision(connection) != latest():
+            raise DriftbandError(
+                f"this user cannot create tables in {database}; make it the database's owner, "
+                "or GRANT it CREATE on the schema"
+            )
+
+
 def migrate(database: Database) -> str | None:
     """Upgrade in one transaction, and return the revision that the database had."""
+    check_can_hold(database)
     with database.write() as connection:
         if not database.path:
             connection.execute(text("SET LOCAL lock_timeout = 0"))  # Replicas that start together take turns.
