@@ -86,7 +86,7 @@ def to_predictions(records: Sequence[Prediction], zone: str) -> Predictions:
     if len(records) * sum(map(len, names.values())) > limits.BATCH_CELLS:
         raise LimitError(f"rows times label, feature and class names exceed {limits.BATCH_CELLS:,}; send fewer rows")
     for field, values in mappings.items():
-        check_names(field, names[field])
+        _check_names(field, names[field], values)
         columns[field] = {name: _spread(field, values, name) for name in names[field]}
     batch = Predictions.of(len(records), **columns)
     check_predictions(batch)
@@ -113,6 +113,19 @@ def to_outcomes(records: Sequence[Outcome], zone: str, kind: Kind | None) -> Out
 def class_name(outcome: float | str) -> str:
     """JSON keys are text, so the outcomes 1 and 1.0 both name the class "1"."""
     return str(int(outcome) if isinstance(outcome, float) and outcome.is_integer() else outcome)
+
+
+def _check_names(field: str, names: list[str], mappings: Sequence[dict[str, Any] | None]) -> None:
+    try:
+        check_names(field, names)
+    except InputError:  # Again by row, to say which.
+        for row, mapping in enumerate(mappings):
+            try:
+                check_names(field, list(mapping or ()))
+            except InputError as error:
+                error.row = row
+                raise error from None
+        raise
 
 
 def _given(records: Sequence[Record]) -> dict[str, Sequence[Any]]:

@@ -1,5 +1,6 @@
 """ISO 8601 text to UTC microseconds, and back."""
 
+import re
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
@@ -13,6 +14,11 @@ from driftband.errors import InputError
 SECOND = 1_000_000
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
+# `fromisoformat` takes any character for the T, and so reads 2027-01-04+05:30, or a count of milliseconds, as a time.
+_SHAPE = re.compile(
+    r"(?P<month>\d{4}-\d\d)|\d{4}-?(?:\d\d-?\d\d|W\d\d(?:-?\d)?)"
+    r"(?P<clock>[T ]\d\d(?::?\d\d(?::?\d\d(?:[.,]\d+)?)?)?(?: ?[Z+-].*)?)?"
+)
 
 
 def microseconds(moment: datetime, zone: str = "UTC") -> int:
@@ -30,11 +36,19 @@ def microseconds(moment: datetime, zone: str = "UTC") -> int:
 
 
 def parse_time(text: str, zone: str = "UTC") -> int:
+    """A date or a month stands for its first moment, even where the clocks skip or repeat that midnight."""
     try:
-        moment = datetime.fromisoformat(text.upper())
+        moment = datetime.fromisoformat(text.upper()) if text[10:17:3] == "T::" else _parse_unusual(text.upper(), zone)
     except ValueError:
         raise ValueError(f"{text[:60]!r} is not an ISO 8601 time such as 2027-01-04T09:00:00Z") from None
     return microseconds(moment, zone)
+
+
+def _parse_unusual(text: str, zone: str) -> datetime:
+    if not (shape := _SHAPE.fullmatch(text)):
+        raise ValueError
+    moment = datetime.fromisoformat(f"{text}-01" if shape["month"] else text)
+    return moment if shape["clock"] else moment.replace(tzinfo=ZoneInfo(zone))
 
 
 def parse_times(values: Sequence[str | None], zone: str, field: str) -> Integers:

@@ -18,6 +18,10 @@ BAD_ROWS = [
     ("predictions", '{"prediction": 1, "horizon": -1}', "horizon"),
     ("predictions", '{"prediction": 1, "horizon": 1.5}', "horizon"),
     ("predictions", '{"prediction": 1, "time": "yesterday"}', "time"),
+    ("predictions", '{"prediction": 1, "time": "1700101201234"}', "time"),  # Milliseconds, not the year 1700.
+    ("predictions", '{"prediction": 1, "time": "2027-01-04+05:30"}', "time"),  # Not half past five.
+    ("predictions", '{"prediction": 1, "time": "2027-01-04T09.5"}', "time"),  # Not half a second past nine.
+    ("predictions", '{"prediction": 1, "labels": {"": "a"}}', "labels"),
     ("predictions", '{"prediction": 1, "time": "0001-01-01T00:00+10:00"}', "time"),
     ("predictions", '{"prediction": 1, "time": "2026-10-25T02:30"}', "time"),  # Twice in Paris.
     ("predictions", '{"prediction": 1, "issued_at": "2026-03-29T02:30"}', "issued_at"),  # Never in Paris.
@@ -54,6 +58,31 @@ def test_a_bad_row_is_named_and_its_batch_is_not_stored(database_url, start):
         assert (problem["row"], problem["field"]) == (1, field), row[:80]
         assert f"row 1, field `{field}`" in problem["detail"]
     assert (service.status("s"), checkpoint(service)) == before
+
+
+def test_times_as_people_write_them(start):
+    service = start(ROLLING + 'timezone = "America/Havana"')
+    times = {
+        "2026-07": "2026-07-01T04:00:00Z",
+        "2026-03-08": "2026-03-08T05:00:00Z",  # The clocks skip this midnight,
+        "2026-11-01": "2026-11-01T04:00:00Z",  # and show this one twice.
+        "2026-W02": "2026-01-05T05:00:00Z",
+        "20260104T0930Z": "2026-01-04T09:30:00Z",
+        "2026-01-04 09:30": "2026-01-04T14:30:00Z",
+        "2026-01-04t09:30z": "2026-01-04T09:30:00Z",
+        "2026-01-04 09:30:00.25+01": "2026-01-04T08:30:00.250000Z",
+        "2026-01-04 09:30:00 +0100": "2026-01-04T08:30:00Z",
+    }
+    replies = service.predict("s", [{"id": text, "time": text, "prediction": 0} for text in times])
+    assert {reply["id"]: reply["time"] for reply in replies} == times
+
+
+def test_a_batch_that_its_own_retry_would_conflict_with_is_refused(start):
+    rows = [{"id": 1, "outcome": 1, "known_at": day} for day in ("2026-01-01", None, "2026-01-02")]
+    service = start(ROLLING)
+    problem = service.http.post("/v1/streams/s/outcomes", json=rows).json()
+    assert (problem["status"], problem["row"], problem["field"]) == (409, 2, "known_at")
+    assert [service.observe("s", rows[:2])["stored"] for _ in range(2)] == [1, 0]
 
 
 def test_a_refused_batch_creates_no_stream(database_url, start):

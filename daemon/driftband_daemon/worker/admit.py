@@ -84,6 +84,8 @@ def admit_outcomes(stream: OpenStream, records: Sequence[Outcome], revise: bool)
     changed = batch.outcome[found.rows] != found.outcome
     if not revise:
         _check_unchanged(batch, found, changed)
+        if not is_first.all():
+            _check_known_once(batch.known_at, batch.known_at[firsts])
     before = found.only(changed & is_first[found.rows])
     is_first[found.rows] = False
     return AdmittedOutcomes(batch, np.flatnonzero(is_first), before.rows, before)
@@ -170,6 +172,13 @@ def _check_unchanged(batch: Outcomes, found: Found, changed: Flags) -> None:
             f"this outcome is stored as known at {format_time(int(found.known_at[first]))}; send that, or leave it out"
         )
         raise ConflictError(problem, field="known_at", row=int(found.rows[first]))
+
+
+def _check_known_once(known_at: Integers, first: Integers) -> None:
+    """Otherwise the batch would be taken, and its retry refused."""
+    if (moved := (known_at != first) & (known_at != NO_TIME) & (first != NO_TIME)).any():
+        problem = "an earlier row of this batch gives the same outcome another `known_at`; send one of them"
+        raise ConflictError(problem, field="known_at", row=int(moved.argmax()))
 
 
 def _check_not_numerals(records: Sequence[Outcome]) -> None:
