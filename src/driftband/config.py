@@ -24,6 +24,12 @@ from driftband.settings import (
 )
 
 SectionT = TypeVar("SectionT", bound=Section)
+# Where each key belongs, for one that is written under the wrong heading or under none.
+_HOMES = {
+    key: f"{section.name}.{key}"
+    for section in msgspec.structs.fields(Settings)
+    for key in getattr(section.type, "__struct_fields__", ())
+}
 
 
 def load(path: Path | None) -> Settings:
@@ -51,6 +57,10 @@ def parse(document: Mapping[str, Any]) -> Settings:
     for name in streams:
         if not re.fullmatch(STREAM_NAME, name):
             raise SettingsError(f"`streams.{name}`: a stream's name matches {STREAM_NAME}")
+        for key, value in _table(streams[name], f"streams.{name}.").items():
+            if isinstance(value, Mapping) and not difflib.get_close_matches(key, StreamSettings.__struct_fields__):
+                cure = f'if that is a stream\'s name, write [streams."{name}.{key}"]'
+                raise SettingsError(f"unknown setting `streams.{name}.{key}`; {cure}")
     return Settings(
         server=_section(ServerSettings, document.get("server", {}), "server."),
         database=_section(DatabaseSettings, document.get("database", {}), "database."),
@@ -112,5 +122,7 @@ def _check_keys(table: Mapping[str, Any], known: Iterable[str], prefix: str) -> 
     known = list(known)
     for key in table:
         if key not in known:
-            nearest = difflib.get_close_matches(key.lower(), known, n=1, cutoff=0)[0]
-            raise SettingsError(f"unknown setting `{prefix}{key}`; the nearest known one is `{prefix}{nearest}`")
+            nearest = prefix + difflib.get_close_matches(key.lower(), known, n=1, cutoff=0)[0]
+            if not difflib.get_close_matches(key.lower(), known, cutoff=0.8):
+                nearest = _HOMES.get(key, nearest)
+            raise SettingsError(f"unknown setting `{prefix}{key}`; the nearest known one is `{nearest}`")

@@ -15,7 +15,7 @@ from driftband_daemon.cli.options import load_settings
 from driftband_daemon.server import serve
 from tests.support.programs import eventually
 from tests.support.services import command
-from tests.support.streams import ROLLING, bounds, teach
+from tests.support.streams import ROLLING, bounds, hour, teach
 
 
 def run(*arguments):
@@ -64,15 +64,52 @@ def test_signals_and_commands_beside_a_live_service(launch, tmp_path, monkeypatc
     assert service.metrics()["driftband_config_last_reload_successful"] == 1
     assert service.stop() == 0
 
-    config.unlink()  # With no file, a rebuild keeps the settings that the ledger has.
-    assert command("rebuild", "s", cwd=tmp_path).returncode == 0
-    assert json.loads(run("status", "s", "--json"))["method"] == "rolling"
+
+def test_a_rebuild_changes_the_settings_only_if_they_are_named(postgres_url, start, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "config.toml").write_text('[defaults]\nmethod = "aci"')
+    service = start(ROLLING)
+    teach(service, range(10))
+    for options, method in (([], "rolling"), (["--config", "config.toml"], "aci")):
+        assert command("rebuild", "s", "--database", postgres_url, *options).returncode == 0
+        assert service.status("s")["method"] == method
+
+
+def test_no_kernel_is_left_to_compile_once_the_service_is_ready(launch):
+    """One that compiled in the writer's thread would hold up every write for seconds."""
+    service = launch("serve", NUMBA_DEBUG_CACHE="1", PYTHONUNBUFFERED="1")
+    loaded = service.log.read_text().count("[cache] data")
+    for step in range(3):
+        fields = {"series": "a", "horizon": 1, "labels": {"a": "b"}, "features": {"c": 1}}
+        fields |= {"time": hour(step)} if step < 2 else {}
+        teach(service, range(40), prefix=f"{step}-", **fields)
+        rows = [{"id": f"{step}-{n}"} for n in range(40)]
+        service.predict("c", [row | {"probabilities": {"a": 0.6, "b": 0.4}} for row in rows])
+        service.observe("c", [row | {"outcome": "a"} for row in rows])
+    assert service.log.read_text().count("[cache] data") == loaded > 0
 
 
 def test_a_mistake_gets_one_line_and_bad_usage_another_status(tmp_path):
     (tmp_path / "bad.toml").write_text("[streams.demand]\nlevles = [0.9]")
     assert_refused(command("serve", "--config", tmp_path / "bad.toml"), "demand.levles", "demand.levels")
     assert command("serve", "--port", "high").returncode == 2
+    assert command("history", "s", "--horizon", 10**20, "--database", "sqlite:///none.db", cwd=tmp_path).returncode == 2
+
+
+@pytest.mark.parametrize(
+    ("text", "cure"),
+    [
+        ('method = "aci"', "`defaults.method`"),
+        ("[defaults]\nport = 1", "`server.port`"),
+        ('[streams.eu.demand]\nmethod = "aci"', '[streams."eu.demand"]'),
+        ('[streams.eu.sorce]\nurl = ""', "`streams.eu.source`"),
+    ],
+)
+def test_a_setting_in_the_wrong_place_is_shown_the_right_one(tmp_path, text, cure):
+    (tmp_path / "config.toml").write_text(text)
+    with pytest.raises(DriftbandError) as caught:
+        load_settings(tmp_path / "config.toml")
+    assert cure in str(caught.value)
 
 
 def test_what_stops_the_start_is_named(tmp_path, monkeypatch):

@@ -60,7 +60,8 @@ def rebuild(
 ) -> None:
     """Rebuild a stream's state from the ledger, taking in revised outcomes. What was issued stands.
 
-    A running service does the work under its own settings, and goes on serving. Otherwise the settings file applies.
+    A running service goes on serving. The stream keeps its settings, unless --config names others and no service
+    holds the ledger's file.
     """
     from driftband_daemon.ledger.ownership import OwnedError
 
@@ -77,8 +78,7 @@ def rebuild(
             _rebuild_by_service(url, stream, report)
         else:
             try:
-                has_file = config is not None or Path("config.toml").exists()
-                _rebuild_here(load_settings(config, database), has_file, stream, report)
+                _rebuild_here(load_settings(config, database), config is not None, stream, report)
             except OwnedError as error:
                 if not error.url:
                     raise
@@ -114,7 +114,7 @@ def _owned(opened: "Ledger") -> Iterator[None]:
         yield
 
 
-def _rebuild_here(settings: "Settings", has_file: bool, name: str, report: Report) -> None:
+def _rebuild_here(settings: "Settings", adopt: bool, name: str, report: Report) -> None:
     from driftband_daemon import logs
     from driftband_daemon.service import check_suits
     from driftband_daemon.worker import rebuild as steps
@@ -122,9 +122,11 @@ def _rebuild_here(settings: "Settings", has_file: bool, name: str, report: Repor
     from driftband_daemon.worker.writer import Writer
 
     def begin(stream: OpenStream) -> None:
-        if has_file:  # Without one, the defaults must not replace the settings that the stream was served with.
+        if (
+            adopt
+        ):  # A config.toml that happens to lie here must not replace the settings that the stream is served with.
             check_suits(name, settings.stream(name), stream.head.kind)
-        steps.begin(stream, settings.stream(name) if has_file else None)
+        steps.begin(stream, settings.stream(name) if adopt else None)
 
     logs.configure(logs.QUIET)
     with existing(settings.database.url) as opened, _owned(opened), closing(Writer(opened, settings)) as writer:

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
+from driftband import limits
 from driftband_daemon.cli.options import Config, Database, Json, Stream, Url, load_settings
 from driftband_daemon.cli.output import print_json, print_table, say
 
@@ -49,7 +50,7 @@ def status(
 def history(
     stream: Stream,
     series: Annotated[str | None, typer.Option(help="Only this series.")] = None,
-    horizon: Annotated[int | None, typer.Option(min=0, help="Only this horizon.")] = None,
+    horizon: Annotated[int | None, typer.Option(min=0, max=limits.HORIZON, help="Only this horizon.")] = None,
     id: Annotated[str | None, typer.Option(help="Only this id.")] = None,
     start: Annotated[str | None, typer.Option("--from", metavar="TIME", help="The first time to show.")] = None,
     end: Annotated[str | None, typer.Option("--to", metavar="TIME", help="The first time not to show.")] = None,
