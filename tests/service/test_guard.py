@@ -43,3 +43,10 @@ def test_with_a_token_every_route_but_the_health_checks_needs_it(start):
                 else:
                     assert statuses == [401, 401, 401, 401, 403 if method == "post" else 200, 200], path
         assert http.get("/metrics").headers["www-authenticate"] == "Bearer"
+
+
+def test_the_health_checks_answer_head(start):
+    service = start(ROLLING, token="writer")
+    with httpx.Client(base_url=service.url, trust_env=False) as http:
+        for path in ("/-/healthy", "/-/ready"):
+            assert (http.head(path).status_code, http.get(path).json()) == (200, {"status": "ok"})

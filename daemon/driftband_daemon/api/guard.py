@@ -5,7 +5,7 @@ import ipaddress
 import os
 import time
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 from litestar.types import ASGIApp, Message, Receive, Scope, Send
@@ -73,6 +73,8 @@ class Guard:
                 raise UnavailableError("writes are arriving faster than the ledger can take them")
             return message
 
+        if scope["path"] in HEALTH_PATHS and scope.get("method") == "HEAD":  # As `wget --spider` asks.
+            scope = cast(Scope, {**scope, "method": "GET"})  # A copy, so that the server still leaves out the body.
         try:
             if refusal := self._refusal(scope):
                 await _send_problem(watched_send, refusal)
