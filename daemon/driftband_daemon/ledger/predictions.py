@@ -6,7 +6,7 @@ import msgspec
 import numpy as np
 from sqlalchemy import Connection, Table
 
-from driftband.engine.arrays import Integers
+from driftband.engine.arrays import Array, Integers
 from driftband.engine.batch import NO_TIME, Batch, Predictions
 from driftband_daemon.ledger import bulk, schema
 from driftband_daemon.ledger.stored import COLUMNS, Stored
@@ -97,9 +97,11 @@ def mark(connection: Connection, stream: int, numbers: Integers, missed: Integer
         bulk.numbered(connection, statement, {"stream": stream}, numbers[missed == value], value)
 
 
-def set_revised(connection: Connection, stream: int, numbers: Integers, outcome: float | str) -> None:
-    text = msgspec.json.encode(outcome).decode()
-    bulk.numbered(connection, "UPDATE predictions SET revised = ?", {"stream": stream}, numbers, text)
+def set_revised(connection: Connection, stream: int, numbers: Integers, outcomes: Array) -> None:
+    pairs = zip(outcomes.tolist(), numbers.tolist(), strict=True)
+    if rows := [(msgspec.json.encode(outcome).decode(), stream, number) for outcome, number in pairs]:
+        statement = "UPDATE predictions SET revised = ? WHERE stream = ? AND number = ?"
+        connection.exec_driver_sql(bulk.marked(connection, statement), rows)
 
 
 def mark_learned(connection: Connection, stream: int, stored: Stored) -> None:

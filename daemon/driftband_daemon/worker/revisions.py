@@ -16,8 +16,7 @@ def revise(stream: OpenStream, batch: Outcomes, before: Found) -> None:
     outcomes.replace(connection, stream.id, batch, before, revised_at)
 
     rows, numbers = predictions.by_target(connection, stream.id, batch)
-    for row, value in enumerate(batch.outcome.tolist()):
-        predictions.set_revised(connection, stream.id, numbers[rows == row], value)
+    predictions.set_revised(connection, stream.id, numbers, batch.outcome[rows])
     stored = predictions.load(connection, stream.id, numbers)
     settled = stored.missed != PENDING
     rows, stored = rows[settled], stored[settled]
