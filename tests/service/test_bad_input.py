@@ -1,8 +1,11 @@
 """Bad input gets a 4xx that names the row and the field, and changes nothing."""
 
+import socket
+
 import pytest
 
 from driftband import limits
+from tests.support.programs import eventually
 from tests.support.streams import ROLLING, checkpoint, teach
 
 JSON = {"content-type": "application/json"}
@@ -92,6 +95,31 @@ def test_a_refused_batch_creates_no_stream(database_url, start):
     assert service.get("/v1/streams") == {"items": []}
     assert service.http.get("/v1/streams/s").status_code == 404
     assert service.predict("s", {"prediction": 1, "prediction_scale": 1})["status"] == "warming_up"
+
+
+def test_text_among_early_numbers_does_not_make_a_stream_one_of_classes(start):
+    service = start(ROLLING)
+    rows = [{"id": 1, "outcome": 3.9}, {"id": 2, "outcome": "N/A"}]
+    assert service.http.post("/v1/streams/s/outcomes", json=rows).json()["row"] == 1
+    service.observe("s", rows[0])
+    assert service.http.post("/v1/streams/s/outcomes", json=rows[1]).status_code == 422
+    assert service.predict("s", {"id": 1, "prediction": 3})["status"] == "warming_up"
+    assert service.observe("classes", {"id": 1, "outcome": "up"})["stored"] == 1
+
+
+def test_a_client_that_hangs_up_is_no_fault_of_the_service(start):
+    service = start(ROLLING)
+    head = (
+        "POST /v1/streams/s/outcomes HTTP/1.1\nHost: localhost\nContent-Type: application/json\nContent-Length: 9\n\n"
+    )
+    with socket.create_connection(("127.0.0.1", service.http.base_url.port)) as connection:
+        connection.sendall(head.replace("\n", "\r\n").encode() + b"[{")
+
+    def errors():
+        return [name for name in service.metrics() if name.startswith("driftband_request_errors_total")]
+
+    eventually(errors)
+    assert errors() == ['driftband_request_errors_total{code="400",route="/v1/streams/{stream}/outcomes"}']
 
 
 def test_bodies_that_are_not_rows(start):

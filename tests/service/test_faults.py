@@ -88,6 +88,8 @@ def test_a_stream_that_fails_is_counted_and_retried_and_holds_up_no_other(databa
             service.predict(stream, {"id": "a", "prediction": 0})
         response = service.http.post("/v1/streams/broken/outcomes?wait=true", json={"id": "a", "outcome": 50})
         assert (response.status_code, "are stored" in response.text) == (503, True)
+        response = service.http.post("/v1/streams/broken/events", json=[{"outcome": {"id": "b", "outcome": 1}}])
+        assert (response.status_code, "nothing was stored" in response.text) == (503, True)
         service.observe("fine", {"id": "a", "outcome": 50}, wait=False)
         eventually(lambda: service.status("fine")["settled"] == 1)
         eventually(lambda: service.metrics().get('driftband_task_errors_total{stream="broken",task="settle"}', 0) >= 2)

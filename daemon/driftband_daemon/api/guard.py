@@ -12,7 +12,7 @@ from litestar.types import ASGIApp, Message, Receive, Scope, Send
 
 from driftband import limits
 from driftband.errors import LimitError, SettingsError
-from driftband_daemon.api.problems import MEDIA_TYPE, Problem, problem
+from driftband_daemon.api.problems import MEDIA_TYPE, MalformedError, Problem, problem
 from driftband_daemon.errors import UnavailableError
 from driftband_daemon.metrics.process import Meters
 
@@ -64,6 +64,8 @@ class Guard:
             """Bodies are counted as they arrive, since a client need not announce their length."""
             nonlocal held
             message: Any = await receive()
+            if message["type"] == "http.disconnect" and scope.get("method") == "POST":  # Litestar would call it a 500.
+                raise MalformedError("the connection closed before the body ended")
             size = len(message.get("body", b""))
             held += size
             self._bytes_in_hand += size

@@ -72,7 +72,7 @@ async def post_outcomes(call: Call[OutcomesQuery]) -> Receipt:
     await _started(service)
     fates = await _store_outcomes(call, rows) if rows else []
     if call.query.wait:
-        await _settled(service, call.stream)
+        await _settled(service, call.stream, "the stream's outcomes are stored, but have not all settled yet")
     duplicates = fates.count(_DUPLICATE)
     return Receipt(len(rows) - duplicates, duplicates, fates.count(_UNMATCHED))
 
@@ -82,7 +82,7 @@ async def post_events(call: Call[EventsQuery]) -> Applied:
     if not call.body:
         return Applied(0, 0, 0, 0)
     await _started(call.service)
-    await _settled(call.service, call.stream)
+    await _settled(call.service, call.stream, "nothing was stored, since earlier outcomes must settle first")
     work = partial(events.apply, events=call.body, seed=call.query.seed)
     return await asyncio.wrap_future(call.service.writer.submit(call.stream, work, create=True))
 
@@ -153,7 +153,7 @@ async def _started(service: Service) -> None:
         await asyncio.sleep(0.05)
 
 
-async def _settled(service: Service, name: str) -> None:
+async def _settled(service: Service, name: str, failure: str) -> None:
     """Wait until all that is queued now has settled. A replica that has a worker settles it without delay."""
 
     def position(stream: OpenStream) -> tuple[int, int]:
@@ -176,7 +176,7 @@ async def _settled(service: Service, name: str) -> None:
             return
         if service.role == "api":
             await asyncio.sleep(0.05)
-    raise UnavailableError(f"the stream's outcomes are stored, but have not all settled yet{cause}")
+    raise UnavailableError(failure + cause)
 
 
 ROUTES = [

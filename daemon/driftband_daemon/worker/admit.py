@@ -23,6 +23,7 @@ from driftband_daemon.ledger.stored import Stored
 from driftband_daemon.worker.stream import OpenStream
 
 _LIMITS = NAME_LIMITS | {"series": limits.SERIES, "group_by": limits.GROUPS}
+_NUMERAL = re.compile(r"(?i)\s*[-+]?([\d.,]+(e[-+]?\d+)?|nan|inf\w*)\s*")
 
 
 class AdmittedPredictions(NamedTuple):
@@ -72,7 +73,7 @@ def admit_outcomes(stream: OpenStream, records: Sequence[Outcome], revise: bool)
     head = stream.head
     batch = to_outcomes(records, stream.settings.timezone, head.kind)
     if head.kind is None and batch.outcome.dtype == object:
-        _check_not_numerals(records)
+        _check_are_classes(records, after_numbers=head.unmatched > 0)
         head.kind = "class"
 
     firsts = _first_rows(batch.targets(), len(batch))
@@ -181,12 +182,11 @@ def _check_known_once(known_at: Integers, first: Integers) -> None:
         raise ConflictError(problem, field="known_at", row=int(moved.argmax()))
 
 
-def _check_not_numerals(records: Sequence[Outcome]) -> None:
-    """A number sent in quotes would make a new stream one of classes for good."""
+def _check_are_classes(records: Sequence[Outcome], after_numbers: bool) -> None:
+    """A number sent in quotes, or an "N/A" among numbers, would make a new stream one of classes for good."""
+    has_numbers = after_numbers or not all(isinstance(record.outcome, str) for record in records)
     for row, record in enumerate(records):
-        if isinstance(record.outcome, str) and re.fullmatch(
-            r"(?i)\s*[-+]?([\d.,]+(e[-+]?\d+)?|nan|inf\w*)\s*", record.outcome
-        ):
+        if isinstance(record.outcome, str) and (has_numbers or _NUMERAL.fullmatch(record.outcome)):
             problem = f"{record.outcome!r:.60} is text; send a number or, if it is a class, a prediction first"
             raise InputError(problem, field="outcome", row=row)
 
