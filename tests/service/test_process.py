@@ -75,6 +75,18 @@ def test_a_rebuild_changes_the_settings_only_if_they_are_named(postgres_url, sta
         assert service.status("s")["method"] == method
 
 
+def test_a_database_on_the_command_line_overrides_a_service_in_the_environment(start, tmp_path, monkeypatch):
+    service, other = start(ROLLING), f"sqlite:///{tmp_path / 'other.db'}"
+    teach(service, [1])
+    run("migrate", "--database", other)
+    monkeypatch.setenv("DRIFTBAND_URL", service.url)
+    monkeypatch.setenv("DRIFTBAND_DATABASE", other)
+    for name in ("status", "history", "rebuild"):
+        assert run(name, "s")
+        with pytest.raises(DriftbandError, match="no stream named"):
+            run(name, "s", "--database", other)
+
+
 def test_no_kernel_is_left_to_compile_once_the_service_is_ready(launch):
     """One that compiled in the writer's thread would hold up every write for seconds."""
     service = launch("serve", NUMBA_DEBUG_CACHE="1", PYTHONUNBUFFERED="1")

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from driftband.errors import DriftbandError
-from driftband_daemon.cli.options import Config, Database, Json, Stream, Url, load_settings
+from driftband_daemon.cli.options import Config, Database, Json, Stream, Url, chosen_url, load_settings
 from driftband_daemon.cli.output import print_json, say
 from driftband_daemon.cli.progress import progress_bar
 
@@ -56,7 +56,12 @@ def backup(
 
 
 def rebuild(
-    stream: Stream, config: Config = None, database: Database = None, url: Url = None, as_json: Json = False
+    context: typer.Context,
+    stream: Stream,
+    config: Config = None,
+    database: Database = None,
+    url: Url = None,
+    as_json: Json = False,
 ) -> None:
     """Rebuild a stream's state from the ledger, taking in revised outcomes. What was issued stands.
 
@@ -74,7 +79,7 @@ def rebuild(
             advance(step)
             shown += step
 
-        if url:
+        if url := chosen_url(context, url):
             _rebuild_by_service(url, stream, report)
         else:
             try:

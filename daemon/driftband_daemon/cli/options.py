@@ -42,6 +42,14 @@ def service_url(url: str | None, config: Path | None) -> str:
     return url or load(config).server.url()
 
 
+def chosen_url(context: typer.Context, url: str | None) -> str | None:
+    """The service to ask, unless it comes only from the environment and the command line names a database."""
+    url_source, database_source = (
+        getattr(context.get_parameter_source(key), "name", "") for key in ("url", "database")
+    )
+    return None if (url_source, database_source) == ("ENVIRONMENT", "COMMANDLINE") else url
+
+
 def load_settings(
     config: Path | None, database: str | None = None, host: str | None = None, port: int | None = None
 ) -> "Settings":

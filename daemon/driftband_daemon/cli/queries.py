@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from driftband import limits
-from driftband_daemon.cli.options import Config, Database, Json, Stream, Url, load_settings
+from driftband_daemon.cli.options import Config, Database, Json, Stream, Url, chosen_url, load_settings
 from driftband_daemon.cli.output import print_json, print_table, say
 
 Row = dict[str, Any]
@@ -16,6 +16,7 @@ MOST_FIRING, MOST_ENDED = 1_000, 10  # Alerts in a status.
 
 
 def status(
+    context: typer.Context,
     stream: Annotated[str | None, typer.Argument(help="One stream, in more detail.", show_default="all")] = None,
     config: Config = None,
     database: Database = None,
@@ -23,7 +24,7 @@ def status(
     as_json: Json = False,
 ) -> None:
     """Show each stream's coverage, backlog and alarms, then the alerts that fire and the latest that ended."""
-    with _reader(config, database, url) as reader:
+    with _reader(config, database, chosen_url(context, url)) as reader:
         streams = [reader.status(stream)] if stream else reader.streams()
         alerts = reader.alerts(stream=stream, firing=True, limit=MOST_FIRING)
         alerts += reader.alerts(stream=stream, firing=False, limit=MOST_ENDED)
@@ -48,6 +49,7 @@ def status(
 
 
 def history(
+    context: typer.Context,
     stream: Stream,
     series: Annotated[str | None, typer.Option(help="Only this series.")] = None,
     horizon: Annotated[int | None, typer.Option(min=0, max=limits.HORIZON, help="Only this horizon.")] = None,
@@ -63,7 +65,7 @@ def history(
 ) -> None:
     """Show a stream's latest predictions in order of issue, with their intervals and outcomes."""
     query = {"series": series, "horizon": horizon, "id": id, "start": start, "end": end, "covered": covered}
-    with _reader(config, database, url) as reader:
+    with _reader(config, database, chosen_url(context, url)) as reader:
         items = reader.history(stream, **query, limit=limit, newest_first=True)[::-1]
     if as_json:
         print_json({"items": items})
