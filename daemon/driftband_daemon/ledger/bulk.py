@@ -22,10 +22,9 @@ Rows = Sequence[Any]  # Of tuples.
 _MOST_ROWS = 512  # In one VALUES list. Lists come in powers of two, so that few statements need preparing.
 
 
-def insert(connection: Connection, table: Table, rows: int, columns: Columns, on_conflict: str = "") -> int:
-    """Insert rows, and return how many were written."""
+def insert(connection: Connection, table: Table, rows: int, columns: Columns, on_conflict: str = "") -> Rows:
     if not rows:
-        return 0
+        return []
     constant, varying = _split(columns)
     if not varying:
         name, value = constant.popitem()
@@ -33,10 +32,16 @@ def insert(connection: Connection, table: Table, rows: int, columns: Columns, on
     head = f"{verb(connection, 'INSERT')} INTO {table.name} ({_quoted([*constant, *varying])}) SELECT "
     head += "".join(f"{_mark(connection, table, name)}, " for name in constant)
     tail = f" WHERE true ON CONFLICT {on_conflict}" if on_conflict else ""
-    return sum(
-        _execute(connection, f"{head}* FROM {relation}{tail}", (*constant.values(), *values))[1]
+    return [
+        row
         for relation, values in _relations(connection, table, varying)
-    )
+        for row in _execute(connection, f"{head}* FROM {relation}{tail}", (*constant.values(), *values))
+    ]
+
+
+def insert_new(connection: Connection, table: Table, rows: int, columns: Columns) -> int:
+    """Insert the rows whose key is free, and return how many. Citus's own count would take in the others too."""
+    return len(insert(connection, table, rows, columns, "DO NOTHING RETURNING 1"))
 
 
 def upsert(connection: Connection, table: Table, rows: int, columns: Columns) -> None:
@@ -93,7 +98,7 @@ def numbered(
 
 def run(connection: Connection, statement: str, *values: object) -> Rows:
     """Run SQL as it is written, with `?` for values. For the statements of every request, where Core's cost shows."""
-    return _execute(connection, marked(connection, statement), values)[0]
+    return _execute(connection, marked(connection, statement), values)
 
 
 def verb(connection: Connection, word: str) -> str:
@@ -120,13 +125,11 @@ def blobs(rows: Array) -> list[bytes]:
     return packed
 
 
-def _execute(connection: Connection, statement: str, values: tuple[object, ...]) -> tuple[Rows, int]:
-    """The rows that a statement returns, and the number that it changed."""
+def _execute(connection: Connection, statement: str, values: tuple[object, ...]) -> Rows:
     if connection.dialect.name == "sqlite":  # SQLAlchemy would take ten times as long as a small statement does.
-        cursor = cast(sqlite3.Connection, connection.connection.driver_connection).execute(statement, values)
-        return cursor.fetchall(), cursor.rowcount
-    result = connection.exec_driver_sql(statement, values, {"preserve_rowcount": True})
-    return result.all() if result.returns_rows else [], result.rowcount
+        return cast(sqlite3.Connection, connection.connection.driver_connection).execute(statement, values).fetchall()
+    result = connection.exec_driver_sql(statement, values)
+    return result.all() if result.returns_rows else []
 
 
 def _probe(connection: Connection, table: Table, rows: int, keys: Columns, wanted: Sequence[str], result: str) -> Rows:
@@ -144,7 +147,7 @@ def _probe(connection: Connection, table: Table, rows: int, keys: Columns, wante
     found: list[Any] = []
     for relation, values in _relations(connection, table, {"": list(range(rows)), **varying}):
         statement = f"SELECT {result} FROM {relation} {join}"
-        found += _execute(connection, statement, (*values, *constant.values()))[0]
+        found += _execute(connection, statement, (*values, *constant.values()))
     return found
 
 

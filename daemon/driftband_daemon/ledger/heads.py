@@ -57,7 +57,7 @@ def create(connection: Connection, name: str) -> bool:
     """Add a stream, unless another replica just has."""
     if connection.execute(select(func.count()).select_from(schema.streams)).scalar_one() >= limits.STREAMS:
         raise LimitError(f"a ledger holds at most {limits.STREAMS:,} streams; use `series` for entities of one model")
-    created = bulk.insert(connection, schema.streams, 1, {"name": name}, "DO NOTHING")
+    created = bulk.insert_new(connection, schema.streams, 1, {"name": name})
     if created and (stream := find(connection, name)) is not None:
         connection.execute(schema.heads.insert(), asdict(Head(stream)))
     return bool(created)

@@ -8,9 +8,7 @@ from driftband_daemon.ledger.schema import names
 
 def add(connection: Connection, stream: int, field: str, values: list[str]) -> int:
     """Record names, and return how many the field now has."""
-    added = bulk.insert(
-        connection, names, len(values), {"stream": stream, "field": field, "name": values}, "DO NOTHING"
-    )
+    added = bulk.insert_new(connection, names, len(values), {"stream": stream, "field": field, "name": values})
     counts = notes.read(connection, stream, "names", dict[str, int]) or {}
     if added:
         counts[field] = counts.get(field, 0) + added

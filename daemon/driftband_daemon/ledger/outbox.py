@@ -53,7 +53,7 @@ def backlog(connection: Connection) -> dict[str, int]:
 def readdress(connection: Connection, old: str, new: str) -> None:
     rows = connection.execute(outbox.delete().where(outbox.c.receiver == old).returning(outbox)).all()
     columns = {name: list(values) for name, values in bulk.transpose(rows, Waiting._fields).items()}
-    bulk.insert(connection, outbox, len(rows), columns | {"receiver": new}, "DO NOTHING")
+    bulk.insert_new(connection, outbox, len(rows), columns | {"receiver": new})
 
 
 def discard(connection: Connection, key: str, before: int) -> int:
@@ -62,7 +62,7 @@ def discard(connection: Connection, key: str, before: int) -> int:
 
 def enrol(connection: Connection, key: str) -> bool:
     """Returns whether the receiver is new."""
-    return bool(bulk.insert(connection, receivers, 1, Lease(key)._asdict(), "DO NOTHING"))
+    return bool(bulk.insert_new(connection, receivers, 1, Lease(key)._asdict()))
 
 
 def leases(connection: Connection) -> dict[str, Lease]:

@@ -1,0 +1,22 @@
+import numpy as np
+
+from driftband_daemon.ledger import bulk, outbox, predictions, schema
+
+
+def test_only_rows_with_a_free_key_count_as_new(database_url, service):
+    with service.database.write() as connection:
+        assert [outbox.enrol(connection, key) for key in "aab"] == [True, False, True]
+        columns = {"stream": 1, "field": "series"}
+        assert bulk.insert_new(connection, schema.names, 2, columns | {"name": ["a", "b"]}) == 2
+        assert bulk.insert_new(connection, schema.names, 3, columns | {"name": ["a", "b", "c"]}) == 1
+
+
+def test_one_row_unlike_its_neighbours_is_loaded_as_it_is(database_url, service):
+    rows = [{"id": number, "prediction": number, "horizon": 1} for number in range(100)]
+    rows[5] |= {"horizon": 2, "weight": 3, "labels": {"kind": "odd"}}
+    service.predict("s", rows)
+    numbers = np.array([99, *range(100), 5])
+    batch = service.service.writer.run("s", lambda it: predictions.load(it.connection, it.id, numbers)).predictions
+    assert batch.prediction.tolist() == numbers.tolist()
+    for odd in (batch.horizon == 2, batch.weight == 3, batch.labels["kind"] == "odd"):
+        assert odd.tolist() == (numbers == 5).tolist()
