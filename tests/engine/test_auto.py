@@ -97,12 +97,29 @@ def test_an_adversary_who_steps_just_outside_is_held_to_the_level():
     assert np.mean(hits) > 0.88
 
 
-def test_errors_that_grow_fivefold_are_soon_covered(rng):
+@pytest.mark.parametrize(("delay", "least"), [(0, 0.83), (24, 0.81)])
+def test_errors_that_grow_fivefold_are_soon_covered(rng, delay, least):
     def after():
-        outcomes = rng.normal(size=2100) * np.repeat([1, 5], [2000, 100])
-        return covered(auto(outcomes), outcomes)[2000:].mean()
+        outcomes = rng.normal(size=2100 + delay) * np.repeat([1, 5], [2000, 100 + delay])
+        return covered(auto(outcomes, delayed(len(outcomes), delay)), outcomes)[-100:].mean()
 
-    assert np.mean([after() for _ in range(30)]) > 0.83
+    assert np.mean([after() for _ in range(30)]) > least
+
+
+def test_forecasts_that_overlap_are_not_chased(rng):
+    def cost():
+        walk = np.cumsum(rng.normal(size=5020))
+        outcomes = walk[20:] - walk[:-20]
+        issued = auto(walk[20:], delayed(5000, 19), prediction=walk[:-20], time=hours(5000))
+        return score(issued.bounds, walk[20:]) / score(IDEAL / 2 * 20**0.5 * np.array([-1, 1]), outcomes)
+
+    assert np.mean([cost() for _ in range(5)]) < 1.1
+
+
+def test_steady_batches_of_one_series_do_not_oscillate(rng):
+    outcomes = rng.normal(size=40_000)
+    issued = auto(outcomes, in_batches(40_000, 5000), time=hours(40_000))
+    assert covered(issued, outcomes).reshape(-1, 5000).mean(axis=1)[1:] == pytest.approx([0.9] * 7, abs=0.04)
 
 
 @pytest.mark.parametrize("series", [1, 50, 5000])
@@ -342,4 +359,4 @@ def test_inputs_that_say_nothing_cost_next_to_nothing(rng):
 
 
 def test_the_documented_sizes_hold():
-    assert (records.SERIES.itemsize, calibrator("auto").method.ticket.itemsize) == (1416, 252)
+    assert (records.SERIES.itemsize, calibrator("auto").method.ticket.itemsize) == (1416, 248)

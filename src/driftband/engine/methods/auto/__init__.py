@@ -58,7 +58,7 @@ class Auto(Method):
         if longest != NO_HORIZON:
             rows["nearest"] = self._nearest.slots([series, *groups], count, settled[horizon[settled] != NO_HORIZON])
         if labels or len(names):
-            given = (cells >= 0).any(axis=1) | ~np.isnan(values).all(axis=1)
+            given = np.logical_or((cells >= 0).any(axis=1), ~np.isnan(values).all(axis=1))
             rows["inputs"] = self._inputs.slots(groups, count, settled[given[settled]])
 
         tables = tuple(

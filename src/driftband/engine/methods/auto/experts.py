@@ -14,20 +14,20 @@ from driftband.engine.methods.auto.pool import MEMORY, retention
 from driftband.engine.methods.auto.records import CORRECTED, EXPERTS, NEWCOMER, OWN, PLAIN, Record
 from driftband.engine.methods.auto.regression import SETTLED, dot, refit
 
-LOSS_MEMORY = 70.0  # Outcomes by which experts are judged, plus one feedback delay.
+LOSS_MEMORY = 70.0  # Outcomes by which experts are judged,
+LOSS_ROUNDS = 5.0  # plus this many feedback delays.
 SHARPNESS = 7.0  # An expert whose loss is 10% above the best has its weight halved.
 UNJUDGED = 30.0  # Outcomes after which the losses count half.
-UNDERDOG = 0.35  # The weight, at equal losses, of an expert that knows no more than the corrected one.
-DOUBT = 50.0  # Independent errors at which a histogram is trusted as much as the logistic law.
+LUCKY_OVERLAP = 10.0  # So they do where this many forecasts overlap, and one stroke of luck is counted for each.
+UNDERDOG = 0.3  # The weight, at equal losses, of an expert that knows no more than the corrected one.
+DOUBT = 80.0  # Independent errors at which a histogram is trusted as much as the logistic law.
 TAIL_RIDGE = 15.0  # Over the tail's share: a tail is learned from its misses alone.
 TAIL_PROVEN = 1.8  # See `regression.refit`.
 
 
 @jit
-def blend(
-    pool: Record, level: Record, series: Record, row: Record, ticket: Record, stub: Record, least: float, most: float
-) -> tuple[float, float]:
-    """Write each expert's bounds on the stub, held between `least` and `most`, and return their weighted mean."""
+def propose(level: Record, ticket: Record, stub: Record, least: float, most: float) -> None:
+    """Write each expert's bounds on the stub, held between `least` and `most`."""
     quantiles, bounds, signals = level.quantiles, stub.experts, ticket.scale_signals.values
     own_scale = ticket.band_scale if ticket.band_scale else ticket.scale
     plain = ticket.plain_scale * (quantiles[PLAIN, 1] - quantiles[PLAIN, 0]) / 2
@@ -37,8 +37,16 @@ def blend(
         bounds[OWN, side] = min(max(ticket.centre_signals.band + own_scale * quantiles[OWN, side], least), most)
         bounds[PLAIN, side] = min(max((2 * side - 1) * plain, least), most)
 
+
+@jit
+def blend(
+    pool: Record, level: Record, series: Record, row: Record, ticket: Record, stub: Record, least: float, most: float
+) -> tuple[float, float]:
+    """The mean of the experts' bounds, weighted by their losses. Their own bounds are left on the stub."""
+    propose(level, ticket, stub, least, most)
+    quantiles, bounds = level.quantiles, stub.experts
     best = min(level.losses[CORRECTED], level.losses[OWN], level.losses[PLAIN])
-    sharpness = SHARPNESS * pool.fitted / (pool.fitted + UNJUDGED)
+    sharpness = SHARPNESS * pool.fitted / (pool.fitted + UNJUDGED) / (1 + pool.overlap / LUCKY_OVERLAP)
     total = lower = upper = 0.0
     for k in range(EXPERTS):
         weight = 1.0 if k == CORRECTED or (k == OWN and ticket.band_scale) else UNDERDOG
@@ -77,4 +85,4 @@ def judge(pool: Record, level: Record, goal: Record, stub: Record, residual: flo
     for k in range(EXPERTS):
         below, above = stub.experts[k, 0] - residual, residual - stub.experts[k, 1]
         loss = goal.lower * (max(below, 0.0) / goal.tail - below) + goal.upper * (max(above, 0.0) / goal.tail - above)
-        level.losses[k] += (weight * loss - level.losses[k]) / (LOSS_MEMORY + pool.delay)
+        level.losses[k] += (weight * loss - level.losses[k]) / (LOSS_MEMORY + LOSS_ROUNDS * pool.delay)

@@ -20,6 +20,8 @@ LARGEST_LOG_SCALE = 3.0  # and 20 units.
 BAND_FLOOR = 0.04  # Units added to the model's own scale, which may be zero.
 FAST_SHARE = 0.3  # Of the latest few residuals in the plain expert's scale.
 MASS_DELAY = 500.0  # Outcomes in flight from which a shock to the whole pool is applied outright; see `_gust`.
+GUST_UP = 1.3  # The power to which a rise is applied,
+GUST_DOWN = 0.4  # and a fall.
 
 # Where the scale's weights start, and what the ridge draws them to. It is what most streams end up near, so a short
 # one is served well from its first rows: errors cluster, and grow with the level.
@@ -52,6 +54,7 @@ def forecast(pool: Record, series: Record, nearest: Record, row: Record, ticket:
     """Fill a ticket whose signals from the calendar and the inputs are set.
 
     A ticket that is not `fresh` is being filled at settling, and leaves out the news that issuing could not have had.
+    It keeps the sizes that have a prior: if the fit's constant stood in for them, they would later count twice.
     """
     shift, size, prediction = ticket.centre_signals, ticket.scale_signals, row.prediction
     known = series.count > 0 and series.usual.mean > 0
@@ -63,6 +66,9 @@ def forecast(pool: Record, series: Record, nearest: Record, row: Record, ticket:
         shift.slow_bias = clip(series.slow_bias / unit, LARGEST_SIGNAL)
         shift.mean_outcome = clip((series.mean_outcome - prediction) / unit, LARGEST_SIGNAL) if fresh else 0.0
     ticket.unit, floor = unit, FLOOR * unit
+    if known:
+        size.fast = log_ratio(series.fast + floor, own + floor)
+        size.medium = log_ratio(series.medium + floor, own + floor)
     size.constant, size.youth, size.pooled = 1.0, 3 * youth, log_ratio(pooled, unit)
     if fresh:
         size.heat, ticket.gust = pool.heat, _gust(pool)
@@ -72,9 +78,11 @@ def forecast(pool: Record, series: Record, nearest: Record, row: Record, ticket:
 
     centre = ticket.centre = dot(pool.centre_fit.weights, shift.values)
     size.correction_size, size.correction = math.log1p(abs(centre)), clip(centre, 2.0) / 2
-    if known and fresh:
+    if known:
+        size.move_size = math.log1p(abs(clip((series.outcome - prediction) / unit, LARGEST_SIGNAL) - centre)) / 2
         size.level = log_ratio(abs(prediction + centre * unit) + floor, series.level + floor)
-        size.move_size, size.move = math.log1p(abs(shift.outcome - centre)) / 2, clip(shift.outcome - centre, 2.0) / 2
+    if known and fresh:
+        size.move = clip(shift.outcome - centre, 2.0) / 2
         size.stretch, size.bias = clip(shift.mean_outcome - centre, 3.0) / 3, clip(shift.bias, 2.0) / 2
     ticket.scale = ticket.plain_scale = scale_of(pool, ticket)
     if known:
@@ -92,7 +100,7 @@ def _gust(pool: Record) -> float:
     """
     gust = math.log(max(1 + pool.gust, 0.01))
     weight: float = pool.delay**2 / (pool.delay**2 + MASS_DELAY**2)
-    return weight * gust * (1.3 if gust > 0 else 0.6)
+    return weight * gust * (GUST_UP if gust > 0 else GUST_DOWN)
 
 
 @jit
@@ -102,11 +110,10 @@ def _read_series(series: Record, nearest: Record, row: Record, ticket: Record, o
     shift.residual, shift.surprise = clip(series.residual / unit, most), clip(series.surprise / unit, most)
     shift.quick_bias, shift.bias = clip(series.quick_bias / unit, most), clip(series.bias / unit, most)
     shift.outcome, shift.change = clip((series.outcome - prediction) / unit, most), clip(series.change / unit, most)
-    shift.mean_prediction = clip((series.mean_prediction - prediction) / unit, most)
-    size.fast, size.medium = log_ratio(series.fast + floor, own + floor), log_ratio(series.medium + floor, own + floor)
     size.slow_level = log_ratio(abs(prediction) + floor, series.slow_level + floor)
     if series.log_gap != 0 and row.time > series.time:
-        size.reach = clip(math.log1p(row.time - series.time) - series.log_reach, 2.0)
+        ticket.log_reach = math.log1p(row.time - series.time)
+        size.reach = clip(ticket.log_reach - series.log_reach, 2.0) if series.reaches else 0.0
     if nearest.slow > TINY and nearest.horizon < row.horizon:
         shift.nearest = clip(nearest.residual / nearest.slow, most)
         size.nearest = log_ratio(nearest.fast / nearest.slow + FLOOR, 1 + FLOOR)

@@ -11,22 +11,24 @@ from driftband.engine.methods.auto.experts import blend
 from driftband.engine.methods.auto.records import Record
 from driftband.engine.methods.auto.running import clip
 
-GAIN = 0.002  # At 90%, a miss widens the pool's intervals by 0.6%,
+GAIN = 0.0015  # At 90%, a miss widens the pool's intervals by 0.4%,
 BOOST_GAIN = 0.015  # and its own series' by 4%.
-BOOST_FADE = 0.03  # The share of a boost that is gone after each outcome.
-SURGE = 1.5  # A boost counts this much more
-SURGE_FROM = 0.08  # beyond the height that luck alone seldom takes it to.
+BOOST_FADE = 0.01  # The share of a boost that is gone after each outcome.
 GAIN_DELAY = 30.0  # Steps taken on old news overshoot, so this many outcomes in flight halve the pool's gain,
-BOOST_DELAY = 20.0  # this many of a series' own halve its boost's,
-SURGE_DELAY = 2.0  # and this many its surge.
+BOOST_DELAY = 50.0  # and this many of a series' own halve its boost's.
+BOOST_OVERLAP = 5.0  # So do this many forecasts that overlap: their run of misses is over before it is heard of.
 LARGEST_ROUND = 0.25  # The most that the widening moves before intervals issued with it have been heard from.
 LEAST_WIDENING = -1.0  # Ties can make every interval a hit, which must not shrink them to nothing.
-LEAST_BOOST = -0.02  # A run of hits earns little credit against the next run of misses.
-CAUTION_DELAY = 300.0  # Outcomes in flight that halve how far either may narrow: a whole batch would pay for it.
+LEAST_BOOST = -0.04  # A run of hits earns little credit against the next run of misses.
+CAUTION_DELAY = 300.0  # Outcomes in flight that halve the boost's gain, and how far either may narrow a whole batch.
 YOUTH = 0.3  # The widening for a series with no past. It falls as 1 / (1 + outcomes): a unit from a few is uncertain.
+# Errors that are still shrinking when a seed ends, as a bias is being learned, lead the fit to expect too much.
+UNSETTLED = 0.5  # The share of their fall that is added to the widening,
+UNSETTLED_FOR = 10.0  # until about this many intervals have been judged.
 
 LEAST_RADIUS = 0.1  # Scales: there must be something to widen.
 HAIR = 0.1  # Of the radius. A bound this near a limit goes to it, or it would miss every outcome that lies there.
+LEAST_HAIR = 0.05  # Units. On counts that are nearly all zero, the radius is itself a hair.
 NEGATIVE_MEMORY = 100.0  # Over alpha: outcomes without a negative one, after which bounds stop at zero again.
 FAR = 1e6  # Units. A limit further off than this would overflow a stub.
 
@@ -46,15 +48,15 @@ def interval(
     lower, upper = blend(pool, level, series, row, ticket, stub, min(least, FAR), max(most, -FAR))
 
     stub.widening = level.widening
-    boost += SURGE / (1 + series.delay / SURGE_DELAY) * max(boost - SURGE_FROM, 0.0)
-    factor = math.exp(min(level.widening + boost + YOUTH / (1 + series.count), 700.0))
+    unsettled = UNSETTLED * max(-ticket.scale_signals.medium, 0.0) / (1 + pool.judged / UNSETTLED_FOR)
+    factor = math.exp(min(level.widening + boost + YOUTH / (1 + series.count) + unsettled, 700.0))
     if goal.lower and goal.upper:
         middle, radius = (lower + upper) / 2, max((upper - lower) / 2, LEAST_RADIUS * ticket.scale) * factor
         low, high = middle - radius, middle + radius
     else:  # Near a level of 50% the two bounds meet, so their distance is no measure.
         radius = max((upper - lower) / 2, ticket.scale)
         low, high = lower - radius * (factor - 1), upper + radius * (factor - 1)
-    hair = HAIR * clip(radius, FAR)
+    hair = max(HAIR * clip(radius, FAR), LEAST_HAIR)
     low = minimum if min(lower, low) - least < hair else prediction + unit * low
     high = goal.maximum if most - max(upper, high) < hair else prediction + unit * high
     return low, max(high, low if goal.lower else minimum)
@@ -72,5 +74,6 @@ def integrate(pool: Record, level: Record, goal: Record, series: Record, k: int,
     moved = level.widening - stub.widening
     if moved < LARGEST_ROUND if excess > 0 else moved > -LARGEST_ROUND / caution:
         level.widening = max(level.widening + GAIN * excess / (1 + pool.delay / GAIN_DELAY), LEAST_WIDENING)
-    step = (BOOST_GAIN * excess - BOOST_FADE * series.boosts[k]) / (1 + series.delay / BOOST_DELAY)
+    staleness = caution + series.delay / BOOST_DELAY + pool.overlap / BOOST_OVERLAP
+    step = BOOST_GAIN * excess / staleness - BOOST_FADE * series.boosts[k]
     series.boosts[k] = max(series.boosts[k] + step, LEAST_BOOST / caution)

@@ -5,7 +5,7 @@ import math
 from driftband.engine.arrays import Floats
 from driftband.engine.compiled import jit
 from driftband.engine.methods.auto import effects, histogram
-from driftband.engine.methods.auto.forecast import PRIOR, scale_of
+from driftband.engine.methods.auto.forecast import PRIOR, pooled_unit, scale_of
 from driftband.engine.methods.auto.records import (
     CENTRE_SIGNALS,
     CENTRE_SIZE,
@@ -17,9 +17,9 @@ from driftband.engine.methods.auto.records import (
     position,
 )
 from driftband.engine.methods.auto.regression import dot, observe, refit
-from driftband.engine.methods.auto.running import clip, track
+from driftband.engine.methods.auto.running import TINY, clip, log_ratio, track
 
-MEMORY = 4000.0  # Outcomes that the regressions and histograms remember,
+MEMORY = 6000.0  # Outcomes that the regressions and histograms remember,
 SIZE_MEMORY = 500.0  # and that the pool's mean sizes remember,
 ROUNDS = 10.0  # each lengthened by this many feedback delays.
 CALENDAR_MEMORY = 15.0  # Visits to a cell: some months of weeks.
@@ -38,8 +38,14 @@ HEAT_MEMORY = 5.0  # Plus half the delay, so that in a panel it spans the latest
 SHOCK_MEMORY = 100.0  # Enough to measure a mean size within a tenth.
 SHOCK_DELAY = 60.0  # Outcomes in flight from which a shock that they share is taken out; see `_shared_shock`.
 SHOCK_KEPT = 0.3  # The log of the part that stays in.
+GUST_MEMORY = 300.0  # Enough to measure a mean size within 5%.
+PERSISTENCE_MEMORY = 1000.0  # Enough to measure a share of signs within 2 points.
+OVERLAP_SPAN = 30.0  # Outcomes over which the series' delays are averaged.
+OVERLAP_MARGIN = 5.0  # Noise on top of the shared shocks hides much of the correlation.
+LONGEST_OVERLAP = 24.0  # Beyond it, a series' outcomes in flight are more likely a batch than overlapping forecasts.
 
 _HEAT, _CALENDAR, _INPUTS = (position(SCALE_SIGNALS, name) for name in ("heat", "calendar", "inputs"))
+_FAST, _MEDIUM, _POOLED = (position(SCALE_SIGNALS, name) for name in ("fast", "medium", "pooled"))
 _CALENDAR_SHIFT, _INPUTS_SHIFT = (position(CENTRE_SIGNALS, name) for name in ("calendar", "inputs"))
 
 
@@ -52,7 +58,7 @@ def retention(pool: Record, memory: float) -> float:
 
 @jit
 def learn_pool(
-    pool: Record, series: Record, ticket: Record, residual: float, memory: float, scratch: Floats
+    pool: Record, ticket: Record, residual: float, memory: float, scratch: Floats
 ) -> tuple[float, float, float]:
     """Learn from a residual in units. Returns the standardised error, its weight in the scale's fit, and its stake.
 
@@ -65,20 +71,20 @@ def learn_pool(
     shock = _shared_shock(pool, abs(residual - ticket.centre) / ticket.scale)
     error = (residual - ticket.centre) / scale / shock
 
-    # Outcomes in flight together share their luck, the more so within a series, and so each counts for less.
+    # Outcomes in flight together share their luck, the more so where they overlap, and so each counts for less.
     # The powers are compromises found on real streams, and none is critical.
-    log_delay, log_overlap, log_stake = math.log1p(pool.delay), math.log1p(series.delay), math.log(stake)
+    log_delay, log_stake = math.log1p(pool.delay), math.log(stake)
     for i in range(CENTRE_SIZE):
         scratch[i] = ticket.centre_signals.values[i] / scale
     miss = residual / scale - dot(pool.centre_fit.weights, scratch)
-    weight = math.exp(0.1 * log_stake - 0.4 * log_delay - 0.3 * log_overlap)
+    weight = math.exp(0.5 * log_stake - 0.55 * log_delay - 0.5 * math.log1p(pool.overlap))
     weight *= HUBER / max(abs(miss), HUBER) / (1 + dot(scratch, scratch) / LEVERAGE)
     observe(pool.centre_gram, scratch, weight, keep)
     refit(pool.centre_fit, pool.centre_gram, scratch, weight * miss, keep, CENTRE_RIDGE, CENTRE_PROVEN, pool.fitted)
 
     # For the log scale, the miss is a Newton step on the likelihood of Laplace errors.
     signals, miss = ticket.scale_signals.values, min(abs(error), LARGEST_PULL) - 1
-    weight = math.exp(0.3 * log_stake - 0.3 * log_delay - 0.1 * log_overlap)
+    weight = math.exp(0.5 * log_stake - 0.2 * log_delay)
     observe(pool.scale_gram, signals, weight, keep)
     refit(pool.scale_fit, pool.scale_gram, signals, weight * miss, keep, SCALE_RIDGE, SCALE_PROVEN, pool.fitted)
 
@@ -102,6 +108,33 @@ def learn_effects(pool: Record, inputs: Record, ticket: Record, error: float, ca
     if marked.count:
         bias, size = cut + weights[_INPUTS_SHIFT] * shift.inputs, _size_without(pool, ticket, error, _INPUTS)
         effects.nudge(inputs.cells, marked, bias, size, INPUT_MEMORY)
+
+
+@jit
+def learn_overlap(pool: Record, series: Record, residual: float) -> None:
+    """Estimate how many other forecasts in flight share each one's error, before the series takes this residual in.
+
+    Outcomes may be late and yet independent. Sums of h shocks that overlap have a correlation of 1 - 1 / h with their
+    neighbours, which is read here from how often their signs agree, so that outliers do not sway it.
+    """
+    agree = 1.0 if (residual > series.slow_bias) == (series.residual > series.slow_bias) else -1.0
+    pool.persistence += (agree - pool.persistence) / min(pool.fitted, PERSISTENCE_MEMORY)
+    correlation = math.sin(math.pi / 2 * max(pool.persistence, 0.0))
+    sharing = min(OVERLAP_MARGIN * correlation / max(1 - correlation, 1e-3), series.delay, LONGEST_OVERLAP)
+    pool.overlap += (sharing - pool.overlap) / min(pool.fitted, OVERLAP_SPAN)
+
+
+@jit
+def learn_gust(pool: Record, series: Record, prediction: float, error: float) -> None:
+    """Compare an error's size with what the scale's weights make of the mean sizes, now that they have taken it in."""
+    weights = pool.scale_fit.weights
+    fast = min(max(PRIOR[_FAST] + weights[_FAST], 0.0), 0.5)
+    medium = min(max(PRIOR[_MEDIUM] + weights[_MEDIUM], 0.0), 0.5)
+    pooled = min(max(PRIOR[_POOLED] + weights[_POOLED], 0.0), 1.0)
+    caught_up = fast * series.fast + medium * series.medium + (1 - fast - medium) * series.slow
+    if caught_up > TINY:
+        caught_up *= math.exp(pooled * log_ratio(pooled_unit(pool, prediction), series.slow))
+        pool.gust += (error / caught_up - 1 - pool.gust) / GUST_MEMORY
 
 
 @jit

@@ -28,7 +28,8 @@ def _signals(*names: str) -> np.dtype[np.void]:
     """A regression's inputs, which can be written by name and read together as `values`."""
     named = {name: ("f4", 4 * place) for place, name in enumerate(names)}
     fields: Any = named | {"values": (("f4", len(names)), 0)}
-    return np.dtype(fields)
+    signals: np.dtype[np.void] = np.dtype(fields)
+    return signals
 
 
 def position(signals: np.dtype[np.void], name: str) -> int:
@@ -40,7 +41,7 @@ def position(signals: np.dtype[np.void], name: str) -> int:
 # Each is a guess at the residual, in units.
 CENTRE_SIGNALS = _signals(
     *("residual", "quick_bias", "bias", "slow_bias"),  # The latest residual, and three running means.
-    *("outcome", "mean_outcome", "mean_prediction"),  # Each less this prediction.
+    *("outcome", "mean_outcome"),  # Each less this prediction.
     "change",  # Between the last two outcomes.
     *("slot_residual", "slot_bias", "slot_outcome", "long_slot_outcome"),  # What this point of the season brings.
     *("surprise", "anomaly"),  # The latest residual and outcome, less what was usual in their slot.
@@ -72,7 +73,9 @@ CELL = np.dtype(_fields("bias size count", "f4"))
 POOL = np.dtype(
     [
         *_fields("learned fitted"),  # Outcomes taken in, and those of them that the regressions saw.
-        *_fields("delay overlap"),  # Outcomes learned between issue and settling: the pool's, and one series' own.
+        ("judged", "f8"),  # Those whose ticket was filled at issue, as a seed's are not.
+        ("delay", "f8"),  # Outcomes learned between issue and settling.
+        *_fields("persistence overlap"),  # See `pool.learn_overlap`.
         *_fields("last_negative heat shock gust"),
         *[(name, SIZE) for name in ("residual", "level", "scale")],
         ("centre_gram", "f8", (CENTRE_SIZE, CENTRE_SIZE)),
@@ -98,9 +101,10 @@ LONG_SLOT = np.dtype(_fields("outcome error", "f4"))
 # One for each series, horizon and group.
 SERIES = np.dtype(
     [
-        *_fields("count delay time log_gap log_reach anchor"),
+        *_fields("count delay time log_gap anchor"),
+        *_fields("log_reach reaches"),  # How far its targets lie beyond its latest outcome: a mean, and of how many.
         *_fields("residual outcome change surprise anomaly"),  # The latest.
-        *_fields("quick_bias bias slow_bias mean_outcome mean_prediction level slow_level"),
+        *_fields("quick_bias bias slow_bias mean_outcome level slow_level"),
         *_fields("fast medium slow plain_fast plain_slow"),  # Mean sizes of errors, and of uncorrected residuals.
         ("usual", SIZE),  # Of residuals that are not zero: the yardstick for outliers.
         ("short", SHORT_SLOT, SHORT_SLOTS),
@@ -119,7 +123,7 @@ INPUTS = np.dtype([("features", FEATURE, FEATURES), ("cells", CELL, LABEL_CELLS 
 TICKET = np.dtype(
     [
         *_fields("learned count unit"),  # The pool's and the series' outcomes at issue. A unit of 0 is none yet.
-        *_fields("centre scale band_scale plain_scale gust", "f4"),
+        *_fields("centre scale band_scale plain_scale gust log_reach", "f4"),
         ("centre_signals", CENTRE_SIGNALS),
         ("scale_signals", SCALE_SIGNALS),
     ]

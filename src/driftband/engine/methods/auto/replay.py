@@ -14,18 +14,18 @@ from driftband.engine.methods.auto.pool import (
     ROUNDS,
     SIZE_MEMORY,
     learn_effects,
+    learn_gust,
+    learn_overlap,
     learn_pool,
     retention,
 )
 from driftband.engine.methods.auto.records import NEWCOMER, Record
-from driftband.engine.methods.auto.running import FARTHEST, HUGE, TINY, clip, track
+from driftband.engine.methods.auto.running import FARTHEST, HUGE, clip, track
 from driftband.engine.methods.auto.series import pass_on, remember
 
 OUTLIER = 50.0  # Scales to which an error is cut before anything but the integrator sees it.
 FEWEST_SIZES = 3  # Residuals other than zero before the pool has a unit: it takes three to tell which is the outlier.
 TAIL_ERRORS = 10.0  # At the highest levels, histograms remember enough to expect this many errors in a tail.
-GUST_MEMORY = 300.0  # Enough to measure a mean size within 5%.
-LONGEST_OVERLAP = 24.0  # Beyond it, a series' outcomes in flight are more likely a batch than overlapping forecasts.
 _TICKET_BYTES = records.TICKET.itemsize
 
 
@@ -43,7 +43,8 @@ def replay(
     labels, names, values = inputs
     pools, pool_levels, all_series, all_nearest, all_inputs = tables
     spots, scratch = np.zeros(2, records.SPOTS), np.zeros(records.CENTRE_SIZE)
-    calendar, marked, spares = spots[0], spots[1], np.zeros(2, records.TICKET)
+    calendar, marked = spots[0], spots[1]
+    spares, spare_stubs = np.zeros(2, records.TICKET), np.zeros(1, records.STUB)  # The second ticket stays blank.
     for event in events:
         issuing, i = event >= 0, max(event, ~event)
         row = rows[i]
@@ -70,7 +71,7 @@ def replay(
         if issuing:
             _issue(pool, levels, goals, series, row, ticket, stubs, bounds[i], warming[i])
         else:
-            error = _learn(pool, levels, goals, series, nearest, row, ticket, stubs, fresh, scratch)
+            error = _learn(pool, levels, goals, series, nearest, row, ticket, stubs, fresh, spare_stubs[0], scratch)
             if ticket.unit > 0:
                 learn_effects(pool, group, ticket, error, calendar, marked)
 
@@ -119,6 +120,7 @@ def _settle(
     pool.delay += min((max(pool.learned - ticket.learned, 0.0) - pool.delay) / (10 + pool.delay), 5.0)
     series.delay += min((max(series.count - ticket.count, 0.0) - series.delay) / (10 + series.delay), 5.0)
     pool.learned += 1
+    pool.judged += ticket.unit > 0
     if row.outcome < 0:
         pool.last_negative = pool.learned
     for k in range(len(goals)):
@@ -137,30 +139,34 @@ def _learn(
     ticket: Record,
     stubs: Array,
     fresh: bool,
+    spare_stub: Record,
     scratch: Floats,
 ) -> float:
     """Teach the pool, each level and the series. Returns the standardised error."""
     raw, centre = clip(row.outcome - row.prediction, HUGE), clip(ticket.centre * ticket.unit, HUGE)
+    # An outlier is far from both the centre and the prediction, so that a wild centre cannot make one of every outcome.
     limit = OUTLIER * max(ticket.scale * ticket.unit, series.usual.mean, series.fast)
-    cut, standardised = centre + clip(raw - centre, limit), 0.0
+    cut, standardised = min(max(raw, min(centre, 0.0) - limit), max(centre, 0.0) + limit), 0.0
     if ticket.unit > 0:
         in_units, memory = clip(cut / ticket.unit, FARTHEST), max(MEMORY, TAIL_ERRORS / goals[-1].tail)
-        standardised, weight, stake = learn_pool(pool, series, ticket, in_units, memory, scratch)
+        standardised, weight, stake = learn_pool(pool, ticket, in_units, memory, scratch)
         histogram.add(pool.histograms[NEWCOMER], raw / pooled_unit(pool, row.prediction), 1.0, retention(pool, memory))
-        overlap = min(series.delay, LONGEST_OVERLAP) if fresh else 0.0
-        pool.overlap += (overlap - pool.overlap) / min(pool.fitted, 100.0)
+        if fresh and series.count > 0:
+            learn_overlap(pool, series, cut)
         for k in range(len(goals)):
+            if pool.learned > goals[k].needed:
+                stub = stubs[k]
+                if not fresh or ticket.learned < goals[k].needed:  # It got no bounds, but a seed must rank the experts.
+                    stub = spare_stub
+                    experts.propose(levels[k], ticket, stub, -FARTHEST, FARTHEST)
+                experts.judge(pool, levels[k], goals[k], stub, in_units, math.sqrt(stake) / ticket.scale)
             experts.learn_quantiles(pool, levels[k], goals[k], ticket, standardised, weight)
-            if fresh and ticket.learned >= goals[k].needed:
-                experts.judge(pool, levels[k], goals[k], stubs[k], in_units, math.sqrt(stake) / ticket.scale)
 
     residual = cut if series.usual.mean > 0 else raw  # The pool cannot tell how large a new series' errors should be.
     error = min(abs(residual - centre), abs(residual) + 2 * series.usual.mean)  # A wild centre must not feed on itself.
     track(pool.residual, abs(residual), SIZE_MEMORY + ROUNDS * pool.delay)
     track(pool.level, abs(row.prediction), SIZE_MEMORY + ROUNDS * pool.delay)
-    remember(series, row, ticket, residual, error)
+    remember(series, row, ticket, residual, error, pool.overlap)
     pass_on(nearest, series, row, residual)
-    caught_up = 0.2 * series.fast + 0.3 * series.medium + 0.5 * series.slow
-    if caught_up > TINY:
-        pool.gust += (error / caught_up - 1 - pool.gust) / GUST_MEMORY
+    learn_gust(pool, series, row.prediction, error)
     return standardised

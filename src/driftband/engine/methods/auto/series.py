@@ -10,28 +10,29 @@ from driftband.engine.methods.auto.records import LONG_SLOTS, SHORT_SLOTS, Recor
 from driftband.engine.methods.auto.running import HUGE, clip, follow, track
 from driftband.engine.methods.auto.seasons import slots
 
-# Memories come in steps of four to ten, and the regressions mix them to suit the stream.
+# Memories come in steps of three to ten, and the regressions mix them to suit the stream.
 QUICK_BIAS = 5.0
 BIAS = 20.0
 SLOW_BIAS = 200.0
-FAST = 4.0
+FAST = 3.0
 MEDIUM = 16.0
-SLOW = 110.0
+SLOW = 150.0
 PLAIN_SLOW = 40.0
 MEAN_OUTCOME = 30.0
-MEAN_PREDICTION = 10.0
 SPACING = 50.0  # Of the gaps between its times, and of how far its predictions reach.
 # In visits to a slot. A bias fades sooner than a season's shape, and a long season's slot is visited many times a turn.
 SLOT_BIAS = 7.0
 SLOT = 22.0
 LONG_SLOT = 55.0
+# Forecasts that overlap share their errors, so a mean size needs this many more outcomes for each that overlaps.
+OVERLAP_MEMORY = 30.0
 
 REACH = 100.0  # Usual residuals. A value further than this from its mean is a jump, and not to be averaged in.
 LARGEST_MULTIPLE = 1e30  # Of the anchor: it fits single precision.
 
 
 @jit
-def remember(series: Record, row: Record, ticket: Record, residual: float, error: float) -> None:
+def remember(series: Record, row: Record, ticket: Record, residual: float, error: float, overlap: float) -> None:
     """Take in a residual, with any outlier already cut down, and the size of its error."""
     if track(series.usual, abs(residual), SLOW):  # All that the series knew rested on an outlier.
         series.count, series.anchor, error = 0, 0, abs(residual)
@@ -47,10 +48,10 @@ def remember(series: Record, row: Record, ticket: Record, residual: float, error
 
     if series.time != 0 and row.time > series.time:
         log_gap = math.log1p(row.time - series.time)
-        if series.log_gap == 0:
-            series.log_gap = series.log_reach = log_gap
-        series.log_gap += (log_gap - series.log_gap) / min(count, SPACING)
-        series.log_reach += ticket.scale_signals.reach / min(count, SPACING)
+        series.log_gap += (log_gap - series.log_gap) / (min(count, SPACING) if series.log_gap else 1)
+    if ticket.log_reach:  # It grows through a batch, so the mean must span whole ones.
+        series.reaches += 1
+        series.log_reach += (ticket.log_reach - series.log_reach) / min(series.reaches, SPACING + 2 * series.delay)
     surprise, anomaly = _remember_seasons(series, row, ticket, residual, error)
 
     if count > 1 and row.time < series.time:
@@ -65,18 +66,21 @@ def remember(series: Record, row: Record, ticket: Record, residual: float, error
     series.bias += (residual - series.bias) / min(count + 1, BIAS)
     series.slow_bias += (residual - series.slow_bias) / min(count + 5, SLOW_BIAS)
     series.mean_outcome = follow(series.mean_outcome, outcome, min(count, MEAN_OUTCOME), reach)
-    series.mean_prediction = follow(series.mean_prediction, prediction, min(count, MEAN_PREDICTION), reach)
     expected = min(abs(prediction + ticket.centre * ticket.unit), HUGE)
     series.level = follow(series.level, expected, min(count, MEDIUM), reach)
     series.slow_level = follow(series.slow_level, abs(prediction), min(count, SLOW), reach)
 
-    # Thousands of intervals issued together would all share the noise of the last four errors.
+    # Thousands of intervals issued together would all share the noise of the last few errors.
     longer = series.delay / 50
+    slower = 2 * longer + OVERLAP_MEMORY * overlap
     series.fast += (error - series.fast) / min(count, FAST + longer)
     series.medium += (error - series.medium) / min(count, MEDIUM + 2 * longer)
-    series.slow += (error - series.slow) / min(count, SLOW + 2 * longer)
+    series.slow += (error - series.slow) / min(count, SLOW + slower)
     series.plain_fast += (abs(residual) - series.plain_fast) / min(count, FAST + longer)
-    series.plain_slow += (abs(residual) - series.plain_slow) / min(count, PLAIN_SLOW + 2 * longer)
+    series.plain_slow += (abs(residual) - series.plain_slow) / min(count, PLAIN_SLOW + slower)
+    # A burst of outliers leaves the slow means as soon as it has left the medium one.
+    ceiling = max(series.medium, 2 * series.usual.mean)
+    series.slow, series.plain_slow = min(series.slow, ceiling), min(series.plain_slow, ceiling)
 
 
 @jit
