@@ -17,8 +17,8 @@ from driftband.times import SECOND, parse_time
 
 HOUR = 3600 * SECOND
 BEGINNING = parse_time("2013-04-01")
-LIVE_FROM = parse_time("2013-06-17")
-OUTAGE = parse_time("2013-06-25"), parse_time("2013-07-25")  # From half a minute into the demo, for two minutes.
+LIVE_FROM = parse_time("2013-11-04")
+OUTAGE = parse_time("2013-11-12"), parse_time("2013-12-12")  # From half a minute into the demo, for two minutes.
 LAP = 276 * 24 * HOUR  # The extracts' length. Each lap comes this much later than the one before.
 STEP = 3 * HOUR
 

@@ -27,7 +27,7 @@ Open {url}/
 New York's 2013 is being replayed, a day every four seconds, with models fitted on January to March:
 
   flight_delay           Arrival delays in minutes. Each outcome comes when its flight lands.
-  flight_delay_own_band  The same model with its own 90% band, judged but not calibrated. It goes stale in summer.
+  flight_delay_own_band  The same model with its own 90% band, judged but not calibrated. It fell short in summer.
   temperature            Three airports, 1, 6 and 24 hours ahead.
 
 One fault is staged. In half a minute flight_delay_own_band loses its feed of departure delays, and its `coverage`
@@ -39,7 +39,7 @@ Ask for an interval of your own:
 
 Ctrl-C stops the demo and deletes its database.
 """
-EXAMPLE = '{"id": "my-flight", "time": "2013-06-17T12:00:00Z", "prediction": 12}'
+EXAMPLE = '{"id": "my-flight", "time": "2013-11-04T12:00:00Z", "prediction": 12}'
 
 
 def settings(database: Path, port: int) -> Settings:
