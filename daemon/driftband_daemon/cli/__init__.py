@@ -1,5 +1,6 @@
 """The `driftband` command. Each command imports what it needs when it runs, so that all of them start quickly."""
 
+import gc
 import sys
 
 import typer
@@ -30,3 +31,5 @@ def main() -> None:
     except DriftbandError as error:
         print(f"driftband: {error}", file=sys.stderr)
         sys.exit(1)
+    finally:
+        gc.freeze()  # Collecting numba's objects at exit would be a fifth of a small backtest's time.
