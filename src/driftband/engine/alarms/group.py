@@ -99,8 +99,9 @@ class Group(Alarm):
             self._groups.slot(key, write=True)
         slots = np.empty((len(predictions), len(coded)), np.int64)
         for place, column in enumerate(coded.values()):
-            known = [self._groups.slot(key, write=True) if key else BLANK for key in column.keys]
-            slots[:, place] = np.array(known)[column.codes]
+            known = self._groups.find(column.keys)
+            self._groups.touch(known[known != BLANK])
+            slots[:, place] = known[column.codes]
         return np.array([self._noises.slot((name,), write=True) for name in coded], np.int64), slots
 
     def _code(self, name: str, column: Array) -> _Coded | None:
@@ -110,7 +111,7 @@ class Group(Alarm):
             return None
         codes, values = factorize(values)
         keys: list[Key] = [() if value in _ABSENT else (name, value) for value in values]
-        fresh = [code for code, key in enumerate(keys) if key and self._groups.slot(key) == BLANK]
+        fresh = [code for code in np.flatnonzero(self._groups.find(keys) == BLANK).tolist() if keys[code]]
         new = []
         if fresh:
             room = len(fresh) if name == "series" else MOST_VALUES - len(self._index()[name])
