@@ -130,6 +130,7 @@ def auto_bounds(history: History, *, every_column: bool) -> np.ndarray:
 def measure(history: History, bounds: np.ndarray, largest: np.ndarray) -> tuple[float, float, float]:
     """Coverage, mean width and mean interval score."""
     scored = history.order.events[history.order.events >= 0][len(bounds) // 5 :]
+    scored = scored[~np.isnan(history.outcomes[scored])]  # A cancelled flight has no outcome.
     outcomes, bounds = history.outcomes[scored], bounds[scored]
     lower, upper = np.where(np.isinf(bounds), largest[scored], bounds).T
     outside = np.maximum(lower - outcomes, 0) + np.maximum(outcomes - upper, 0)
@@ -153,7 +154,7 @@ def main() -> int:
         for name, (coverage, width, score) in results.items():
             table.add_row(name, f"{coverage:.1%}", f"{width:.2f}", f"{score:.2f}", f"{score / best:.2f}")
         Console().print(table, "")
-        beaten |= results["auto"][2] > best
+        beaten |= not results["auto"][2] <= best
     return int(beaten)
 
 
