@@ -17,6 +17,7 @@ from contextlib import ExitStack, closing
 import httpx
 import numpy as np
 
+from driftband_daemon import logs
 from driftband_daemon.ledger import heads, settlements
 from tests.support import replica
 from tests.support.postgres import Postgres
@@ -191,6 +192,7 @@ def main():
     parser.add_argument("--replicas", type=int, default=1)
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
+    logs.configure(logs.QUIET)
     with ExitStack() as stack:
         if options.postgres:
             url = stack.enter_context(closing(Postgres())).url
