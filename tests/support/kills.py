@@ -44,7 +44,7 @@ class Replica:
         self._process.start()
 
     def kill(self):
-        assert self._process.is_alive(), "the service died by itself"
+        assert self._process.is_alive(), f"the service died by itself, with status {self._process.exitcode}"
         self._process.kill()
         self._process.join()
 

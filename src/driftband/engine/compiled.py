@@ -1,4 +1,8 @@
-"""How the engine's loops are compiled."""
+"""How the engine's loops are compiled.
+
+They allocate nothing, and get every array from Python: numba frees an array of its own making after its last mention,
+even while a record taken from it is still in use.
+"""
 
 import contextlib
 import hashlib

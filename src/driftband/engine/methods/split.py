@@ -14,14 +14,15 @@ from driftband.engine.windows import COUNT
 
 class Split(Rolling):
     def heeded(self, events: Integers, slots: Integers) -> Integers:
-        heeded: Integers = events[_before_freezing(events, slots, self.table.records, self.settings.window)]
+        flags = np.empty(len(events), np.bool_)
+        _before_freezing(events, slots, self.table.records, self.settings.window, flags)
+        heeded: Integers = events[flags]
         return heeded
 
 
 @kernel
-def _before_freezing(events: Integers, slots: Integers, records: Floats, window: int) -> Flags:
+def _before_freezing(events: Integers, slots: Integers, records: Floats, window: int, flags: Flags) -> None:
     """Flags every issue, and the outcomes that find their window not yet full."""
-    flags = np.empty(len(events), np.bool_)
     for place, event in enumerate(events):
         flags[place] = event >= 0 or records[slots[~event], 0, COUNT] < window
         if event < 0:
@@ -29,7 +30,6 @@ def _before_freezing(events: Integers, slots: Integers, records: Floats, window:
     for event in events:
         if event < 0:
             records[slots[~event], 0, COUNT] -= 1
-    return flags
 
 
 METHOD = Split

@@ -64,7 +64,8 @@ class Auto(Method):
         tables = tuple(
             table.records for table in (self._pools, self._levels, self._series, self._nearest, self._inputs)
         )
-        replay.replay(events, rows, (cells, names, values), tables, self._goals, tickets, out.bounds, out.warming)
+        inputs, room = (cells, names, values), replay.working_room()
+        replay.replay(events, rows, inputs, tables, self._goals, tickets, out.bounds, out.warming, room)
 
     def describe(self) -> dict[str, object]:
         return {

@@ -29,6 +29,16 @@ TAIL_ERRORS = 10.0  # At the highest levels, histograms remember enough to expec
 _TICKET_BYTES = records.TICKET.itemsize
 
 
+def working_room() -> tuple[Array, ...]:
+    """Two sets of spots, a row of signals, two spare tickets of which the second stays blank, and a spare stub."""
+    return (
+        np.zeros(2, records.SPOTS),
+        np.zeros(records.CENTRE_SIZE),
+        np.zeros(2, records.TICKET),
+        np.zeros(1, records.STUB),
+    )
+
+
 @kernel
 def replay(
     events: Integers,
@@ -39,12 +49,12 @@ def replay(
     tickets: Array,
     bounds: Floats,
     warming: Flags,
+    room: tuple[Array, ...],
 ) -> None:
     labels, names, values = inputs
     pools, pool_levels, all_series, all_nearest, all_inputs = tables
-    spots, scratch = np.zeros(2, records.SPOTS), np.zeros(records.CENTRE_SIZE)
+    spots, scratch, spares, spare_stubs = room
     calendar, marked = spots[0], spots[1]
-    spares, spare_stubs = np.zeros(2, records.TICKET), np.zeros(1, records.STUB)  # The second ticket stays blank.
     for event in events:
         issuing, i = event >= 0, max(event, ~event)
         row = rows[i]
