@@ -28,6 +28,7 @@ class Served:
         command = [Path(sys.executable).with_name("driftband"), "serve", "--port", str(self.port)]
         command += ["--database", database or f"sqlite:///{folder}/ledger.db"]
         self.process = subprocess.Popen(command, cwd=folder, stderr=subprocess.DEVNULL)
+        self._connection, self._used = http.client.HTTPConnection("127.0.0.1", self.port), 0.0
         while True:
             try:
                 self.request("/-/ready")
@@ -37,10 +38,11 @@ class Served:
                 time.sleep(0.2)
 
     def request(self, path: str, body: bytes | None = None) -> bytes:
-        with closing(http.client.HTTPConnection("127.0.0.1", self.port)) as connection:
-            connection.request("GET" if body is None else "POST", path, body, {"content-type": "application/json"})
-            response = connection.getresponse()
-            content = response.read()
+        if time.monotonic() - self._used > 0.1:  # The server drops a connection that is idle for long.
+            self._connection.close()
+        self._connection.request("GET" if body is None else "POST", path, body, {"content-type": "application/json"})
+        response = self._connection.getresponse()
+        content, self._used = response.read(), time.monotonic()
         if response.status != 200:
             raise RuntimeError(content)
         return content
@@ -59,6 +61,7 @@ class Served:
         return sum(map(int, Path(f"/proc/{self.process.pid}/stat").read_text().split()[13:15])) / 100
 
     def close(self) -> None:
+        self._connection.close()
         self.process.terminate()
         self.process.wait()
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
+from typing import cast
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -19,6 +20,8 @@ _SHAPE = re.compile(
     r"(?P<month>\d{4}-\d\d)|\d{4}-?(?:\d\d-?\d\d|W\d\d(?:-?\d)?)"
     r"(?P<clock>[T ]\d\d(?::?\d\d(?::?\d\d(?:[.,]\d+)?)?)?(?: ?[Z+-].*)?)?"
 )
+_USUAL = r"[1-9]\d{3}-\d\d-\d\dT\d\d:\d\d:\d\d(?:\.\d{1,6})?(?:Z|\+00:00)"
+_UTC, _UTC_OR_LOCAL = (re.compile(f"(?:{_USUAL}{optional} )*+", re.ASCII) for optional in ("", "?"))
 
 
 def microseconds(moment: datetime, zone: str = "UTC") -> int:
@@ -53,6 +56,8 @@ def _parse_unusual(text: str, zone: str) -> datetime:
 
 def parse_times(values: Sequence[str | None], zone: str, field: str) -> Integers:
     codes, distinct = factorize(values)
+    if len(distinct) > 1 and (quick := _parse_usual(distinct, zone)) is not None:
+        return quick[codes]
     parsed = []
     for text in distinct:
         try:
@@ -60,6 +65,20 @@ def parse_times(values: Sequence[str | None], zone: str, field: str) -> Integers
         except ValueError as error:
             raise InputError(str(error), field=field, row=values.index(text)) from None
     return np.array(parsed, np.int64)[codes]
+
+
+def _parse_usual(texts: Sequence[str | None], zone: str) -> Integers | None:
+    """All at once, if all are plainly in UTC. Otherwise `parse_time` reads each, and names any fault."""
+    if None in texts:
+        return None
+    joined = " ".join(cast(Sequence[str], texts)) + " "
+    if not (_UTC_OR_LOCAL if zone == "UTC" else _UTC).fullmatch(joined):
+        return None
+    try:
+        times = np.array(joined.replace("Z", "").replace("+00:00", "").split(), "M8[us]").view(np.int64)
+    except ValueError:
+        return None
+    return times if len(times) == len(texts) else None
 
 
 def to_datetime(time: int) -> datetime:

@@ -26,7 +26,7 @@ from driftband_daemon.worker.stream import OpenStream
 WAIT_SECONDS = 30
 START_SECONDS = 60  # How long a write that comes during the start waits for it to end.
 _LARGE = 500  # Rows.
-_DUPLICATE, _MATCHED, _UNMATCHED = range(3)  # What became of an outcome.
+_DUPLICATE, _MATCHED, _UNMATCHED, _SETTLED = range(4)  # What became of an outcome. Settled: nothing is queued.
 
 
 class OutcomesQuery(Query):
@@ -71,7 +71,7 @@ async def post_outcomes(call: Call[OutcomesQuery]) -> Receipt:
     service, rows = call.service, _rows(call.body)
     await _started(service)
     fates = await _store_outcomes(call, rows) if rows else []
-    if call.query.wait:
+    if call.query.wait and _SETTLED not in fates:
         await _settled(service, call.stream, "the stream's outcomes are stored, but have not all settled yet")
     duplicates = fates.count(_DUPLICATE)
     return Receipt(len(rows) - duplicates, duplicates, fates.count(_UNMATCHED))
@@ -137,9 +137,8 @@ async def _store_outcomes(call: Call[OutcomesQuery], rows: Sequence[Outcome]) ->
 def _observer(revise: bool, and_settle: bool) -> Callable[[OpenStream, Sequence[Outcome]], list[int]]:
     def observe(stream: OpenStream, records: Sequence[Outcome]) -> list[int]:
         stored, unmatched = intake.take_outcomes(stream, records, revise)
-        if and_settle:
-            settle.step(stream)
-        fates: list[int] = np.where(unmatched, _UNMATCHED, np.where(stored, _MATCHED, _DUPLICATE)).tolist()
+        matched = _SETTLED if and_settle and not settle.step(stream) else _MATCHED
+        fates: list[int] = np.where(unmatched, _UNMATCHED, np.where(stored, matched, _DUPLICATE)).tolist()
         return fates
 
     return observe

@@ -38,10 +38,11 @@ def take(connection: Connection, checkpoint: Checkpoint, numbers: Integers, out:
     spans, where = np.unique(numbers // SPAN), checkpoint.key()
     rows = sorted(bulk.numbered(connection, "SELECT number, numbers, data FROM tickets", where, spans, column="span"))
     try:
-        if any(_checksum(data[4:]) != data[:4] for _, _, data in rows):
+        bodies = [memoryview(data)[4:] for _, _, data in rows]
+        if [_checksum(body) for body in bodies] != [data[:4] for _, _, data in rows]:
             raise ValueError
         held = np.frombuffer(b"".join(row[1] for row in rows), "<i8")
-        tickets = np.frombuffer(b"".join(row[2][4:] for row in rows), np.uint8).reshape(len(held), out.shape[1])
+        tickets = np.frombuffer(b"".join(bodies), np.uint8).reshape(len(held), out.shape[1])
         places = np.searchsorted(held, numbers)
         if not np.array_equal(held[places], numbers):
             raise ValueError
@@ -49,7 +50,8 @@ def take(connection: Connection, checkpoint: Checkpoint, numbers: Integers, out:
         raise DamagedStateError("a ticket is missing or corrupt") from None
     out[...] = tickets[places]
     bulk.numbered(connection, "DELETE FROM tickets", where, spans, column="span")
-    write(connection, checkpoint, np.delete(held, places), np.delete(tickets, places, axis=0))
+    if len(numbers) < len(held):
+        write(connection, checkpoint, np.delete(held, places), np.delete(tickets, places, axis=0))
 
 
 def holders(connection: Connection, checkpoint: Checkpoint, near: Integers | None = None) -> Integers:
@@ -59,5 +61,5 @@ def holders(connection: Connection, checkpoint: Checkpoint, near: Integers | Non
     return np.sort(np.frombuffer(b"".join(row[0] for row in rows), "<i8"))
 
 
-def _checksum(body: bytes) -> bytes:
+def _checksum(body: bytes | memoryview) -> bytes:
     return zlib.crc32(body).to_bytes(4)

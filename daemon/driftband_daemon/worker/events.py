@@ -142,3 +142,4 @@ def _replay(
         settled = Stored.concat([stored, pending])[rows]
         settlements.enqueue(connection, head, settled.number, values[rows], known_at[rows], stream.now)
         settle.record(stream, engine, settled, values[rows], known_at[rows], live)
+        settle.keep(stream, engine, len(settled))

@@ -1,5 +1,10 @@
 """Settling: judge each prediction as it was issued, and let the calibrator and the alarms learn."""
 
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import partial
+
 import numpy as np
 
 from driftband.engine.arrays import Array, Integers
@@ -12,6 +17,7 @@ from driftband_daemon.worker.verdicts import judge
 
 STEP = 1000  # Predictions in one transaction: about 10 ms, which is how long a request can wait behind it.
 EXPORTED_GROUPS = 30  # Values of the horizon, and of each of `export_labels`, that become metric labels.
+_MANY = 300  # Predictions.
 
 
 def step(stream: OpenStream) -> bool:
@@ -25,21 +31,22 @@ def step(stream: OpenStream) -> bool:
         stored = predictions.load(connection, stream.id, queued.numbers)
         values, held = overlay(queued.outcomes, stored.revised), engine.calibrator.blank_tickets(len(stored))
         tickets.take(connection, head, queued.numbers, held)
-        engine.calibrator.learn(stored.predictions, held, values)
-        predictions.mark_learned(connection, stream.id, stored)
-        record(stream, engine, stored, values, queued.known_at, live=True)
+        with _meanwhile(partial(engine.calibrator.learn, stored.predictions, held, values), len(stored) >= _MANY):
+            predictions.mark_learned(connection, stream.id, stored)
+            record(stream, engine, stored, values, queued.known_at, live=True)
+        keep(stream, engine, len(stored))
     return head.settled < head.queued
 
 
 def record(stream: OpenStream, engine: Engine, stored: Stored, values: Array, known_at: Integers, live: bool) -> None:
-    """Write verdicts, counters, alerts and the checkpoint for predictions that the calibrator has just learned."""
+    """Write verdicts, counters and alerts. It leaves the calibrator alone; once that has learned, call `keep`."""
     connection, head = stream.connection, stream.head
     judgement = judge(stored, values, stream.editions())
     predictions.mark(connection, stream.id, stored.number, judgement.missed)
 
-    counters, keep = tallies.load(connection, stream.id), stream.configured.stream(stream.name).recent
+    counters, recent = tallies.load(connection, stream.id), stream.configured.stream(stream.name).recent
     for level, rows, (verdicts, widths, unbounded, _) in judgement.counted():
-        counters[level].add(stored.number[rows], verdicts[rows], widths[rows], unbounded[rows], known_at[rows], keep)
+        counters[level].add(stored.number[rows], verdicts[rows], widths[rows], unbounded[rows], known_at[rows], recent)
         tallies.save(connection, stream.id, level, counters[level])
 
     if not stored.seed.all():
@@ -53,7 +60,10 @@ def record(stream: OpenStream, engine: Engine, stored: Stored, values: Array, kn
         stale.settled(stream, live)
         head.last_settled_at = stream.now
     head.frontier = max(head.frontier, int(stored.number.max()) + 1)
-    stream.keep(head, engine, len(stored))
+
+
+def keep(stream: OpenStream, engine: Engine, settled: int) -> None:
+    stream.keep(stream.head, engine, settled)
     summarise(stream, engine)
 
 
@@ -62,3 +72,16 @@ def summarise(stream: OpenStream, engine: Engine) -> None:
     dimensions = ["horizon", *(f"label_{name}" for name in stream.configured.stream(stream.name).export_labels)]
     groups = {dimension: engine.watch.groups(dimension, EXPORTED_GROUPS) for dimension in dimensions}
     notes.write(stream.connection, stream.id, "summary", Summary(engine.calibrator.method.describe(), groups))
+
+
+@contextmanager
+def _meanwhile(work: Callable[[], None], worth_a_thread: bool) -> Iterator[None]:
+    """Have the work done by the end of the block. Kernels and the database run without the interpreter's lock."""
+    if not worth_a_thread:
+        work()
+        yield
+        return
+    with ThreadPoolExecutor(1, "learner") as beside:
+        done = beside.submit(work)
+        yield
+        done.result()

@@ -31,6 +31,7 @@ MOST_WAITING_ROWS = 300_000  # For each thread: a few seconds of work.
 MOST_WAITING_JOBS = 4_000
 LONGEST_WAIT = 10.0
 _MOST_MERGED_ROWS = 4_000
+_CROWD, _LINGER = 4, 0.003  # Requests at once from which a commit waits for more, and for how many seconds.
 
 log = structlog.get_logger()
 
@@ -45,6 +46,9 @@ class _Job:
     finish: Callable[[Any], Any] | None = None
     future: Future[Any] = field(default_factory=Future)
     since: float = field(default_factory=time.monotonic)
+
+    def merges_with(self, other: "_Job") -> bool:
+        return self.rows is not None and (self.name, self.work) == (other.name, other.work)
 
 
 class Writer:
@@ -89,6 +93,7 @@ class _Lane:
         self._waiting: deque[_Job] = deque()
         self._waiting_rows = 0
         self._closed = False
+        self._crowd = 0  # The requests that were in hand or waiting at the last commit.
         self._changed = threading.Condition()
         self._finisher = ThreadPoolExecutor(1, "finisher")
         self._thread = threading.Thread(target=self._loop, name="writer", daemon=True)
@@ -129,17 +134,24 @@ class _Lane:
             self._changed.wait_for(lambda: self._waiting or self._closed)
             if not self._waiting:
                 return []
-            first = self._waiting.popleft()
+            first = self._waiting[0]
+            if self._crowd >= _CROWD:  # Those just answered are about to ask again, and one commit is cheaper than two.
+                self._changed.wait_for(lambda: self._has_gathered(first), _LINGER)
+            self._waiting.popleft()
             jobs, rows = [first], first.size
             if first.rows is not None:
                 for job in self._waiting:
-                    if (job.name, job.work) == (first.name, first.work) and rows + job.size <= _MOST_MERGED_ROWS:
+                    if first.merges_with(job) and rows + job.size <= _MOST_MERGED_ROWS:
                         jobs.append(job)
                         rows += job.size
                 for job in jobs[1:]:
                     self._waiting.remove(job)
             self._waiting_rows -= rows
             return jobs
+
+    def _has_gathered(self, first: _Job) -> bool:
+        enough = len(self._waiting) >= self._crowd or self._waiting_rows >= _MOST_MERGED_ROWS // 10
+        return enough or not all(map(first.merges_with, self._waiting))
 
     def _run(self, jobs: list[_Job]) -> None:
         first = jobs[0]
@@ -159,7 +171,7 @@ class _Lane:
         except Exception as error:
             _fail(jobs, error)
         else:
-            start = 0
+            start, self._crowd = 0, len(jobs) + len(self._waiting)
             for job in jobs:
                 job.future.set_result(result if job.rows is None else result[start : start + job.size])
                 start += job.size
