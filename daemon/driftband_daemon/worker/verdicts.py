@@ -57,7 +57,7 @@ def judge(stored: Stored, outcomes: Array, editions: Editions) -> Judgement:
     for rows, settings, issued in stored.by_edition(editions):
         verdicts = issued.judge(outcomes[rows])
         judgement.missed[rows] = pack_flags(verdicts != COVERED)
-        parts = (verdicts, issued.widths(), issued.unbounded(settings.sides), issued.warming)
+        parts: tuple[Array, ...] = (verdicts, issued.widths(), issued.unbounded(settings.sides), issued.warming)
         for index, level in enumerate(settings.levels):
             for column, part in zip(judgement.levels.setdefault(level, AtLevel.blank(len(stored))), parts, strict=True):
                 column[rows] = part[:, index]
