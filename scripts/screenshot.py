@@ -20,8 +20,8 @@ PATIENCE = 600  # Seconds. The demo's first run compiles the kernels.
 # The name, the address, the theme and the height.
 PICTURES = [
     ("overview", "", "light", 400),
-    ("stream", "streams/temperature?horizon=24", "light", 1116),
-    ("what-if", "streams/temperature/whatif?horizon=24&try_level=0.7", "dark", 1196),
+    ("stream", "streams/temperature?horizon=6", "light", 1116),
+    ("what-if", "streams/temperature/whatif?horizon=6&try_level=0.7", "dark", 1196),
 ]
 
 
@@ -35,6 +35,12 @@ def wait_for(probe: Callable[[], object]) -> None:
     sys.exit("the demo did not get there in time")
 
 
+def is_firing_live(url: str) -> bool:
+    """The history's own alerts, which fire while it loads, carry the data's year."""
+    alerts = httpx.get(f"{url}/v1/alerts?firing=true", trust_env=False).json()["items"]
+    return any(alert["alarm"] == "coverage" and not alert["started_at"].startswith("2013") for alert in alerts)
+
+
 @contextlib.contextmanager
 def demo() -> Iterator[str]:
     """Its address, once its staged fault has raised an alarm."""
@@ -43,7 +49,7 @@ def demo() -> Iterator[str]:
     url = f"http://127.0.0.1:{port}"
     with subprocess.Popen([Path(sys.executable).with_name("driftband"), "demo", "--port", str(port)]) as process:
         try:
-            wait_for(lambda: "coverage" in httpx.get(f"{url}/v1/alerts?firing=true", trust_env=False).text)
+            wait_for(lambda: is_firing_live(url))
             yield url
         finally:
             process.terminate()
