@@ -1,6 +1,8 @@
 """Bad input gets a 4xx that names the row and the field, and changes nothing."""
 
+import gc
 import socket
+import tracemalloc
 
 import pytest
 
@@ -192,3 +194,21 @@ def test_the_limit_on_streams(start, monkeypatch):
     service = start(ROLLING)
     statuses = [send(service, "predictions", '{"prediction": 1}', stream).status_code for stream in "aba"]
     assert statuses == [200, 413, 200]
+
+
+@pytest.mark.parametrize("last", ['"time": "soon"', '"time": NaN', '"weight": 0', '"time": "', f'"id": "{"x" * 5000}"'])
+def test_refused_rows_do_not_wait_in_memory_for_a_collection(start, last):
+    service = start(ROLLING, role="api")
+    row = f'{{"prediction": 1, "series": "{"s" * 200}"'
+    body = ("[" + f"{row}}}, " * 2000 + f"{row}, {last}}}]").encode()
+    held = []
+    gc.disable()
+    tracemalloc.start()
+    try:
+        for _ in range(8):
+            assert send(service, "predictions", body).status_code in (400, 413, 422)
+            held.append(tracemalloc.get_traced_memory()[0])
+    finally:
+        tracemalloc.stop()
+        gc.enable()
+    assert held[-1] - held[2] < 3 * len(body)

@@ -49,6 +49,11 @@ def problem(status: int, detail: str, row: int | None = None, field: str | None 
     return Problem("about:blank", HTTPStatus(status).phrase, status, detail, row, field)
 
 
+def let_go(error: Exception) -> None:
+    """An error and the frames that hold its future form a cycle, which would keep the request's rows in memory."""
+    error.__traceback__ = error.__context__ = error.__cause__ = None
+
+
 def respond(request: Request[Any, Any, Any], error: Exception) -> Response[bytes]:
     headers: dict[str, str] = {}
     if isinstance(error, DriftbandError):
@@ -59,5 +64,6 @@ def respond(request: Request[Any, Any, Any], error: Exception) -> Response[bytes
     else:
         log.error("request_failed", path=request.url.path, exc_info=error)
         document = problem(500, "the service failed; its log has the cause")
+    let_go(error)
     body = msgspec.json.encode(document)
     return Response(body, status_code=document.status, media_type=MEDIA_TYPE, headers=headers | document.headers())

@@ -12,6 +12,7 @@ from msgspec import Meta, Raw, Struct, json
 from driftband.errors import InputError
 from driftband.records import Event, Outcome, Prediction
 from driftband_daemon import views
+from driftband_daemon.api.problems import let_go
 from driftband_daemon.api.routes import Call, Query, Route
 from driftband_daemon.errors import LedgerError, NotFoundError, UnavailableError
 from driftband_daemon.ledger import heads, replays
@@ -128,8 +129,8 @@ async def _store_outcomes(call: Call[OutcomesQuery], rows: Sequence[Outcome]) ->
             return await store(and_settle=True)  # One commit for both.
         except (InputError, LedgerError):
             raise
-        except Exception:  # Outcomes are kept even if settling fails. `_settled` meets the failure again.
-            pass
+        except Exception as error:  # Outcomes are kept even if settling fails. `_settled` meets the failure again.
+            let_go(error)
     return await store(and_settle=False)
 
 
