@@ -50,6 +50,7 @@ def demo() -> Iterator[str]:
     with subprocess.Popen([Path(sys.executable).with_name("driftband"), "demo", "--port", str(port)]) as process:
         try:
             wait_for(lambda: is_firing_live(url))
+            time.sleep(40)  # The alarm is quicker than recent coverage, which takes 500 outcomes to show it all.
             yield url
         finally:
             process.terminate()
