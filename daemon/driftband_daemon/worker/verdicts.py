@@ -57,8 +57,9 @@ def judge(stored: Stored, outcomes: Array, editions: Editions) -> Judgement:
     for rows, settings, issued in stored.by_edition(editions):
         verdicts = issued.judge(outcomes[rows])
         judgement.missed[rows] = pack_flags(verdicts != COVERED)
-        parts: tuple[Array, ...] = (verdicts, issued.widths(), issued.unbounded(settings.sides), issued.warming)
+        widths, unbounded = issued.widths(), issued.unbounded(settings.sides)
         for index, level in enumerate(settings.levels):
-            for column, part in zip(judgement.levels.setdefault(level, AtLevel.blank(len(stored))), parts, strict=True):
-                column[rows] = part[:, index]
+            at = judgement.levels.setdefault(level, AtLevel.blank(len(stored)))
+            at.verdicts[rows], at.widths[rows] = verdicts[:, index], widths[:, index]
+            at.unbounded[rows], at.warming[rows] = unbounded[:, index], issued.warming[:, index]
     return judgement
