@@ -1,5 +1,6 @@
 """The order of settling. A prediction joins it when it has its outcome, and the worker follows behind."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import msgspec
@@ -41,7 +42,7 @@ def read(connection: Connection, head: Head, start: int, stop: int) -> Queued:
     statement = "SELECT stop, run, queued_at FROM settlements WHERE stream = ? AND stop > ? AND stop < ? ORDER BY stop"
     columns: list[list[object]] = [[], [], [], []]
     for end, run, queued_at in bulk.run(connection, statement, head.stream, start, stop + _RUN):
-        parts = _DECODER.decode(run)
+        parts: Sequence[Sequence[object]] = _DECODER.decode(run)
         first = end - len(parts[0])
         if first >= stop:
             break
