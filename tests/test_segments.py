@@ -116,6 +116,6 @@ for seed in range(20):
     rng, rows = numpy.random.default_rng(seed), 900 + 200 * seed
     predictions = Predictions.of(rows, prediction=rng.random(rows), features={"age": numpy.arange(rows) / 1})
     assert find_segments(predictions, rng.random(rows) < 0.1, 0.9, "UTC") == []
-assert not {"sklearn", "scipy.special"} & set(sys.modules)
+assert not {"sklearn", "scipy"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", script], check=True)
