@@ -4,7 +4,7 @@ import numpy as np
 
 from driftband import limits
 from driftband.engine.arrays import Array, Flags, Texts
-from driftband.engine.batch import NO_HORIZON, NO_TIME, Batch, Outcomes, Predictions
+from driftband.engine.batch import NO_HORIZON, Batch, Outcomes, Predictions
 from driftband.errors import InputError, LimitError
 
 PROBABILITY_SLACK = 0.05  # Room for probabilities that were rounded, or cut to the likeliest classes.
@@ -35,7 +35,7 @@ def check_predictions(batch: Predictions) -> None:
 
 def check_outcomes(batch: Outcomes) -> None:
     _check_target(batch)
-    _refuse((batch.id == "") & (batch.time == NO_TIME), "id", "an outcome needs the `id` or the `time` of its target")
+    _refuse(batch.keyless(), "id", "an outcome needs the `id` or the `time` of its target")
     if batch.outcome.dtype == object:
         _refuse(batch.outcome == "", "outcome", "is empty")
         _check_texts(batch.outcome, "outcome")

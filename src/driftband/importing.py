@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from driftband.client import BATCH_ROWS, Client
 from driftband.connection import ServiceError
-from driftband.engine.arrays import Flags, Integers, texts
+from driftband.engine.arrays import Integers, texts
 from driftband.engine.batch import NO_TIME, Outcomes, Predictions
 from driftband.engine.calibrator import Calibrator
 from driftband.errors import InputError
@@ -71,7 +71,7 @@ def send_history(
                 raise InputError(problem, row=int(max(batch[row], ~batch[row]))) from None
         progress(len(batch))
     passed_through = history.columns.layout.passed_through
-    notes = history.notes + (_KEYLESS,) * bool(_is_keyless(history.predictions).any())
+    notes = history.notes + (_KEYLESS,) * bool(history.predictions.keyless().any())
     return Imported(stream=stream, **totals, order=history.order.assumed, notes=notes, passed_through=passed_through)
 
 
@@ -91,11 +91,6 @@ def _events(history: History, steps: Integers, moments: Sequence[str | None], op
 
 def _keyed(history: History, rows: Integers, opening: list[Row]) -> Predictions:
     predictions = history.predictions[rows]
-    keyless = _is_keyless(predictions)
+    keyless = predictions.keyless()
     predictions.id[keyless] = texts(content_ids(opening, rows[keyless].tolist()))
     return predictions
-
-
-def _is_keyless(predictions: Predictions) -> Flags:
-    keyless: Flags = (predictions.id == "") & (predictions.time == NO_TIME)
-    return keyless

@@ -127,9 +127,8 @@ def _rebuild_here(settings: "Settings", adopt: bool, name: str, report: Report) 
     from driftband_daemon.worker.writer import Writer
 
     def begin(stream: OpenStream) -> None:
-        if (
-            adopt
-        ):  # A config.toml that happens to lie here must not replace the settings that the stream is served with.
+        # A config.toml that happens to lie here must not replace the settings that the stream is served with.
+        if adopt:
             check_suits(name, settings.stream(name), stream.head.kind)
         steps.begin(stream, settings.stream(name) if adopt else None)
 

@@ -98,7 +98,13 @@ def numbered(
 
 def run(connection: Connection, statement: str, *values: object) -> Rows:
     """Run SQL as it is written, with `?` for values. For the statements of every request, where Core's cost shows."""
-    return _execute(connection, marked(connection, statement), values)
+    return _execute(connection, _marked(connection, statement), values)
+
+
+def run_each(connection: Connection, statement: str, rows: Rows) -> None:
+    """Run a statement once for each row of values."""
+    if rows:
+        connection.exec_driver_sql(_marked(connection, statement), rows)
 
 
 def verb(connection: Connection, word: str) -> str:
@@ -106,12 +112,12 @@ def verb(connection: Connection, word: str) -> str:
     return f"{word} OR FAIL" if connection.dialect.name == "sqlite" else word
 
 
-def marked(connection: Connection, statement: str) -> str:
+def _marked(connection: Connection, statement: str) -> str:
     """The statement with the driver's own mark in place of each `?`."""
     return statement if connection.dialect.name == "sqlite" else statement.replace("?", "%s")
 
 
-def transpose(rows: Rows, names: Sequence[str]) -> dict[str, Sequence[Any]]:
+def transpose(rows: Rows, names: Sequence[str]) -> dict[str, Any]:
     cells = list(chain.from_iterable(rows))  # zip(*rows) would make an iterator for each row.
     return {name: cells[place :: len(names)] for place, name in enumerate(names)}
 

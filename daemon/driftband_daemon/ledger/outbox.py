@@ -52,7 +52,7 @@ def backlog(connection: Connection) -> dict[str, int]:
 
 def readdress(connection: Connection, old: str, new: str) -> None:
     rows = connection.execute(outbox.delete().where(outbox.c.receiver == old).returning(outbox)).all()
-    columns = {name: list(values) for name, values in bulk.transpose(rows, Waiting._fields).items()}
+    columns = bulk.transpose(rows, Waiting._fields)
     bulk.insert_new(connection, outbox, len(rows), columns | {"receiver": new})
 
 

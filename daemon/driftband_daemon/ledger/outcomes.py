@@ -94,8 +94,7 @@ def delete(connection: Connection, stream: int, targets: Batch) -> None:
 
 
 def _for_each(connection: Connection, statement: str, stream: int, targets: set[tuple[int, str, str]]) -> None:
-    if targets:
-        connection.exec_driver_sql(bulk.marked(connection, statement), [(stream, *target) for target in targets])
+    bulk.run_each(connection, statement, [(stream, *target) for target in targets])
 
 
 def _value_column(outcome: Array) -> dict[str, object]:

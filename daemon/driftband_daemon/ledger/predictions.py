@@ -63,8 +63,7 @@ def insert(connection: Connection, stream: int, stored: Stored, claimed: Integer
 
 def load(connection: Connection, stream: int, numbers: Integers) -> Stored:
     """In the order of `numbers`, which may repeat."""
-    distinct = np.sort(numbers)
-    distinct = distinct[np.diff(distinct, prepend=-1) > 0]
+    distinct = np.unique(numbers)
     stored = _read(connection, stream, distinct, _guess_constants(connection, stream, distinct))
     if len(stored) < len(distinct):
         stored = _read(connection, stream, distinct, {})
@@ -99,9 +98,8 @@ def mark(connection: Connection, stream: int, numbers: Integers, missed: Integer
 
 def set_revised(connection: Connection, stream: int, numbers: Integers, outcomes: Array) -> None:
     pairs = zip(outcomes.tolist(), numbers.tolist(), strict=True)
-    if rows := [(msgspec.json.encode(outcome).decode(), stream, number) for outcome, number in pairs]:
-        statement = "UPDATE predictions SET revised = ? WHERE stream = ? AND number = ?"
-        connection.exec_driver_sql(bulk.marked(connection, statement), rows)
+    rows = [(msgspec.json.encode(outcome).decode(), stream, number) for outcome, number in pairs]
+    bulk.run_each(connection, "UPDATE predictions SET revised = ? WHERE stream = ? AND number = ?", rows)
 
 
 def mark_learned(connection: Connection, stream: int, stored: Stored) -> None:

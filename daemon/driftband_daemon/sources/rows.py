@@ -69,7 +69,7 @@ def _predictions(frame: pl.DataFrame, settings: StreamSettings, kind: Kind | Non
 
     (batch, times), rows = faults.sift(read)
     pulled = _pulled(batch, times, rows, faults)
-    keyless = (batch.id == "") & (batch.time == NO_TIME)
+    keyless = batch.keyless()
     pulled.refuse(keyless, None, "no outcome could ever be matched to it")
 
     first = first_rows(targets(batch), batch.horizon, batch.issued_at)

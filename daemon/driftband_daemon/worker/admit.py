@@ -112,7 +112,7 @@ def renumbered(rows: Integers) -> Iterator[None]:
 
 
 def _with_ids(batch: Predictions, now: int) -> Predictions:
-    keyless = np.flatnonzero((batch.id == "") & (batch.time == NO_TIME))
+    keyless = np.flatnonzero(batch.keyless())
     if not len(keyless):
         return batch
     ids, prefix = batch.id.copy(), f"{now:013x}{secrets.token_hex(3)}"  # Ascending ids keep the index compact.

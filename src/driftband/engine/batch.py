@@ -6,7 +6,7 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
-from driftband.engine.arrays import Array, Floats, Integers, Rows, Texts
+from driftband.engine.arrays import Array, Flags, Floats, Integers, Rows, Texts
 from driftband.errors import InputError
 
 Kind = Literal["number", "class"]
@@ -97,6 +97,11 @@ class Batch:
     def moments(self) -> Integers:
         """The time's part in the target: the time itself, or 0 where an id names the target."""
         return np.where(self.id == "", self.time, 0)
+
+    def keyless(self) -> Flags:
+        """Which rows have neither an id nor a time, and so name no target."""
+        flags: Flags = (self.id == "") & (self.time == NO_TIME)
+        return flags
 
     def targets(self) -> list[tuple[int, str, str]]:
         return list(zip(self.moments().tolist(), self.id.tolist(), self.series.tolist(), strict=True))
