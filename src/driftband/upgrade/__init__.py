@@ -1,0 +1,1 @@
+"""Converts what earlier releases stored, as it loads. Nothing else knows of the old formats."""
