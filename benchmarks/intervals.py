@@ -24,7 +24,7 @@ from rich.console import Console
 from rich.table import Table
 from river import conf
 
-from driftband.analysis.run import run
+from driftband.analysis.simulation import simulate
 from driftband.engine.batch import absent
 from driftband.model.settings import StreamSettings
 from driftband.tables.hints import NO_HINTS
@@ -124,7 +124,7 @@ def auto_bounds(history: History, *, every_column: bool) -> np.ndarray:
         band = {field: absent(field, rows) for field in ("prediction_lower", "prediction_upper")}
         bare = dataclasses.replace(history.predictions, labels={}, features={}, **band)
         history = dataclasses.replace(history, predictions=bare)
-    return run(history, StreamSettings(levels=(LEVEL,)), alarms=False).issued.bounds[:, 0]
+    return simulate(history, StreamSettings(levels=(LEVEL,)), alarms=False).issued.bounds[:, 0]
 
 
 def measure(history: History, bounds: np.ndarray, largest: np.ndarray) -> tuple[float, float, float]:

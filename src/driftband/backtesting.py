@@ -6,9 +6,9 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from driftband.analysis.run import Run, run
+from driftband.analysis.simulation import Simulation, simulate
 from driftband.analysis.summary import Summary, summarize
-from driftband.analysis.totals import run_total, with_joint, with_total
+from driftband.analysis.totals import simulate_total, with_joint, with_total
 from driftband.loading import to_history
 from driftband.model.config import to_settings
 from driftband.model.errors import InputError
@@ -31,7 +31,7 @@ class _Pair(NamedTuple):
 class Backtest(_Pair):
     """A backtest's `frame` and `summary`, which it also unpacks to."""
 
-    _run: Run
+    _simulation: Simulation
     _given: tuple[History, StreamSettings]  # For a total, these are the parent stream's.
 
     @property
@@ -53,7 +53,7 @@ class Backtest(_Pair):
         """A frame of coverage, width and interval score for each level and `horizon`, `series`, `model` or label."""
         from driftband.analysis.breakdown import breakdown
 
-        return like(self.frame, breakdown(self._run, by))
+        return like(self.frame, breakdown(self._simulation, by))
 
     def plot(
         self, series: Any = None, horizon: int | None = None, *, model: str | None = None, level: float | None = None
@@ -61,7 +61,7 @@ class Backtest(_Pair):
         """A Plotly figure of one series' band at one horizon: by default the first of each, at the highest level."""
         from driftband.report.figure import band_figure
 
-        return band_figure(self._run, series, horizon, model, level)
+        return band_figure(self._simulation, series, horizon, model, level)
 
     def report(self, path: str | os.PathLike[str], *, title: str = "Backtest") -> None:
         """Write the HTML report, as `driftband backtest --report` does."""
@@ -70,7 +70,7 @@ class Backtest(_Pair):
 
         if not isinstance(path, str | os.PathLike) or Path(path).suffix.lower() not in (".html", ".htm"):
             raise InputError("name a file that ends in .html")
-        write_report(Path(path), str(title), self._run, self.summary, compare(self._run))
+        write_report(Path(path), str(title), self._simulation, self.summary, compare(self._simulation))
 
     def __repr__(self) -> str:
         return f"{self.summary}\n\n{self.frame!r}"
@@ -101,11 +101,11 @@ def backtest(
     history = to_history(frame, with_joint(settings) if all_horizons else settings, options)
     settings = with_joint(settings, history) if all_horizons else settings
     if total is None:
-        result = run(history, settings)
+        result = simulate(history, settings)
     else:
-        result = run_total(history, settings)
+        result = simulate_total(history, settings)
         table = result.history.columns.table.frame
         frame = like(frame, table) if is_frame(frame) else table
     done = Backtest(with_results(frame, result.history.columns, result.columns(), names), summarize(result))
-    done._run, done._given = result, (history, settings)
+    done._simulation, done._given = result, (history, settings)
     return done

@@ -125,7 +125,7 @@ def test_of_a_horizon_given_twice_the_first_issued_counts_whichever_settles_firs
 
 @pytest.mark.slow
 def test_methods_are_compared_on_whole_runs():
-    [comparison] = compare(backtest(forecasts(days=300, horizons=5), joint=True)._run)
+    [comparison] = compare(backtest(forecasts(days=300, horizons=5), joint=True)._simulation)
     naive = comparison.entries[-1]
     assert (naive.method, naive.is_short) == ("naive", True)
     assert naive.worst_stretch <= naive.coverage < 0.8
@@ -148,7 +148,7 @@ def test_the_coverage_alarm_counts_runs():
     frame = frame.with_columns(prediction_upper=np.where(missing, 0.0, 1e3))
     assert not [e for e in backtest(frame, method="given").summary.episodes if e.alarm == "coverage"]
 
-    batch = backtest(frame)._run.history.predictions
+    batch = backtest(frame)._simulation.history.predictions
     zeros, shape = np.zeros(frame.height, np.int64), (frame.height, 1)
     verdicts = missing.astype(np.int8).reshape(shape)
     settled = Settled(batch, frame["outcome"].to_numpy(), verdicts, np.zeros(shape, bool), zeros, np.ones(shape), zeros)

@@ -44,7 +44,7 @@ def latest_runs(result, count):
 
 
 def test_the_backtest_and_its_report_count_runs(result):
-    summary, run = result.summary, result._run
+    summary, run = result.summary, result._simulation
     assert by_hand(result) == {None: (summary.runs, summary.levels[0].covered)}
     assert {item.model: (item.shared, round(item.coverage * 120)) for item in summary.comparison} == by_hand(
         result, "model"
@@ -65,7 +65,7 @@ def test_a_backtest_with_no_settled_run_has_no_coverage():
     frame = ONE.with_columns(outcome=pl.when(pl.col("label_parity") == 0).then("outcome"))
     result = backtest(frame.drop("label_parity"), joint=True)
     assert (result.summary.runs, result.summary.levels[0].coverage) == (0, None)
-    assert content("", result._run, result.summary, compare(result._run)).levels[0].coverage.at == []
+    assert content("", result._simulation, result.summary, compare(result._simulation)).levels[0].coverage.at == []
 
 
 def test_the_service_counts_runs(start, database_url, result, monkeypatch):

@@ -10,7 +10,7 @@ import polars as pl
 import pytest
 
 import driftband
-from driftband.analysis import run
+from driftband.analysis import simulation
 from tests.tables.support import panel
 
 RESULTS = ["lower_90", "upper_90", "covered_90", "status", "alarms", "provisional"]
@@ -70,7 +70,7 @@ def test_alarm_episodes_match_the_column_whatever_the_chunks(monkeypatch):
     assert f"coverage, from outcome {episode.started} to outcome {episode.ended}" in str(summary)
 
     whole = driftband.backtest(panel(), method="aci").frame
-    monkeypatch.setattr(run, "CHUNK", 97)
+    monkeypatch.setattr(simulation, "CHUNK", 97)
     assert driftband.backtest(frame, method="given").summary == summary
     assert driftband.backtest(panel(), method="aci").frame.equals(whole)
 

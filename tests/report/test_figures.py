@@ -7,7 +7,7 @@ import pytest
 from driftband.analysis import sampling_band
 from driftband.analysis.comparison import compare, naive
 from driftband.analysis.headline import describe
-from driftband.analysis.run import run
+from driftband.analysis.simulation import simulate
 from driftband.analysis.summary import summarize
 from driftband.model.config import stream_settings
 from driftband.report.content import content
@@ -17,7 +17,7 @@ from driftband.tables.table import Table
 
 def backtest(columns, **values):
     settings = stream_settings(**{"method": "rolling"} | values)
-    return run(read_history(Table(pl.DataFrame(columns)), settings), settings)
+    return simulate(read_history(Table(pl.DataFrame(columns)), settings), settings)
 
 
 @pytest.mark.parametrize(

@@ -133,7 +133,7 @@ def _probe(connection: Connection, table: Table, rows: int, keys: Columns, wante
 
 @lru_cache(512)
 def _last_indexed(table: Table, names: frozenset[str]) -> str:
-    """The last of the longest run of these columns that an index starts with."""
+    """The last column of the longest index prefix that these columns make up."""
     indexes = [table.primary_key.columns.keys(), *(index.columns.keys() for index in table.indexes)]
     return max((list(takewhile(names.__contains__, columns)) for columns in indexes), key=len)[-1]
 

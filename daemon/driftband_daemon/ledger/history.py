@@ -201,8 +201,8 @@ def spans_of(chosen: Sequence[int], wanted: Filter, step: int = 1) -> Iterator[l
             yield [row.block.in_(part), *(_within(part) if len(part) == 1 else ())]
 
 
-def _within(run: Sequence[int]) -> list[Test]:
-    return [row.number >= min(run) << BLOCK_BITS, row.number < max(run) + 1 << BLOCK_BITS]
+def _within(blocks: Sequence[int]) -> list[Test]:
+    return [row.number >= min(blocks) << BLOCK_BITS, row.number < max(blocks) + 1 << BLOCK_BITS]
 
 
 def candidate_blocks(stream: int, wanted: Filter) -> "Select[int]":

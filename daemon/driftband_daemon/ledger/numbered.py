@@ -2,7 +2,7 @@
 
 `where` holds the columns of the primary key that come before the number, and any others that the rows must equal.
 
-On PostgreSQL each run of consecutive numbers is one scan of the primary key, which its ORDER BY enforces. With
+On PostgreSQL each range of consecutive numbers is one scan of the primary key, which its ORDER BY enforces. With
 `number = ANY(...)`, the planner may read the whole stream through any index. UPDATE and DELETE have no ORDER BY, so
 they go by the `ctid` that such a scan finds.
 """
@@ -68,8 +68,8 @@ def _test_to_change(connection: Connection, table: Table, where: Where, numbers:
 
 def _test(connection: Connection, where: Where, numbers: Integers, by: str) -> Clause:
     test, arguments = _equal(where)
-    if run := _as_one_run(numbers):
-        return f"{test} AND {by} BETWEEN ? AND ?", [*arguments, *run]
+    if ends := _as_one_range(numbers):
+        return f"{test} AND {by} BETWEEN ? AND ?", [*arguments, *ends]
     if connection.dialect.name == "sqlite":
         listed = msgspec.json.encode(numbers.tolist()).decode()
         return f"{test} AND {by} IN (SELECT value FROM json_each(?))", [*arguments, listed]
@@ -79,13 +79,13 @@ def _test(connection: Connection, where: Where, numbers: Integers, by: str) -> C
 def _scan(table: Table, wanted: Sequence[str], where: Where, numbers: Integers, by: str) -> Clause:
     test, arguments = _equal(where)
     query = f"SELECT {', '.join(wanted)} FROM {table.name} WHERE {test} AND {by} BETWEEN"
-    if run := _as_one_run(numbers):
-        return f"{query} ? AND ? ORDER BY {by}", [*arguments, *run]
+    if ends := _as_one_range(numbers):
+        return f"{query} ? AND ? ORDER BY {by}", [*arguments, *ends]
     ordered = np.sort(numbers)
     gaps = np.flatnonzero(np.diff(ordered) > 1)
-    runs = [ordered[np.append(0, gaps + 1)].tolist(), ordered[np.append(gaps, -1)].tolist()]
+    ranges = [ordered[np.append(0, gaps + 1)].tolist(), ordered[np.append(gaps, -1)].tolist()]
     each = f"LATERAL ({query} v.low AND v.high ORDER BY {by}) t"
-    return f"SELECT t.* FROM unnest(?::bigint[], ?::bigint[]) v(low, high), {each}", [*runs, *arguments]
+    return f"SELECT t.* FROM unnest(?::bigint[], ?::bigint[]) v(low, high), {each}", [*ranges, *arguments]
 
 
 def _equal(where: Where) -> Clause:
@@ -93,6 +93,6 @@ def _equal(where: Where) -> Clause:
     return " AND ".join(tests), [value for value in where.values() if value is not None]
 
 
-def _as_one_run(numbers: Integers) -> tuple[int, int] | None:
+def _as_one_range(numbers: Integers) -> tuple[int, int] | None:
     low, high = int(numbers.min()), int(numbers.max())
     return (low, high) if high - low + 1 == len(numbers) else None

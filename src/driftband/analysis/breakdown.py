@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
-from driftband.analysis.run import Run
+from driftband.analysis.simulation import Simulation
 from driftband.analysis.summary import LevelSummary, summarize_rows, summarize_runs
 from driftband.analysis.whole_runs import whole_runs
 from driftband.engine.arrays import Array, factorize
@@ -17,31 +17,31 @@ from driftband.tables.table import quote
 _FIGURES = [name for name in LevelSummary.__struct_fields__ if name != "covered"]
 
 
-def breakdown(run: Run, by: str | Sequence[str]) -> pl.DataFrame:
+def breakdown(result: Simulation, by: str | Sequence[str]) -> pl.DataFrame:
     """A row for each group and each level. Joint bands count whole runs, or by horizon their single steps."""
     names = list(dict.fromkeys(map(str, by))) if isinstance(by, list | tuple) and by else [str(by)]
-    columns = [_column(run, name) for name in names]
-    by_horizon = any(column is run.history.predictions.horizon for column in columns)
-    whole = whole_runs(run) if run.settings.joint and not by_horizon else None
-    counted = whole.steps[:, -1] if whole else run.settled
+    columns = [_column(result, name) for name in names]
+    by_horizon = any(column is result.history.predictions.horizon for column in columns)
+    whole = whole_runs(result) if result.settings.joint and not by_horizon else None
+    counted = whole.steps[:, -1] if whole else result.settled
     codes, groups = factorize(zip(*(column[counted].tolist() for column in columns), strict=True))
     members = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
     rows = [
         (*(None if key in ("", NO_HORIZON) else key for key in group), len(own), *(getattr(level, f) for f in _FIGURES))
         for group, own in sorted(zip(groups, members, strict=False), key=lambda pair: pair[0])
-        for level in (summarize_runs(run, whole.only(own)) if whole else summarize_rows(run, counted[own]))
+        for level in (summarize_runs(result, whole.only(own)) if whole else summarize_rows(result, counted[own]))
     ]
     names = [f"label_{name}" if name in ("settled", *_FIGURES) else name for name in names]
     return pl.DataFrame(rows, [*names, "settled", *_FIGURES], orient="row", infer_schema_length=None)
 
 
-def _column(run: Run, name: str) -> Array:
-    batch = run.history.predictions
+def _column(result: Simulation, name: str) -> Array:
+    batch = result.history.predictions
     columns = {"horizon": batch.horizon, "series": batch.series, "model": batch.model}
-    columns |= {"class": run.history.outcomes} if batch.kind == "class" else {}
+    columns |= {"class": result.history.outcomes} if batch.kind == "class" else {}
     columns |= {f"label_{label}": values for label, values in batch.labels.items()}
     aliases = {
-        theirs: ours.replace("labels.", "label_") for ours, theirs in run.history.columns.mapping.columns.items()
+        theirs: ours.replace("labels.", "label_") for ours, theirs in result.history.columns.mapping.columns.items()
     }
     for key in (name, f"label_{name}", aliases.get(name)):
         if key in columns:

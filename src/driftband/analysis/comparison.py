@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 from msgspec import Struct
 
-from driftband.analysis.run import Progress, Run, run
+from driftband.analysis.simulation import Progress, Simulation, simulate
 from driftband.analysis.summary import interval_scores, summarize_levels
 from driftband.analysis.trend import window_for
 from driftband.analysis.whole_runs import whole_runs
@@ -65,7 +65,7 @@ class Comparison(Struct):
         return "\n".join([f"Methods at {percent(self.level)}%", *align(rows), *notes])
 
 
-def compare(chosen: Run, progress: Progress | None = None) -> list[Comparison]:
+def compare(chosen: Simulation, progress: Progress | None = None) -> list[Comparison]:
     """One for each level. `progress` is told of each of `METHODS`."""
     settled = len(_covered(chosen))
     stretch = min(settled, window_for(settled))
@@ -90,7 +90,7 @@ def compare(chosen: Run, progress: Progress | None = None) -> list[Comparison]:
     return comparisons
 
 
-def naive(chosen: Run) -> Run:
+def naive(chosen: Simulation) -> Simulation:
     """The prediction ± z times the RMSE of the errors that its series and horizon had settled when it was issued."""
     history, settings = chosen.history, chosen.settings
     batch, events = history.predictions, history.order.events
@@ -113,24 +113,24 @@ def naive(chosen: Run) -> Run:
     return replace(chosen, issued=issued, verdicts=verdicts)
 
 
-def _rivals(chosen: Run, progress: Progress | None) -> Iterator[tuple[str, Run]]:
-    """One at a time, since each run is as large as the history."""
+def _rivals(chosen: Simulation, progress: Progress | None) -> Iterator[tuple[str, Simulation]]:
+    """One at a time, since each simulation is as large as the history."""
     for method in METHODS:
         with suppress(InputError):  # The method does not suit this history.
             settings = msgspec.structs.replace(chosen.settings, method=method)
-            yield method, chosen if settings == chosen.settings else run(chosen.history, settings, alarms=False)
+            yield method, chosen if settings == chosen.settings else simulate(chosen.history, settings, alarms=False)
         if progress:
             progress(1)
     if isinstance(chosen.issued, Intervals):
         yield "naive", naive(chosen)
 
 
-def _covered(result: Run) -> Flags:
+def _covered(result: Simulation) -> Flags:
     """For each level, and each settled prediction or, with joint bands, each settled run."""
     return whole_runs(result).covered if result.settings.joint else result.verdicts[result.settled] == COVERED
 
 
-def _losses(result: Run) -> Floats:
+def _losses(result: Simulation) -> Floats:
     """Like `_covered`: the interval score or the set's size. NaN where it was unbounded."""
     if result.settings.joint:
         return whole_runs(result).scores

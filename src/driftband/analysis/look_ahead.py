@@ -32,11 +32,13 @@ def refuse_unknown_lead(history: History, settings: StreamSettings) -> None:
         return
     if not (season := _season(columns.find_step(settings))) or 0 <= batch.time.min() <= batch.time.max() < YEAR:
         return
-    from driftband.analysis.run import run  # Most tables get no further, and an import needs no engine for them.
+    from driftband.analysis.simulation import (
+        simulate,  # Most tables get no further, and an import needs no engine for them.
+    )
     from driftband.analysis.summary import summarize_levels
 
     near, far = (
-        summarize_levels(run(ordered, settings, alarms=False))[-1].width
+        summarize_levels(simulate(ordered, settings, alarms=False))[-1].width
         for ordered in (history, with_lead(history, season, settings.timezone))
     )
     if near and far and far >= _CHANGE * near:

@@ -8,8 +8,8 @@ from msgspec import Struct
 
 from driftband.analysis import models
 from driftband.analysis.models import ModelItem
-from driftband.analysis.run import Run
 from driftband.analysis.segments import MOST_ROWS, Segment, find_segments
+from driftband.analysis.simulation import Simulation
 from driftband.analysis.whole_runs import WholeRuns, counted_verdicts, score_runs, whole_runs
 from driftband.engine.answers.quantile_tally import QuantileCalibration, QuantileTally, ready_quantiles
 from driftband.engine.arrays import Floats, Integers, factorize
@@ -106,44 +106,49 @@ class Summary(Struct, frozen=True, kw_only=True):
         return "\n".join(lines + assumptions(self.order, self.notes, self.passed_through))
 
 
-def summarize(run: Run) -> Summary:
-    history = run.history
-    renamed = [f"The column {quote(old)} becomes {quote(new)} in the result." for old, new in run.renamed().items()]
+def summarize(result: Simulation) -> Summary:
+    history = result.history
+    renamed = [f"The column {quote(old)} becomes {quote(new)} in the result." for old, new in result.renamed().items()]
     return Summary(
-        method=run.settings.method,
+        method=result.settings.method,
         rows=len(history.of_row),
         skipped=int(np.count_nonzero(~history.columns.predicted)),
         predictions=len(history.predictions),
-        settled=len(run.settled),
-        pending=len(history.predictions) - len(run.settled),
-        warming_up=int(run.issued.warming.any(axis=1).sum()),
-        levels=summarize_levels(run),
-        runs=len(whole_runs(run).covered) if run.settings.joint else None,
-        quantiles=_quantiles(run),
-        models=_models(run),
-        comparison=compare_models(run),
-        episodes=episodes(run),
-        segments=_segments(run),
+        settled=len(result.settled),
+        pending=len(history.predictions) - len(result.settled),
+        warming_up=int(result.issued.warming.any(axis=1).sum()),
+        levels=summarize_levels(result),
+        runs=len(whole_runs(result).covered) if result.settings.joint else None,
+        quantiles=_quantiles(result),
+        models=_models(result),
+        comparison=compare_models(result),
+        episodes=episodes(result),
+        segments=_segments(result),
         order=list(history.order.assumed),
         notes=[*history.notes, *renamed],
         passed_through=list(history.columns.mapping.passed_through),
     )
 
 
-def summarize_levels(run: Run, rows: Integers | None = None) -> list[LevelSummary]:
+def summarize_levels(result: Simulation, rows: Integers | None = None) -> list[LevelSummary]:
     """Over these settled predictions, or all. With joint bands, over the whole runs among them."""
-    return summarize_runs(run, whole_runs(run, rows)) if run.settings.joint else summarize_rows(run, rows)
+    return summarize_runs(result, whole_runs(result, rows)) if result.settings.joint else summarize_rows(result, rows)
 
 
-def summarize_rows(run: Run, rows: Integers | None) -> list[LevelSummary]:
-    rows, sums = run.settled if rows is None else rows, np.zeros((4, len(run.settings.levels)))
+def summarize_rows(result: Simulation, rows: Integers | None) -> list[LevelSummary]:
+    rows, sums = result.settled if rows is None else rows, np.zeros((4, len(result.settings.levels)))
     for start in range(0, len(rows), _ROWS_AT_A_TIME):
         part = rows[start : start + _ROWS_AT_A_TIME]
-        issued, scores = run.issued[part], interval_scores(replace(run, settled=part))
-        bounded = ~issued.unbounded(run.settings.sides)
-        widths = issued.widths(run.settings.sides, run.history.predictions.prediction[part])
+        issued, scores = result.issued[part], interval_scores(replace(result, settled=part))
+        bounded = ~issued.unbounded(result.settings.sides)
+        widths = issued.widths(result.settings.sides, result.history.predictions.prediction[part])
         with np.errstate(over="ignore", invalid="ignore"):
-            figures = run.verdicts[part] == COVERED, bounded, np.where(bounded, widths, 0), np.where(bounded, scores, 0)
+            figures = (
+                result.verdicts[part] == COVERED,
+                bounded,
+                np.where(bounded, widths, 0),
+                np.where(bounded, scores, 0),
+            )
             sums += [[column.sum() for column in values.T] for values in figures]
     return [
         LevelSummary(
@@ -154,15 +159,15 @@ def summarize_rows(run: Run, rows: Integers | None) -> list[LevelSummary]:
             share(score, int(count)),
             share(len(rows) - count, len(rows)),
         )
-        for level, (covered, count, width, score) in zip(run.settings.levels, sums.T.tolist(), strict=True)
+        for level, (covered, count, width, score) in zip(result.settings.levels, sums.T.tolist(), strict=True)
     ]
 
 
-def summarize_runs(run: Run, whole: WholeRuns) -> list[LevelSummary]:
+def summarize_runs(result: Simulation, whole: WholeRuns) -> list[LevelSummary]:
     count, bounded = len(whole.covered), ~np.isnan(whole.widths)
     with np.errstate(over="ignore", invalid="ignore"):
         parts = whole.covered, bounded, np.where(bounded, whole.widths, 0), np.where(bounded, whole.scores, 0)
-        columns = zip(run.settings.levels, *(part.sum(axis=0).tolist() for part in parts), strict=True)
+        columns = zip(result.settings.levels, *(part.sum(axis=0).tolist() for part in parts), strict=True)
     return [
         LevelSummary(
             level,
@@ -176,41 +181,41 @@ def summarize_runs(run: Run, whole: WholeRuns) -> list[LevelSummary]:
     ]
 
 
-def _quantiles(run: Run) -> QuantileCalibration | None:
-    if not run.settings.quantiles or not isinstance(run.issued, Intervals):
+def _quantiles(result: Simulation) -> QuantileCalibration | None:
+    if not result.settings.quantiles or not isinstance(result.issued, Intervals):
         return None
-    tally = QuantileTally(run.settings.quantiles, State())
-    for start in range(0, len(run.settled), _ROWS_AT_A_TIME):
-        rows = run.settled[start : start + _ROWS_AT_A_TIME]
-        tally.add(ready_quantiles(run.issued[rows]), run.history.outcomes[rows])
+    tally = QuantileTally(result.settings.quantiles, State())
+    for start in range(0, len(result.settled), _ROWS_AT_A_TIME):
+        rows = result.settled[start : start + _ROWS_AT_A_TIME]
+        tally.add(ready_quantiles(result.issued[rows]), result.history.outcomes[rows])
     return tally.figures()
 
 
-def interval_scores(run: Run) -> Floats:
-    """For each of `run.settled` and each level."""
-    settings, rows = run.settings, run.settled
-    return models.interval_scores(run.issued[rows], run.history.outcomes[rows], settings.levels, settings.sides)
+def interval_scores(result: Simulation) -> Floats:
+    """For each of `result.settled` and each level."""
+    settings, rows = result.settings, result.settled
+    return models.interval_scores(result.issued[rows], result.history.outcomes[rows], settings.levels, settings.sides)
 
 
-def compare_models(run: Run) -> list[ModelItem]:
+def compare_models(result: Simulation) -> list[ModelItem]:
     """At the first level. Empty unless there are several models."""
-    history, settings = run.history, run.settings
+    history, settings = result.history, result.settings
     if len(set(history.predictions.model.tolist())) < 2:
         return []
     issues = history.order.events[history.order.events >= 0]
-    rows = issues[run.verdicts[issues, 0] != UNJUDGED]
-    batch, outcomes, issued = history.predictions[rows], history.outcomes[rows], run.issued[rows]
+    rows = issues[result.verdicts[issues, 0] != UNJUDGED]
+    batch, outcomes, issued = history.predictions[rows], history.outcomes[rows], result.issued[rows]
     scored = models.score(batch, outcomes, issued, settings.levels, 0, settings.sides)
     scored = scored._replace(pair=first_rows(history.target[rows], batch.horizon))
     return models.compare(score_runs(scored, batch, outcomes, issued, settings, 0) if settings.joint else scored)
 
 
-def episodes(run: Run) -> list[Episode]:
+def episodes(result: Simulation) -> list[Episode]:
     found: list[Episode] = []
     firing: dict[tuple[str, str], Episode] = {}
-    _, known_at = run.history.times()
-    for change in run.changes:
-        key, at = (change.alarm, change.subject), format_time(int(known_at[run.settled[change.row]]))
+    _, known_at = result.history.times()
+    for change in result.changes:
+        key, at = (change.alarm, change.subject), format_time(int(known_at[result.settled[change.row]]))
         if change.firing:
             firing[key] = Episode(change.alarm, change.subject, change.summary, change.evidence, change.row + 1, at)
             found.append(firing[key])
@@ -220,24 +225,24 @@ def episodes(run: Run) -> list[Episode]:
     return found
 
 
-def _models(run: Run) -> list[ModelSummary]:
-    if "model" not in run.history.columns.mapping.columns:
+def _models(result: Simulation) -> list[ModelSummary]:
+    if "model" not in result.history.columns.mapping.columns:
         return []
-    codes, names = factorize(run.history.predictions.model.tolist())
-    settled = (run.settled[codes[run.settled] == code] for code in range(len(names)))
+    codes, names = factorize(result.history.predictions.model.tolist())
+    settled = (result.settled[codes[result.settled] == code] for code in range(len(names)))
     return [
-        ModelSummary(name or None, count, len(rows), summarize_levels(run, rows))
+        ModelSummary(name or None, count, len(rows), summarize_levels(result, rows))
         for name, count, rows in zip(names, np.bincount(codes).tolist(), settled, strict=True)
     ]
 
 
-def _segments(run: Run) -> list[Segment]:
-    segments, verdicts = [], counted_verdicts(run)
-    for index, level in enumerate(run.settings.levels):
-        usable = (verdicts[:, index] != UNJUDGED) & ~run.issued.warming[:, index]
-        rows = run.settled[usable[run.settled]][-MOST_ROWS:]
+def _segments(result: Simulation) -> list[Segment]:
+    segments, verdicts = [], counted_verdicts(result)
+    for index, level in enumerate(result.settings.levels):
+        usable = (verdicts[:, index] != UNJUDGED) & ~result.issued.warming[:, index]
+        rows = result.settled[usable[result.settled]][-MOST_ROWS:]
         missed = verdicts[rows, index] != COVERED
-        segments += find_segments(run.history.predictions[rows], missed, level, run.settings.timezone)
+        segments += find_segments(result.history.predictions[rows], missed, level, result.settings.timezone)
     return segments
 
 

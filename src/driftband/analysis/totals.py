@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from driftband.analysis.run import Progress, Run, run
+from driftband.analysis.simulation import Progress, Simulation, simulate
 from driftband.engine.arrays import Floats, Integers
 from driftband.engine.batch import Predictions
 from driftband.engine.events import interleave
@@ -45,9 +45,9 @@ def with_joint(settings: StreamSettings, history: History | None = None) -> Stre
     return with_values(settings, {"joint": usual + usual[-1:] * (len(usual) == 2)})  # Two would mean a range.
 
 
-def run_total(history: History, settings: StreamSettings, *, progress: Progress | None = None) -> Run:
-    """The run of the settings' first total. Raises `TableError` if no run has all its horizons."""
-    parent, span = run(history, settings, alarms=False, progress=progress), settings.spans()[0]
+def simulate_total(history: History, settings: StreamSettings, *, progress: Progress | None = None) -> Simulation:
+    """The simulation of the settings' first total. Raises `TableError` if no run has all its horizons."""
+    parent, span = simulate(history, settings, alarms=False, progress=progress), settings.spans()[0]
     batch, events = history.predictions, history.order.events.astype(np.int64)
     steps = runs.arrange(batch, events[events >= 0], span)
     complete = (steps != runs.MISSING).all(axis=1)
@@ -71,7 +71,7 @@ def run_total(history: History, settings: StreamSettings, *, progress: Progress 
     columns = _columns(history, history.rows[steps[:, -1]], new, outcomes, span, int((~complete).sum()))
     target = first_rows(columns.series_codes, new.issued_at)  # So that the totals of several models are compared.
     own = History(columns, rows, rows, new, outcomes, target, Order(order, order, times, history.order.assumed))
-    return run(own, settings.of_total(span))
+    return simulate(own, settings.of_total(span))
 
 
 def _columns(

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from driftband.analysis.models import Scored, interval_scores
-from driftband.analysis.run import Run
+from driftband.analysis.simulation import Simulation
 from driftband.engine.arrays import Array, Flags, Floats, Integers
 from driftband.engine.batch import Predictions
 from driftband.engine.issued import COVERED, UNJUDGED, Intervals, Issued, Verdicts
@@ -40,18 +40,18 @@ def on_last_steps(verdicts: Verdicts, steps: Integers) -> Verdicts:
     return found
 
 
-def counted_verdicts(run: Run) -> Verdicts:
-    """Like `run.verdicts`, as coverage counts them."""
-    if not run.settings.joint:
-        return run.verdicts
-    return on_last_steps(run.verdicts, complete(run.history.predictions, run.settled, run.settings))
+def counted_verdicts(result: Simulation) -> Verdicts:
+    """Like `result.verdicts`, as coverage counts them."""
+    if not result.settings.joint:
+        return result.verdicts
+    return on_last_steps(result.verdicts, complete(result.history.predictions, result.settled, result.settings))
 
 
-def whole_runs(run: Run, rows: Integers | None = None) -> WholeRuns:
+def whole_runs(result: Simulation, rows: Integers | None = None) -> WholeRuns:
     """The runs that have all their steps among these settled predictions, or among all."""
-    history = run.history
+    history = result.history
     return _judge(
-        history.predictions, history.outcomes, run.issued, run.settings, run.settled if rows is None else rows
+        history.predictions, history.outcomes, result.issued, result.settings, result.settled if rows is None else rows
     )
 
 

@@ -12,7 +12,7 @@ from driftband.analysis.comparison import Comparison
 from driftband.analysis.groups import Group, worst_groups
 from driftband.analysis.headline import Headline, describe
 from driftband.analysis.marks import Mark, new_model, set_aside
-from driftband.analysis.run import Run
+from driftband.analysis.simulation import Simulation
 from driftband.analysis.summary import Summary
 from driftband.analysis.whole_runs import counted_verdicts
 from driftband.engine.arrays import Floats, Integers, factorize
@@ -57,13 +57,13 @@ class Content(Struct):
     levels: list[AtLevel]
 
 
-def content(name: str, run: Run, summary: Summary, comparisons: list[Comparison]) -> Content:
-    batch = run.history.predictions
-    (axis, at), (_, known_at) = places(run), run.history.times()
+def content(name: str, result: Simulation, summary: Summary, comparisons: list[Comparison]) -> Content:
+    batch = result.history.predictions
+    (axis, at), (_, known_at) = places(result), result.history.times()
 
     def place(settled: int) -> float:
         """By when the outcome was known, as the summary dates it."""
-        row = run.settled[settled - 1]
+        row = result.settled[settled - 1]
         return float(known_at[row] / 1000 if axis == "time" and known_at[row] != NO_TIME else at[row])
 
     periods = [
@@ -74,28 +74,30 @@ def content(name: str, run: Run, summary: Summary, comparisons: list[Comparison]
         batch.model == "", batch.series, batch.model + np.where(batch.series == "", "", ": ") + batch.series
     )
     codes, keys = factorize(zip(series.tolist(), batch.horizon.tolist(), strict=True))
-    levels = [_level(run, summary, index, at, codes, keys, comparison) for index, comparison in enumerate(comparisons)]
+    levels = [
+        _level(result, summary, index, at, codes, keys, comparison) for index, comparison in enumerate(comparisons)
+    ]
     span = float(at.min()), float(at.max())
-    sides, zone = run.settings.sides, run.settings.timezone
-    marks, fan = _marks(run, axis, at), fan_of(run.settings.quantiles)
+    sides, zone = result.settings.sides, result.settings.timezone
+    marks, fan = _marks(result, axis, at), fan_of(result.settings.quantiles)
     return Content(name, batch.kind, sides, zone, axis, span, len(keys), summary, periods, marks, fan, levels)
 
 
-def _marks(run: Run, axis: Axis, at: Floats) -> list[Mark]:
-    codes, models = factorize(run.history.predictions.model.tolist())
+def _marks(result: Simulation, axis: Axis, at: Floats) -> list[Mark]:
+    codes, models = factorize(result.history.predictions.model.tolist())
     starts = np.full(len(models), np.inf)
     np.minimum.at(starts, codes, at)
     marks = [
         new_model(name, start) for name, start in zip(models, starts.tolist(), strict=True) if start > starts.min()
     ]
     if axis == "time":
-        marks += set_aside(run.set_aside, run.settings.timezone)
+        marks += set_aside(result.set_aside, result.settings.timezone)
     return sorted(marks, key=lambda mark: mark.start)
 
 
-def places(run: Run) -> tuple[Axis, Floats]:
+def places(result: Simulation) -> tuple[Axis, Floats]:
     """Where each prediction stands on a chart's axis."""
-    batch, events = run.history.predictions, run.history.order.events
+    batch, events = result.history.predictions, result.history.order.events
     times = batch.axis_times()
     if (times != NO_TIME).all() and times.min() < times.max():
         return "time", times / 1000
@@ -103,7 +105,7 @@ def places(run: Run) -> tuple[Axis, Floats]:
 
 
 def _level(
-    run: Run,
+    result: Simulation,
     summary: Summary,
     index: int,
     at: Floats,
@@ -111,12 +113,12 @@ def _level(
     keys: list[tuple[str, int]],
     comparison: Comparison,
 ) -> AtLevel:
-    batch, verdicts = run.history.predictions, run.verdicts[:, index]
+    batch, verdicts = result.history.predictions, result.verdicts[:, index]
     order = np.argsort(at, kind="stable")
-    fan = list(map(run.settings.quantiles.index, fan_of(run.settings.quantiles)))
-    outcomes, sides = run.history.outcomes, run.settings.sides
-    chart = ChartRows.of(at, verdicts != UNJUDGED, batch, run.issued, index, outcomes, sides, fan)[order]
-    counted, unit = counted_verdicts(run)[:, index], trend.unit_of(run.settings)
+    fan = list(map(result.settings.quantiles.index, fan_of(result.settings.quantiles)))
+    outcomes, sides = result.history.outcomes, result.settings.sides
+    chart = ChartRows.of(at, verdicts != UNJUDGED, batch, result.issued, index, outcomes, sides, fan)[order]
+    counted, unit = counted_verdicts(result)[:, index], trend.unit_of(result.settings)
     counts, figures = trend.count(replace(chart, verdict=counted[order])), summary.levels[index]
     sentence = describe(
         comparison.level,
@@ -130,9 +132,9 @@ def _level(
     columns = {"horizon": batch.horizon} | {f"label_{name}": batch.labels[name] for name in sorted(batch.labels)}
     columns |= {"series": batch.series, "model": batch.model}
     if batch.kind == "class":
-        columns = {"class": run.history.outcomes} | columns
+        columns = {"class": result.history.outcomes} | columns
     groups = {by: worst_groups(values, verdicts if by == "horizon" else counted) for by, values in columns.items()}
-    bands = _bands(chart, codes[order], keys, MOST_ROWS // len(run.settings.levels))
+    bands = _bands(chart, codes[order], keys, MOST_ROWS // len(result.settings.levels))
     coverage = trend.coverage(counts, comparison.level, unit)
     groups = {by: found for by, found in groups.items() if len(found) > 1}
     return AtLevel(sentence, figures.width, bands, coverage, trend.widths(chart), groups, comparison)

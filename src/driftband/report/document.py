@@ -9,7 +9,7 @@ from pathlib import Path
 import msgspec
 
 from driftband.analysis.comparison import Comparison
-from driftband.analysis.run import Run
+from driftband.analysis.simulation import Simulation
 from driftband.analysis.summary import Summary
 from driftband.report import STATIC, plotly_script
 from driftband.report.content import content
@@ -19,10 +19,10 @@ _IMPORT = re.compile(r'^import \{[^}]*\} from "\./(.+)";\n', re.MULTILINE)
 _STYLES = ("theme.css", "parts.css", "report.css")
 
 
-def write_report(path: Path, name: str, run: Run, summary: Summary, comparisons: list[Comparison]) -> None:
+def write_report(path: Path, name: str, result: Simulation, summary: Summary, comparisons: list[Comparison]) -> None:
     """`name` is the report's title, such as the name of the file that was backtested."""
     name = name.encode(errors="replace").decode()  # A file's name need not be Unicode.
-    shown = content(name, run, summary, comparisons)
+    shown = content(name, result, summary, comparisons)
     # A browser hashes a script after it has evened out the line ends.
     plotly = plotly_script().decode().replace("\r\n", "\n")
     script = "".join(_modules("report.js", {}).values())

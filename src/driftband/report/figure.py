@@ -7,7 +7,7 @@ import numpy as np
 from plotly import graph_objects
 
 from driftband.analysis.chart_rows import ChartRows
-from driftband.analysis.run import Run
+from driftband.analysis.simulation import Simulation
 from driftband.engine.issued import UNJUDGED
 from driftband.model.errors import InputError
 from driftband.model.fields import NO_HORIZON
@@ -21,8 +21,8 @@ from driftband.tables.zones import to_wall
 _BLUE, _SHADE, _GREY, _RED = "#2a6fdb", "rgba(42, 111, 219, 0.18)", "#555", "#d1342f"
 
 
-def band_figure(run: Run, series: Any, horizon: Any, model: Any, level: Any) -> Any:
-    batch, levels = run.history.predictions, list(map(percent, run.settings.levels))
+def band_figure(result: Simulation, series: Any, horizon: Any, model: Any, level: Any) -> Any:
+    batch, levels = result.history.predictions, list(map(percent, result.settings.levels))
     rows, title = np.arange(len(batch)), []
     for field, wanted in (("model", model), ("series", series), ("horizon", horizon)):
         values = getattr(batch, field)[rows]
@@ -33,13 +33,13 @@ def band_figure(run: Run, series: Any, horizon: Any, model: Any, level: Any) -> 
     asked = percent(level) if isinstance(level, float) and 0 < level < 1 else level
     index = levels.index(_choose("level", asked, levels[::-1]))
 
-    axis, at = places(run)
+    axis, at = places(result)
     rows = rows[np.argsort(at[rows], kind="stable")]
-    settled, outcomes = run.verdicts[rows, index] != UNJUDGED, run.history.outcomes[rows]
-    chart = ChartRows.of(at[rows], settled, batch[rows], run.issued[rows], index, outcomes, run.settings.sides)
-    x = to_wall(batch.axis_times()[rows], run.settings.timezone).view("M8[us]") if axis == "time" else chart.at
+    settled, outcomes = result.verdicts[rows, index] != UNJUDGED, result.history.outcomes[rows]
+    chart = ChartRows.of(at[rows], settled, batch[rows], result.issued[rows], index, outcomes, result.settings.sides)
+    x = to_wall(batch.axis_times()[rows], result.settings.timezone).view("M8[us]") if axis == "time" else chart.at
     figure = graph_objects.Figure(layout={"template": "plotly_white", "hovermode": "x unified"})
-    figure.update_layout(title=html.escape(", ".join(title)), xaxis_title=run.settings.timezone * (axis == "time"))
+    figure.update_layout(title=html.escape(", ".join(title)), xaxis_title=result.settings.timezone * (axis == "time"))
     if batch.kind == "number":
         # An open side is drawn at the prediction, and an unbounded interval has no band.
         lower, upper = (np.where(np.isfinite(end), end, chart.prediction) for end in (chart.lower, chart.upper))

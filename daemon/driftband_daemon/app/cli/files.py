@@ -15,7 +15,7 @@ from driftband_daemon.app.cli.progress import compile_progress, progress_bar
 
 if TYPE_CHECKING:
     from driftband.analysis.comparison import Comparison
-    from driftband.analysis.run import Run
+    from driftband.analysis.simulation import Simulation
     from driftband.model.settings import StreamSettings
     from driftband.tables.history import History
 
@@ -102,9 +102,9 @@ def backtest(
     """Replay a file without a database and print a summary."""
     gc.set_threshold(200_000)  # Loading numba makes many objects, and none is garbage.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Each of its threads spins as numpy loads, and none is needed.
-    from driftband.analysis.run import run
+    from driftband.analysis.simulation import simulate
     from driftband.analysis.summary import summarize
-    from driftband.analysis.totals import run_total, with_joint, with_total
+    from driftband.analysis.totals import simulate_total, with_joint, with_total
     from driftband.model.config import load, stream_settings
     from driftband.tables.long_format import lengthen
     from driftband.tables.writing import check_destination, check_format, write_results
@@ -129,7 +129,7 @@ def backtest(
     history = _read(file, with_joint(settings) if joint else settings, options)
     settings = with_joint(settings, history) if joint else settings
     with progress_bar("Replaying", len(history.order.events), long=_is_long(file)) as advance, compile_progress():
-        result = (run if total is None else run_total)(history, settings, progress=advance)
+        result = (simulate if total is None else simulate_total)(history, settings, progress=advance)
     if out:
         with progress_bar("Writing", long=_is_long(file)):
             write_results(out, result.history.columns, result.columns(), lengthen if long else None)
@@ -183,7 +183,7 @@ def _quantiles(text: str) -> list[float] | str:
         ) from None
 
 
-def _compare(result: "Run") -> list["Comparison"]:
+def _compare(result: "Simulation") -> list["Comparison"]:
     from driftband.analysis.comparison import METHODS, compare
 
     with progress_bar("Comparing methods", len(METHODS)) as advance:

@@ -1,4 +1,4 @@
-"""Runs a history through the engine, as the service would have received it."""
+"""Takes a history through the engine, as the service would have received it."""
 
 from collections.abc import Callable
 from contextlib import nullcontext
@@ -29,7 +29,7 @@ CHUNK = 100_000  # Events at a time: few enough to show progress and to bound a 
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Run:
+class Simulation:
     """A history under one choice of settings. Arrays have an entry for each of the history's predictions."""
 
     history: History
@@ -61,7 +61,9 @@ class Run:
         return result_columns(issued, self.settings, self.verdicts[rows]).with_columns(added)
 
 
-def run(history: History, settings: StreamSettings, *, alarms: bool = True, progress: Progress | None = None) -> Run:
+def simulate(
+    history: History, settings: StreamSettings, *, alarms: bool = True, progress: Progress | None = None
+) -> Simulation:
     """Raises `TableError` if the method cannot take one of the rows."""
     predictions, outcomes, events = history.predictions, history.outcomes, history.order.events
     with history.locating():
@@ -97,7 +99,7 @@ def run(history: History, settings: StreamSettings, *, alarms: bool = True, prog
         done += len(rows)
         if progress:
             progress(len(chunk))
-    return Run(history, settings, issued, verdicts, settled_rows(events), firing, changes, engine.set_aside())
+    return Simulation(history, settings, issued, verdicts, settled_rows(events), firing, changes, engine.set_aside())
 
 
 class _Pending:
