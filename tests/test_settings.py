@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 from driftband import Monitor
-from driftband.model.config import load, parse, stream_settings
+from driftband.model.config import load, parse, stream_settings, with_values
 from driftband.model.errors import SettingsError
-from driftband.model.sections import Section
-from driftband.model.settings import Settings, percent
+from driftband.model.sections import Section, seconds
+from driftband.model.settings import Settings, StreamSettings, percent
 
 CONFIG = Path(__file__).parents[1] / "config.toml"
 
@@ -28,6 +28,43 @@ def test_a_stream_overrides_the_defaults_key_by_key():
     assert (settings.stream("a").window, settings.stream("a").levels) == (9, (0.8, 0.975))
     assert settings.stream("other").levels == (0.5,)
     assert [percent(level) for level in (0.9, 0.975, 0.57, 0.999)] == ["90", "97.5", "57", "99.9"]
+
+
+def test_the_sections_that_match_a_stream_apply_from_the_most_general_to_its_own():
+    settings = parse(
+        tomllib.loads("""
+            defaults = {window = 9, minimum = 0}
+            [streams]
+            "eta.eu.*" = {levels = [95], alert_labels = {region = "eu"}}
+            "eta.*" = {levels = [80], quantiles = "hub", alert_labels = {team = "eta"}}
+            "eta.eu.bikes" = {window = 5, alert_labels = {region = "nl"}}
+            "*.cold" = {maximum = 5}
+            "sun.*" = {minimum = 10}
+        """)
+    )
+    us, cars, bikes = map(settings.stream, ("eta.us", "eta.eu.cars", "eta.eu.bikes"))
+    assert (us.window, us.levels, len(us.quantiles), us.alert_labels) == (9, (0.8,), 23, {"team": "eta"})
+    assert (cars.window, cars.levels, cars.alert_labels) == (9, (0.95,), {"team": "eta", "region": "eu"})
+    assert (bikes.window, bikes.levels, bikes.alert_labels) == (5, (0.95,), {"team": "eta", "region": "nl"})
+    assert settings.stream("eta") == settings.stream("beta.us") == settings.defaults
+    assert (settings.stream("eta.cold").maximum, settings.stream("eta.cold").levels) == (5, (0.8,))
+    with pytest.raises(SettingsError, match=r"sun\.cold disagree on `minimum`"):
+        settings.stream("sun.cold")
+
+
+def test_receivers_come_from_the_environment_only_when_they_are_needed(monkeypatch):
+    notify = parse({"notify": {"slack": ["https://a"], "slack_env": "HOOKS"}}).notify
+    with pytest.raises(SettingsError, match=r"`notify\.slack_env`"):
+        notify.urls()
+    monkeypatch.setenv("HOOKS", "https://b/1,2, https://c\n")
+    assert notify.urls()["slack"] == ("https://a", "https://b/1,2", "https://c")
+
+
+def test_retain_takes_months_and_years_and_stored_minutes_stay_minutes():
+    days = [seconds(stream_settings(retain=text).retain) / 86_400 for text in ("12mo", "1y", "43200s")]
+    assert days == [365.25, 365.25, 0.5]
+    stored = with_values(StreamSettings(), {"retain": "1m"})
+    assert seconds(stream_settings(stored, window=9).retain) == 60
 
 
 @pytest.mark.parametrize("level", [-0.9, 0, 1, 100, 1.5, 49, float("nan")])
@@ -50,6 +87,14 @@ def test_a_bad_level_is_refused_by_name(level):
         ("[defaults]\nminimum = 1\n[streams.a]\nmaximum = 0", "`streams.a.minimum`"),
         ("[defaults]\nalert_labels = {model = 'eta'}", "sets the label 'model' itself"),
         ("[streams.'a b']", "`streams.a b`"),
+        ("[defaults]\nretain = '1m'", '`defaults.retain`: .*"1mo" for months, or "60s" for minutes'),
+        ("[streams.'a.*']\nretain = '6 M'", '"6mo" for months, or "360s"'),
+        ("[streams.'a.*']\nwindow = 0", r"`streams.a.\*.window`"),
+        ("[streams.'a.*'.source]\nurl = 'x'", "belongs to one stream"),
+        ("[tokens.a]\nenv = 'A'", "`tokens.a`: .*`streams`"),
+        ("[tokens.a]\nenv = 's3-cret'\nstreams = ['a']", "`tokens.a.env`: is the name of a variable"),
+        ("[tokens.a]\nenv = 'A'\nstreams = ['a, b']", "`tokens.a.streams`"),
+        ("[tokens.a]\nenv = 'A'\nstreams = ['a']\ncan = 'all'", "choose from admin, read, write"),
         ("[defaults", "settings.toml"),
     ],
 )

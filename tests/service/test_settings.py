@@ -228,3 +228,24 @@ def test_the_client_and_the_command_configure_too(database_url, start, tmp_path,
     assert "levels = [0.8]" in run("--changes", "--url", service.url)
     with pytest.raises(DriftbandError, match="`window`"):
         run("window=many", "--database", database_url)
+
+
+def test_patterns_reach_old_and_new_streams_on_a_replica_without_the_file(start, no_file):
+    first = start(OLD)
+    first.predict("eta.old", {"prediction": 1})
+    first.reload(OLD + '\n[streams."eta.*"]\nlevels = [80]\nalert_labels = {team = "eta"}')
+    first.stop()
+    service = start(no_file)
+    service.predict("eta.new", {"prediction": 1})
+    assert [levels(service, name) for name in ("eta.old", "eta.new", "eta.unborn", "s")] == [[0.8]] * 3 + [[0.5]]
+    assert service.metrics()['driftband_predictions_total{stream="eta.new",team="eta"}'] == 1
+    assert put(service, {"levels": [0.7]}, "eta.new").json()["levels"] == [0.7]
+    assert put(service, {"levels": None}, "eta.new").json()["levels"] == [0.8]
+
+
+def test_a_request_cannot_retain_minutes_but_a_ledger_that_does_goes_on(start):
+    service = start(OLD)
+    assert '"1mo" for months, or "60s"' in put(service, {"retain": "1m"}).json()["detail"]
+    service.service.writer.run("s", lambda stream: configure.apply_request(stream, {"retain": "1m"}), create=True)
+    service.reload(NEW)
+    assert put(service, {"window": 9}).json().items() >= {"retain": "1m", "levels": [0.8]}.items()

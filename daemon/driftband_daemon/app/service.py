@@ -135,7 +135,7 @@ class Service:
         self._plan_retention(now=True)
 
     def _plan_retention(self, *, now: bool) -> None:
-        retains = {settings.retain for settings in (self.settings.defaults, *self.settings.streams.values())}
+        retains = {settings.retain for settings in self.settings.of_all_sections()}
         every = min([60, *map(seconds, filter(None, retains))])
         if now or every != self._retain_every:
             self._retain_every = every

@@ -5,6 +5,7 @@ import time
 from functools import partial
 from typing import Any
 
+from driftband.model.config import refuse_retain_in_minutes
 from driftband.model.settings import Settings
 from driftband.stream.precompile import compile_for
 from driftband_daemon.http import waiting
@@ -34,6 +35,7 @@ async def put_settings(call: Call[Query]) -> dict[str, Any]:
     The reply waits up to 30 seconds for the rebuild that the change may need. The old settings serve until it ends.
     """
     service, name = call.service, call.stream
+    refuse_retain_in_minutes(call.body)
     await waiting.started(service)
     await asyncio.to_thread(_compile, service.database, name, call.body)
     work = partial(configure.apply_request, values=call.body)

@@ -28,6 +28,7 @@ def content_of(file: Settings) -> Content:
         tuple(sorted(name for name, settings in file.streams.items() if settings.source)),
         tuple(sorted(receiver.key for receiver in receivers.configured(file.notify))),
         file.revision,
+        file.patterns,
     )
 
 
@@ -90,8 +91,9 @@ class SettingsKeeper:
             adopted, changes = settings_files.latest(connection), settings_changes.latest_of_all(connection)
             own, content = self.file, adopted.content
             in_ledger = content.streams | {name: change.settings for name, change in changes.items()}
-            streams = {name: replace(settings, source=own.stream(name).source) for name, settings in in_ledger.items()}
-            self._writer.settings = replace(own, defaults=content.defaults, streams=streams)
+            sources = {name: settings.source for name, settings in own.streams.items()}
+            streams = {name: replace(settings, source=sources.get(name)) for name, settings in in_ledger.items()}
+            self._writer.settings = replace(own, defaults=content.defaults, patterns=content.patterns, streams=streams)
             self._writer.file_in_force = own.has_file and content_of(own).agrees_with(content)
             self._meters.settings_disagree.set(own.has_file and adopted.number > 0 and not self._writer.file_in_force)
             self._behind = [

@@ -38,7 +38,7 @@ def watch_streams(writer: Writer, task: Task, now: int) -> None:
 def _missed_deadlines(connection: Connection, settings: Settings, now: int) -> Iterator[tuple[str, Change]]:
     """The streams in which the alert for `outcome_within` must start or end."""
     firing = alerts.firing_about(connection, "overdue", deadline.SUBJECT)
-    if firing or any(stream.outcome_within for stream in (settings.defaults, *settings.streams.values())):
+    if firing or any(stream.outcome_within for stream in settings.of_all_sections()):
         for name, head in streams.read_all(connection).items():
             within = settings.stream(name).outcome_within
             if change := deadline.judge(SqlStore(connection, head), within, head.stream in firing, now):

@@ -4,7 +4,7 @@ import msgspec
 from msgspec import Struct
 from sqlalchemy import Connection, func, select
 
-from driftband.model.settings import StreamSettings
+from driftband.model.settings import Pattern, StreamSettings, under_patterns
 from driftband_daemon.ledger import bulk
 from driftband_daemon.ledger.schema import settings_files
 from driftband_daemon.ledger.settings_versions import decode, encode
@@ -18,9 +18,10 @@ class Content(Struct, frozen=True):
     sources: tuple[str, ...] = ()  # The streams that have one.
     receivers: tuple[str, ...] = ()  # Their keys in the outbox.
     revision: int = 0
+    patterns: tuple[Pattern, ...] = ()
 
     def stream(self, name: str) -> StreamSettings:
-        return self.streams.get(name, self.defaults)
+        return self.streams.get(name) or under_patterns(self.defaults, self.patterns, name)
 
     def agrees_with(self, other: "Content") -> bool:
         return msgspec.structs.replace(self, revision=other.revision) == other

@@ -65,6 +65,8 @@ def read(database: Database, name: str, query: CoverageQuery) -> CoverageItems:
 
 
 def _step(text: str) -> int:
+    if text.endswith(("mo", "y")):
+        raise MalformedError("steps are of equal length, so they cannot follow the calendar; try 30d", field="step")
     try:
         return max(1, round(seconds(text) * SECOND))
     except ValueError as error:

@@ -1,6 +1,7 @@
 """Reads settings from TOML or from keywords, with errors that name the key."""
 
 import difflib
+import json
 import re
 import tomllib
 from collections.abc import Iterable, Mapping
@@ -14,12 +15,17 @@ from driftband.model.sections import Section
 from driftband.model.settings import (
     HUB_QUANTILES,
     STREAM_NAME,
+    STREAM_PATTERN,
     DatabaseSettings,
     NotifySettings,
+    Pattern,
     ServerSettings,
     Settings,
     StreamSettings,
+    TokenSettings,
     WorkerSettings,
+    combined,
+    matching,
     parent_of,
     read_level,
 )
@@ -52,22 +58,23 @@ def load(path: Path | None) -> Settings:
 
 
 def parse(document: Mapping[str, Any]) -> Settings:
-    _check_keys(document, (key for key in Settings.__struct_fields__ if key != "has_file"), "")
+    _check_keys(document, (key for key in Settings.__struct_fields__ if key not in ("has_file", "patterns")), "")
     if type(revision := document.get("revision", 0)) is not int or revision < 0:
         raise SettingsError("`revision` is a whole number from 0, without quotes")
-    defaults = _stream(StreamSettings(), document.get("defaults", {}), "defaults.")
+    defaults = _stated(StreamSettings(), _table(document.get("defaults", {}), "defaults."), "defaults.")
     if defaults.source:
         raise SettingsError("`defaults.source`: a source belongs to one stream; put it under [streams.<name>.source]")
     streams = _table(document.get("streams", {}), "streams.")
     for name in streams:
-        if not re.fullmatch(STREAM_NAME, name):
-            raise SettingsError(f"`streams.{name}`: a stream's name matches {STREAM_NAME}")
+        if not re.fullmatch(STREAM_PATTERN, name):
+            raise SettingsError(f"`streams.{name}`: a stream's name matches {STREAM_NAME}, and a pattern also has *")
         if parent := parent_of(name):
             raise SettingsError(f"`streams.{name}`: a total takes its settings from the stream {parent}")
         for key, value in _table(streams[name], f"streams.{name}.").items():
             if isinstance(value, Mapping) and not difflib.get_close_matches(key, StreamSettings.__struct_fields__):
                 cure = f'if that is a stream\'s name, write [streams."{name}.{key}"]'
                 raise SettingsError(f"unknown setting `streams.{name}.{key}`; {cure}")
+    patterns = _patterns(defaults, {name: streams.pop(name) for name in list(streams) if "*" in name})
     return Settings(
         server=_section(ServerSettings, document.get("server", {}), "server."),
         database=_section(DatabaseSettings, document.get("database", {}), "database."),
@@ -75,7 +82,9 @@ def parse(document: Mapping[str, Any]) -> Settings:
         notify=_section(NotifySettings, document.get("notify", {}), "notify."),
         revision=revision,
         defaults=defaults,
-        streams={name: _stream(defaults, values, f"streams.{name}.") for name, values in streams.items()},
+        patterns=patterns,
+        streams={name: _on_top(defaults, patterns, name, values) for name, values in streams.items()},
+        tokens={name: _token(name, values) for name, values in _table(document.get("tokens", {}), "tokens.").items()},
     )
 
 
@@ -85,11 +94,11 @@ def stream_settings(base: StreamSettings | None = None, /, **values: Any) -> Str
     >>> stream_settings(method="aci", levels=[95, 0.8]).levels
     (0.8, 0.95)
     """
-    return _stream(base or StreamSettings(), {key: value for key, value in values.items() if value is not None}, "")
+    return _stated(base or StreamSettings(), {key: value for key, value in values.items() if value is not None}, "")
 
 
 def with_values(base: StreamSettings, values: Mapping[str, Any]) -> StreamSettings:
-    """As `stream_settings`, but None is a value like any other."""
+    """As `stream_settings`, but for stored values: None is one like any other, and `retain` may be in minutes."""
     return _stream(base, values, "")
 
 
@@ -101,6 +110,45 @@ def to_settings(base: StreamSettings | None, keywords: Mapping[str, Any]) -> Str
         return stream_settings(base, **plain(keywords))
     except TypeError as error:
         raise SettingsError(f"a setting cannot be read: {error}") from None
+
+
+def refuse_retain_in_minutes(values: Mapping[str, Any], prefix: str = "") -> None:
+    """`1m` is easily meant as a month, and what `retain` has deleted does not come back."""
+    if isinstance(text := values.get("retain"), str) and (found := re.fullmatch(r"([0-9]+\.?[0-9]*) ?[mM]", text)):
+        cure = f'write "{found[1]}mo" for months, or "{float(found[1]) * 60:.12g}s" for minutes'
+        raise SettingsError(f"`{prefix}retain`: {text!r} could mean minutes or months; {cure}")
+
+
+def _patterns(defaults: StreamSettings, sections: Mapping[str, Mapping[str, Any]]) -> tuple[Pattern, ...]:
+    """The more a pattern spells out, the later it applies. Equals apply in the file's order."""
+    patterns: list[Pattern] = []
+    for text in sorted(sections, key=lambda text: len(text.replace("*", ""))):
+        values = sections[text]
+        for key in values.keys() & {"source", "sink"}:
+            raise SettingsError(f"`streams.{text}.{key}`: a {key} belongs to one stream, and not to a pattern")
+        checked = _on_top(defaults, patterns, text, values)
+        own = {key: value if isinstance(value, dict) else getattr(checked, key) for key, value in values.items()}
+        patterns.append(Pattern(text, json.loads(json.dumps(own))))  # As it will come back from the ledger.
+    return tuple(patterns)
+
+
+def _on_top(
+    defaults: StreamSettings, patterns: Iterable[Pattern], name: str, values: Mapping[str, Any]
+) -> StreamSettings:
+    return _stated(defaults, combined([*matching(patterns, name), values]), f"streams.{name}.")
+
+
+def _token(name: str, values: object) -> TokenSettings:
+    if not re.fullmatch(STREAM_NAME, name) or name.startswith("DRIFTBAND_"):
+        raise SettingsError(
+            f"`tokens.{name}`: a token's name matches {STREAM_NAME}, and does not start with DRIFTBAND_"
+        )
+    return _section(TokenSettings, values, f"tokens.{name}.")
+
+
+def _stated(base: StreamSettings, values: Mapping[str, Any], prefix: str) -> StreamSettings:
+    refuse_retain_in_minutes(values, prefix)
+    return _stream(base, values, prefix)
 
 
 def _stream(base: StreamSettings, values: object, prefix: str) -> StreamSettings:

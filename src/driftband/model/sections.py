@@ -7,7 +7,7 @@ from msgspec import Struct
 
 RESERVED_LABELS = {"alarm", "alertname", "by", "instance", "job", "level", "series", "severity", "side", "stream"}
 RESERVED_LABELS |= {"model", "subject", "task", "value"}
-_UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
+_UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800, "mo": 2_629_800, "y": 31_557_600}
 
 
 class Problem(NamedTuple):
@@ -18,10 +18,11 @@ class Problem(NamedTuple):
 
 
 def seconds(duration: str) -> float:
-    """The length of a duration such as `500ms`, `1s`, `15m`, `6h`, `90d` or `2w`."""
-    match = re.fullmatch(r"([0-9]{1,6}(?:\.[0-9]{1,6})?) ?(ms|s|m|h|d|w)", duration)
+    """The length of a duration such as `500ms`, `15m` or `90d`. `1y` is 365.25 days, and `1mo` a twelfth of that."""
+    match = re.fullmatch(r"([0-9]{1,6}(?:\.[0-9]{1,6})?) ?(ms|s|m|h|d|w|mo|y)", duration)
     if not match or not float(match[1]):
-        raise ValueError(f"{duration!r} is not a duration; write a number above 0 and a unit, as in 30s, 15m, 6h or 1d")
+        examples = "30s, 15m, 6h, 1d, 2w, 3mo or 1y"
+        raise ValueError(f"{duration!r} is not a duration; write a number above 0 and a unit, as in {examples}")
     return float(match[1]) * _UNITS[match[2]]
 
 
@@ -38,6 +39,12 @@ class Section(Struct, kw_only=True, frozen=True, forbid_unknown_fields=True):
                 return Problem(key, f"driftband or Prometheus sets the label {name!r} itself; choose another name")
             if not value:
                 return Problem(key, f"the label {name!r} has no value")
+        return None
+
+    def _bad_variable(self, *keys: str) -> Problem | None:
+        for key in keys:
+            if (name := getattr(self, key)) is not None and not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+                return Problem(key, "is the name of a variable, such as MY_SECRET, and not the value itself")
         return None
 
     def _bad_duration(self, *keys: str) -> Problem | None:

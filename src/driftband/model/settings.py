@@ -2,24 +2,31 @@
 
 import itertools
 import math
+import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
+from fnmatch import fnmatchcase
 from fractions import Fraction
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 from zoneinfo import ZoneInfo
 
 import msgspec
 from msgspec import Meta, Struct
 
 from driftband.model import limits
+from driftband.model.errors import SettingsError
 from driftband.model.sections import Problem, Section
 from driftband.model.source_settings import SourceSettings
 
 MethodName = Literal["auto", "split", "rolling", "weighted", "aci", "dtaci", "pid", "given"]
 ScoreName = Literal["absolute", "signed", "scaled", "quantile", "lac", "aps"]
+Right = Literal["read", "write", "admin"]  # Each includes those before it.
 STREAM_NAME = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}"
+STREAM_PATTERN = r"[A-Za-z0-9*][A-Za-z0-9_.*-]{0,63}"  # A star stands for any characters, or none.
 HUB_QUANTILES = (0.01, 0.025, *(step / 20 for step in range(1, 20)), 0.975, 0.99)
+_RECEIVERS = ("alertmanager", "webhook", "slack")
+_URL = re.compile(r"https?://[^/\s]")
 
 
 class Step(NamedTuple):
@@ -243,35 +250,101 @@ class WorkerSettings(Section, kw_only=True, frozen=True):
         return self._bad_duration("settle_every", "segments_every")
 
 
+class TokenSettings(Section, kw_only=True, frozen=True):
+    """A named token: the variable that holds its values, the streams that it opens, and what it may do to them."""
+
+    env: str
+    streams: Annotated[tuple[str, ...], Meta(min_length=1)]
+    can: Right = "read"
+
+    def problem(self) -> Problem | None:
+        for pattern in self.streams:
+            if not re.fullmatch(STREAM_PATTERN, pattern):
+                return Problem("streams", f"{pattern!r} is neither a stream's name nor a pattern such as 'pricing.*'")
+            if parent := parent_of(pattern):
+                return Problem("streams", f"a total goes with its parent, so name {parent}")
+        return self._bad_variable("env")
+
+
 class NotifySettings(Section, kw_only=True, frozen=True):
-    """Receivers of notifications, by URL. With none, nothing is sent."""
+    """Receivers of notifications, by URL or by a variable that holds some. With none, nothing is sent."""
 
     alertmanager: tuple[str, ...] = ()
     webhook: tuple[str, ...] = ()
     slack: tuple[str, ...] = ()
+    alertmanager_env: str | None = None
+    webhook_env: str | None = None
+    slack_env: str | None = None
     labels: dict[str, str] = msgspec.field(default_factory=dict)
 
     def urls(self) -> dict[str, tuple[str, ...]]:
-        return {"alertmanager": self.alertmanager, "webhook": self.webhook, "slack": self.slack}
+        """The variables are read only here, so that a command that sends nothing runs without them."""
+        return {kind: (*getattr(self, kind), *self._from_variable(f"{kind}_env")) for kind in _RECEIVERS}
 
     def problem(self) -> Problem | None:
-        for key, urls in self.urls().items():
-            if not all(re.match(r"https?://[^/\s]", url) for url in urls):
-                return Problem(key, "each receiver is a URL that starts with http:// or https://")
-        return self._bad_labels("labels")
+        for kind in _RECEIVERS:
+            if not all(map(_URL.match, getattr(self, kind))):
+                cure = f"to read it from a variable, name that in `{kind}_env`"
+                return Problem(kind, f"each receiver is a URL that starts with http:// or https://; {cure}")
+        return self._bad_variable(*(f"{kind}_env" for kind in _RECEIVERS)) or self._bad_labels("labels")
+
+    def _from_variable(self, key: str) -> list[str]:
+        if (variable := getattr(self, key)) is None:
+            return []
+        urls = re.split(r"[\s,]+(?=https?://)", os.environ.get(variable, "").strip())
+        if not all(map(_URL.match, urls)):
+            raise SettingsError(f"`notify.{key}`: the variable that it names is not set to an http:// or https:// URL")
+        return urls
+
+
+class Pattern(NamedTuple):
+    """A section such as [streams."eta.*"], with only the keys that it sets."""
+
+    text: str
+    values: dict[str, Any]
+
+
+def matching(patterns: Iterable[Pattern], name: str) -> list[dict[str, Any]]:
+    return [pattern.values for pattern in patterns if fnmatchcase(name, pattern.text)]
+
+
+def combined(sections: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
+    """Each section on top of those before it. Tables are merged, so a stream keeps its team's `alert_labels`."""
+    values: dict[str, Any] = {}
+    for section in sections:
+        for key, value in section.items():
+            is_table = isinstance(value, dict) and isinstance(values.get(key), dict)
+            values[key] = values[key] | value if is_table else value
+    return values
+
+
+def under_patterns(defaults: StreamSettings, patterns: Iterable[Pattern], name: str) -> StreamSettings:
+    """The settings of a stream that has no section of its own."""
+    if not (values := combined(matching(patterns, name))):
+        return defaults
+    settings = msgspec.convert(msgspec.structs.asdict(defaults) | values, StreamSettings)
+    if problem := settings.problem():
+        raise SettingsError(f"the patterns that match the stream {name} disagree on `{problem.key}`: {problem.text}")
+    return settings
 
 
 class Settings(Struct, kw_only=True, frozen=True):
-    """A whole settings file. Each entry of `streams` is already merged with `defaults`."""
+    """A whole settings file. Each entry of `streams` is already merged with `defaults` and the patterns."""
 
     server: ServerSettings = ServerSettings()
     database: DatabaseSettings = DatabaseSettings()
     worker: WorkerSettings = WorkerSettings()
     notify: NotifySettings = NotifySettings()
     defaults: StreamSettings = StreamSettings()
+    patterns: tuple[Pattern, ...] = ()  # The most general first.
     streams: dict[str, StreamSettings] = {}
+    tokens: dict[str, TokenSettings] = {}
     revision: int = 0  # Raising it makes settings that the ledger has had before count as new.
     has_file: bool = True  # Otherwise these are only the defaults.
 
     def stream(self, name: str | None) -> StreamSettings:
-        return self.streams.get(name or "", self.defaults)
+        return self.streams.get(name or "") or under_patterns(self.defaults, self.patterns, name or "")
+
+    def of_all_sections(self) -> list[StreamSettings]:
+        """The defaults, and the settings of each pattern and each named stream."""
+        return [self.defaults, *(self.stream(pattern.text) for pattern in self.patterns), *self.streams.values()]

@@ -42,7 +42,7 @@ def compile_kernels(settings: StreamSettings, kind: Kind) -> None:
 
 
 def compile_for(settings: Settings) -> None:
-    for stream in {stream.calibration() for stream in (settings.defaults, *settings.streams.values())}:
+    for stream in {stream.calibration() for stream in settings.of_all_sections()}:
         for kind in ("number", "class"):
             with contextlib.suppress(DriftbandError):  # These settings are for the other kind.
                 compile_kernels(stream, kind)
