@@ -17,12 +17,13 @@ from scipy.signal import lfilter
 from scipy.special import ndtri
 
 from driftband.analysis.segments import find_segments
-from driftband.engine.alarms.signals import ALARMS, Observed, Settled
+from driftband.engine.alarms.signals import Observed, Settled
 from driftband.engine.alarms.watch import Watch
 from driftband.engine.arrays import texts
 from driftband.engine.batch import Predictions
 from driftband.engine.issued import Intervals
 from driftband.engine.state import State
+from driftband.model.alarms import ENGINE_ALARMS
 from driftband.model.settings import StreamSettings
 
 MINUTE = 60_000_000
@@ -98,7 +99,7 @@ def watch(settled: Settled, levels: tuple[float, ...] = (0.9,)) -> Observed:
 
 
 def flags(observed: Observed, alarm: str) -> np.ndarray:
-    return observed.firing >> ALARMS.index(alarm) & 1 > 0
+    return observed.firing >> ENGINE_ALARMS.index(alarm) & 1 > 0
 
 
 def starts(observed: Observed, alarm: str) -> np.ndarray:

@@ -22,8 +22,8 @@ import yaml
 
 import driftband
 from benchmarks.orders import INCIDENTS, Incident, simulate
+from driftband.model.alarms import ALARMS
 from driftband_daemon.base.files import RULES_FILE
-from driftband_daemon.notify.payloads import RULES
 from tests.alerts.support import Inbox
 from tests.support.postgres import Postgres
 from tests.support.programs import eventually
@@ -205,7 +205,7 @@ def table(results: dict[tuple[Case, str], list[Page]]) -> Iterator[str]:
     yield "incident       outcomes  per second  route       seconds  alert, and others"
     for (case, route), pages in results.items():
         found = matching(case, pages)
-        names = [f"{RULES[page.alarm].name} {page.subject}".strip() for page in found]
+        names = [f"{ALARMS[page.alarm].rule} {page.subject}".strip() for page in found]
         others = sorted({page.alarm for page in pages if page not in found})
         seconds = f"{found[0].seconds:.0f}" if found else "-"
         remark = f"  FAILED: {problem}" if (problem := failure(((case, route), pages))) else ""

@@ -6,16 +6,17 @@ from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager
 from itertools import islice
 from os import PathLike
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import msgspec
 import numpy as np
 
 from driftband import monitor_file
-from driftband.engine.alarms.signals import ALARMS, OverdueFigures
+from driftband.engine.alarms.signals import OverdueFigures
 from driftband.engine.calibrator import Calibrator
 from driftband.engine.issued import COVERED
 from driftband.model import limits
+from driftband.model.alarms import ACCEPTABLE, ENGINE_ALARMS
 from driftband.model.config import to_settings
 from driftband.model.errors import InputError, SettingsError
 from driftband.model.records import Outcome, Prediction, to_records
@@ -168,15 +169,15 @@ class Monitor:
                 "overdue": overdue.outstanding,
                 "unmatched": head.unmatched,
                 "levels": levels,
-                "alarms": [name for name in ALARMS if name in firing],
+                "alarms": [name for name in ENGINE_ALARMS if name in firing],
                 "calibration": store.engine().latest().calibrator.method.describe() if head.kind else {},
                 **quantiles,
             }
 
-    def accept(self, alarm: Literal["drift", "overdue"] = "drift") -> None:
+    def accept(self, alarm: str = "drift") -> None:
         """Take what the alarm has found as usual, so that it stops firing."""
-        if alarm not in ("drift", "overdue"):
-            raise InputError("choose `drift` or `overdue`", field="alarm")
+        if alarm not in (choices := [name for name in ENGINE_ALARMS if name in ACCEPTABLE]):
+            raise InputError("choose " + " or ".join(f"`{name}`" for name in choices), field="alarm")
         with self._lock, self._change() as store:
             if store.head.kind:
                 store.accept(alarm)

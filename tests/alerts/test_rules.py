@@ -9,9 +9,9 @@ import pytest
 import yaml
 from typer.testing import CliRunner
 
+from driftband.model.alarms import ALARMS
 from driftband_daemon.app.cli import app
 from driftband_daemon.base.files import RULES_FILE
-from driftband_daemon.notify.payloads import RULES
 from tests.support.programs import require
 
 ALERTS = {
@@ -49,7 +49,7 @@ def alarm(name, summary, figure=(), subject=""):
     ]
     fired = labels | {"stream": "s", "summary": summary}
     restarted = fired | {"summary": re.match(r".*?\.(?= |$)", summary)[0]}
-    return RULES[name].name, series, {9: None, 10: fired, 15: fired, 27: restarted, 33: None}
+    return ALARMS[name].rule, series, {9: None, 10: fired, 15: fired, 27: restarted, 33: None}
 
 
 def worker(timestamps):
@@ -295,9 +295,9 @@ def test_each_rule_fires_and_stays_quiet(tmp_path):
     assert result.returncode == 0, result.stdout + result.stderr
 
 
-@pytest.mark.parametrize("rule", RULES.values())
+@pytest.mark.parametrize("rule", ALARMS.values())
 def test_a_pushed_alert_has_its_rule_s_name_and_severity(rule):
-    assert ALERTS[rule.name]["labels"] == {"severity": rule.severity}
+    assert ALERTS[rule.rule]["labels"] == {"severity": rule.severity}
 
 
 def test_each_rule_has_a_runbook_section():

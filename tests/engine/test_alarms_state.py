@@ -8,10 +8,10 @@ import pytest
 
 from benchmarks.alarms import PLAIN, Shape, names
 from driftband.engine.alarms import group
-from driftband.engine.alarms.signals import ALARMS
 from driftband.engine.alarms.watch import Watch
 from driftband.engine.issued import UNJUDGED
 from driftband.engine.state import State
+from driftband.model.alarms import ENGINE_ALARMS
 from driftband.model.fields import NO_TIME
 from driftband.model.settings import StreamSettings
 
@@ -55,7 +55,9 @@ def eventful():
 def test_batches_and_restarts_change_nothing(eventful, restarts):
     whole, whole_state = fresh()
     expected = whole.observe(eventful)
-    assert {(change.alarm, change.firing) for change in expected.changes} == set(itertools.product(ALARMS[:3], (0, 1)))
+    assert {(change.alarm, change.firing) for change in expected.changes} == set(
+        itertools.product(ENGINE_ALARMS[:3], (0, 1))
+    )
 
     at_changes = [change.row + after for change in expected.changes for after in (0, 1)]
     cuts = sorted([0, 0, 9_000, *range(30, 50), *at_changes, *np.random.default_rng(1).integers(9_000, size=60)])
@@ -68,7 +70,7 @@ def test_batches_and_restarts_change_nothing(eventful, restarts):
         now = watch.firing()
         latest = {change[1:3]: change.firing for change in changes}
         assert {change[1:3] for change in now} == {subject for subject, fires in latest.items() if fires}
-        assert sum({1 << ALARMS.index(change.alarm) for change in now}) == (firing or [0])[-1]
+        assert sum({1 << ENGINE_ALARMS.index(change.alarm) for change in now}) == (firing or [0])[-1]
         if restarts:
             watch, state = fresh(pages=sorted(saved.values()))
             assert watch.firing() == now

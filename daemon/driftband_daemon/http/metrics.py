@@ -7,6 +7,7 @@ import structlog
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from driftband.model.alarms import ALARMS
 from driftband.model.settings import Settings
 from driftband.model.times import SECOND, parse_time
 from driftband_daemon.base import clock
@@ -14,7 +15,6 @@ from driftband_daemon.base.errors import LedgerError
 from driftband_daemon.ledger import alerts, streams
 from driftband_daemon.ledger.alerts import Alert
 from driftband_daemon.ledger.database import Database
-from driftband_daemon.notify.payloads import RULES
 from driftband_daemon.reads import bands, status
 from driftband_daemon.reads.status import ModelStatus, Status
 
@@ -123,7 +123,7 @@ def _samples(stream: Status) -> Iterator[Sample]:
             yield "source_bad_rows", (), source.bad_rows
     for group in stream.groups:
         yield "group_coverage_ratio", (str(group.level), group.by, group.value), group.recent_coverage
-    for alarm in RULES:
+    for alarm in ALARMS:
         yield "alarm", (alarm,), alarm in stream.alarms
 
 

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from msgspec import Meta, Raw, Struct, json, structs
 
+from driftband.model.alarms import ACCEPTABLE
 from driftband.model.errors import InputError
 from driftband.model.records import Event, LivePrediction, Outcome
 from driftband.model.times import format_time
@@ -52,7 +53,7 @@ class EventsQuery(RowsQuery):
 
 
 class AcceptQuery(Query):
-    alarm: accept.Acceptable = "drift"
+    alarm: Literal[ACCEPTABLE] = "drift"  # type: ignore[valid-type]
 
 
 class Accepted(Struct):

@@ -2,10 +2,11 @@
 
 import html
 import re
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 
+from driftband.model.alarms import ALARMS
 from driftband.model.settings import Settings
 from driftband.model.times import SECOND, format_time, parse_time
 from driftband_daemon.notify.notifications import Notification
@@ -17,26 +18,9 @@ SLACK_CHARACTERS = 3000  # In one text object.
 Document = dict[str, Any]
 
 
-class Rule(NamedTuple):
-    """What an alarm is called in Alertmanager, whether it comes from here or from the Prometheus rules."""
-
-    name: str
-    severity: str
-
-
-RULES = {
-    "coverage": Rule("DriftbandCoverageLow", "critical"),
-    "drift": Rule("DriftbandErrorsDrifted", "warning"),
-    "group": Rule("DriftbandGroupCoverageLow", "warning"),
-    "overdue": Rule("DriftbandOutcomesOverdue", "warning"),
-    "stale": Rule("DriftbandOutcomesStale", "warning"),
-    "idle": Rule("DriftbandPredictionsStopped", "warning"),
-}
-
-
 def webhook(notification: Notification, settings: Settings) -> Document:
     return msgspec.structs.asdict(notification) | {
-        "severity": RULES[notification.alarm].severity,
+        "severity": ALARMS[notification.alarm].severity,
         "labels": _own_labels(notification, settings),
         "url": _link(notification, settings),
         "runbook_url": _runbook(notification, settings),
@@ -45,7 +29,7 @@ def webhook(notification: Notification, settings: Settings) -> Document:
 
 def alertmanager(notification: Notification, settings: Settings, now: int) -> Document:
     """One alert for `POST /api/v2/alerts`."""
-    name, severity = RULES[notification.alarm]
+    name, severity = ALARMS[notification.alarm][:2]
     labels = {"alertname": name, "severity": severity, "stream": notification.stream, "alarm": notification.alarm}
     labels |= _own_labels(notification, settings)
     runbook = _runbook(notification, settings)
@@ -63,7 +47,7 @@ def alertmanager(notification: Notification, settings: Settings, now: int) -> Do
 
 def slack(notification: Notification, settings: Settings) -> Document:
     """A message for an incoming webhook. Series and labels are users' text, so they appear only as plain text."""
-    state = f"Firing ({RULES[notification.alarm].severity})" if notification.firing else "Resolved"
+    state = f"Firing ({ALARMS[notification.alarm].severity})" if notification.firing else "Resolved"
     labels = ", ".join(f"{name}={value}" for name, value in _own_labels(notification, settings).items())
     where = f"{notification.stream} ({labels})" if labels else notification.stream
     text = _literal(f"{state}: {notification.alarm} in {where}. {notification.resolution or notification.summary}")
@@ -92,7 +76,7 @@ def _link(notification: Notification, settings: Settings) -> str | None:
 
 
 def _runbook(notification: Notification, settings: Settings) -> str:
-    return f"{settings.server.runbook_url()}#{RULES[notification.alarm].name.lower()}"
+    return f"{settings.server.runbook_url()}#{ALARMS[notification.alarm].rule.lower()}"
 
 
 def _literal(text: str) -> str:

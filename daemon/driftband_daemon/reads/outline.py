@@ -8,6 +8,7 @@ from sqlalchemy import Connection
 from driftband.analysis.chart_rows import Axis, fan_of
 from driftband.analysis.comparison import METHODS
 from driftband.model import limits
+from driftband.model.alarms import ACCEPTABLE, ALARMS
 from driftband.model.fields import NO_HORIZON
 from driftband_daemon.ledger import alerts, history, names, settings_changes, settings_versions, streams
 from driftband_daemon.ledger.database import Database
@@ -49,7 +50,8 @@ class Outline(Struct):
     status: Status
     levels: list[Level]
     worst: float
-    firing: list[Episode]
+    firing: Annotated[list[Episode], Meta(description="The most urgent first.")]
+    accepting: Annotated[dict[str, str], Meta(description="What accepting each alarm does, where it can be.")]
     sides: str
     timezone: str
     axis: Axis
@@ -99,7 +101,8 @@ def read(database: Database, name: str, query: OutlineQuery) -> Outline:
             status=current,
             levels=levels,
             worst=judgement.worst([level.stream for level in levels], current).level,
-            firing=[episode(name, alert) for alert in firing],
+            firing=[episode(name, alert) for alarm in ALARMS for alert in firing if alert.alarm == alarm],
+            accepting={alarm: ALARMS[alarm].accepting for alarm in ACCEPTABLE},
             sides=settings.sides,
             timezone=settings.timezone,
             axis=axis,

@@ -1,24 +1,22 @@
 """A person takes what an alarm has found as usual. That is an event in the order of settling, so replays repeat it."""
 
-from typing import Literal
-
-from driftband.engine.alarms.signals import ALARMS, Change
+from driftband.engine.alarms.signals import Change
+from driftband.model.alarms import ENGINE_ALARMS
 from driftband.stream.engine import Engine
 from driftband_daemon.ledger import alerts, job_state
 from driftband_daemon.notify.episodes import Episode, episode
 from driftband_daemon.writes import deadline, settle
 from driftband_daemon.writes.transaction import StreamTransaction
 
-Acceptable = Literal["drift", "overdue", "stale", "idle"]
 Accepted = list[tuple[int, str]]  # Each position in the order of settling, with its alarm.
 
 
-def accept(stream: StreamTransaction, alarm: Acceptable) -> list[Episode]:
+def accept(stream: StreamTransaction, alarm: str) -> list[Episode]:
     """Returns the alerts that have ended."""
     before = alerts.firing(stream.connection, stream.id)[stream.id]
     if not before:
         return []
-    if alarm in ALARMS and stream.head.kind:
+    if alarm in ENGINE_ALARMS and stream.head.kind:
         engine = stream.engine(to_change=True)
         changes = engine.accept(alarm)
         settle.keep(stream, engine, 0)

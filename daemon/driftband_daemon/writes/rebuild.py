@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 import structlog
 
-from driftband.engine.alarms.signals import ALARMS, Change
+from driftband.engine.alarms.signals import Change
 from driftband.engine.state import DamagedStateError
+from driftband.model.alarms import ENGINE_ALARMS
 from driftband.model.settings import StreamSettings
 from driftband_daemon.ledger import alerts, names, rebuilds, replays, settings_versions
 from driftband_daemon.ledger.replays import Replay
@@ -98,7 +99,11 @@ def _take_over(stream: StreamTransaction, following: Replay) -> None:
     # The replayed alarms may end up in another state than those they replace.
     firing = {(change.alarm, change.subject): change for change in engine.firing()}
     for alert in alerts.firing(stream.connection, stream.id)[stream.id]:
-        if alert.alarm in ALARMS and alert.subject != deadline.SUBJECT and (alert.alarm, alert.subject) not in firing:
+        if (
+            alert.alarm in ENGINE_ALARMS
+            and alert.subject != deadline.SUBJECT
+            and (alert.alarm, alert.subject) not in firing
+        ):
             stream.announce(Change(0, alert.alarm, alert.subject, False, "Ended by a rebuild.", {}), stream.now)
     for change in firing.values():
         stream.announce(change, stream.now)

@@ -9,6 +9,7 @@ import numpy as np
 
 from driftband.engine.alarms.signals import Change
 from driftband.engine.arrays import Array, Integers
+from driftband.model.alarms import ALARMS
 from driftband.stream.engine import Engine
 from driftband.stream.stored import Stored, overlay
 from driftband.stream.verdicts import judge
@@ -19,7 +20,6 @@ from driftband_daemon.writes.transaction import StreamTransaction
 
 STEP = 1000  # Predictions in one transaction: about 10 ms, which is how long a request can wait behind it.
 EXPORTED_GROUPS = 30  # Values of the horizon, and of each of `export_labels`, that become metric labels.
-_OF_MODELS = ("coverage", "drift", "group")  # The alarms that each model has for itself.
 _MANY = 300  # Predictions.
 
 
@@ -82,10 +82,10 @@ def _follow_use(stream: StreamTransaction, engine: Engine) -> None:
         return
     job_state.write(stream.connection, stream.id, "out of use", gone)
     for alert in alerts.firing(stream.connection, stream.id)[stream.id]:
-        if alert.alarm in _OF_MODELS and alert.evidence.get("model", "") in gone:
+        if ALARMS[alert.alarm].watches == "model" and alert.evidence.get("model", "") in gone:
             stream.announce(Change(0, alert.alarm, alert.subject, False, "The model is out of use.", {}), stream.now)
     for change in engine.firing():
-        if change.alarm in _OF_MODELS and change.evidence.get("model", "") in before:
+        if ALARMS[change.alarm].watches == "model" and change.evidence.get("model", "") in before:
             stream.announce(change, stream.now)
 
 

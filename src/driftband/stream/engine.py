@@ -9,18 +9,19 @@ import numpy as np
 
 from driftband.engine import events as order
 from driftband.engine.alarms.overdue import Overdue, Pending
-from driftband.engine.alarms.signals import ALARMS, Change, Observed, Settled, mark
+from driftband.engine.alarms.signals import Change, Observed, Settled, mark
 from driftband.engine.answers.quantile_tally import QuantileTally
 from driftband.engine.arrays import Array, Flags, Integers, factorize
 from driftband.engine.batch import Predictions
 from driftband.engine.calibrator import Tickets
 from driftband.engine.issued import Issued, fill
 from driftband.engine.state import Page
+from driftband.model.alarms import ENGINE_ALARMS
 from driftband.model.fields import Kind
 from driftband.model.settings import StreamSettings
 from driftband.stream.model import Model
 
-_OVERDUE = ALARMS.index("overdue")
+_OVERDUE = ENGINE_ALARMS.index("overdue")
 
 
 class Engine:

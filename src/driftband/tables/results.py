@@ -6,9 +6,9 @@ import msgspec
 import numpy as np
 import polars as pl
 
-from driftband.engine.alarms.signals import ALARMS
 from driftband.engine.arrays import Array, Flags
 from driftband.engine.issued import COVERED, UNJUDGED, Intervals, Issued, Verdicts
+from driftband.model.alarms import ENGINE_ALARMS
 from driftband.model.settings import StreamSettings, percent, quantile_column
 
 _STATUSES = ["ready", "warming_up", "skipped"]
@@ -44,7 +44,9 @@ def provisional_column(flags: Array, given: Sequence[str]) -> pl.Series:
 
 def alarm_column(firing: Array) -> pl.Series:
     """The names of the alarms whose bits are set, with spaces between."""
-    names = [[name for bit, name in enumerate(ALARMS) if bits >> bit & 1] for bits in range(2 ** len(ALARMS))]
+    names = [
+        [name for bit, name in enumerate(ENGINE_ALARMS) if bits >> bit & 1] for bits in range(2 ** len(ENGINE_ALARMS))
+    ]
     texts = list(map(" ".join, names))
     return pl.Series("alarms", texts, pl.Enum(texts)).gather(firing.astype(np.uint32))
 

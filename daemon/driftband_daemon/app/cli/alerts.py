@@ -6,21 +6,17 @@ from typing import Annotated
 
 import typer
 
+from driftband.model.alarms import ACCEPTABLE
 from driftband_daemon.app.cli.options import Config, Json, Stream, Url, load_settings, service_url
 from driftband_daemon.app.cli.output import print_json, say
 from driftband_daemon.base.files import RULES_FILE
 
-
-class AlarmName(StrEnum):
-    drift = "drift"
-    overdue = "overdue"
-    stale = "stale"
-    idle = "idle"
+AlarmName = StrEnum("AlarmName", ACCEPTABLE)  # type: ignore[misc]
 
 
 def accept(
     stream: Stream,
-    alarm: Annotated[AlarmName, typer.Option(help="The alarm whose finding is now usual.")] = AlarmName.drift,
+    alarm: Annotated[AlarmName, typer.Option(help="The alarm whose finding is now usual.")] = AlarmName["drift"],
     config: Config = None,
     url: Url = None,
     as_json: Json = False,

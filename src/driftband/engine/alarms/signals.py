@@ -10,8 +10,6 @@ from driftband.engine.arrays import Array, Flags, Floats, Integers
 from driftband.engine.batch import Predictions
 from driftband.engine.issued import Verdicts
 
-ALARMS = ("coverage", "drift", "group", "overdue")  # In the order of their bits in `Observed.firing`.
-
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Settled:
@@ -41,7 +39,7 @@ class Change(NamedTuple):
 
 
 class Observed(NamedTuple):
-    firing: NDArray[np.uint8]  # Just after each row, a bit for each of ALARMS.
+    firing: NDArray[np.uint8]  # Just after each row, a bit for each of ENGINE_ALARMS.
     changes: list[Change]  # In order.
 
 

@@ -7,14 +7,15 @@ from driftband.engine.alarms.coverage import Coverage
 from driftband.engine.alarms.drift import Drift
 from driftband.engine.alarms.group import Group
 from driftband.engine.alarms.implicit_times import ImplicitTimes
-from driftband.engine.alarms.signals import ALARMS, Change, ErrorFigures, GroupCoverage, Observed, Settled, mark
+from driftband.engine.alarms.signals import Change, ErrorFigures, GroupCoverage, Observed, Settled, mark
 from driftband.engine.alarms.whole_runs import WholeRuns, without_horizons
 from driftband.engine.issued import UNJUDGED
 from driftband.engine.state import State
+from driftband.model.alarms import ENGINE_ALARMS
 from driftband.model.fields import Kind
 from driftband.model.settings import Span, StreamSettings
 
-_RUNNING_ORDER = [ALARMS.index(name) for name in ("drift", "coverage", "group")]  # The others use what drift finds.
+_RUNNING_ORDER = [ENGINE_ALARMS.index(name) for name in ("drift", "coverage", "group")]
 
 
 class Watch:
@@ -22,7 +23,7 @@ class Watch:
         self.settings = settings
         self._implicit_times, self._group = ImplicitTimes(state), Group(settings.levels, state)
         self._drift = Drift(kind, state, self._group.key)
-        self._alarms = Coverage(settings.levels, state), self._drift, self._group  # In the order of ALARMS.
+        self._alarms = Coverage(settings.levels, state), self._drift, self._group  # In the order of ENGINE_ALARMS.
         self._runs = WholeRuns(Span.of(settings.joint), len(settings.levels), state) if settings.joint else None
 
     def observe(self, settled: Settled) -> Observed:
@@ -58,7 +59,7 @@ class Watch:
                 ends, judged = self._runs.close(judged)
                 if not len(rows := rows[ends]):
                     break
-        return Observed(firing, sorted(changes, key=lambda change: (change.row, ALARMS.index(change.alarm))))
+        return Observed(firing, sorted(changes, key=lambda change: (change.row, ENGINE_ALARMS.index(change.alarm))))
 
     def accept(self) -> list[Change]:
         """Take the present errors and widths as usual, and return what that ends at once."""
@@ -68,7 +69,7 @@ class Watch:
         return self._drift.figures()
 
     def bits(self) -> int:
-        """A bit for each of ALARMS that is firing now."""
+        """A bit for each of ENGINE_ALARMS that is firing now."""
         return sum(bool(alarm.count()) << bit for bit, alarm in enumerate(self._alarms))
 
     def firing(self) -> list[Change]:

@@ -5,13 +5,6 @@ import { moment, plural } from "./report/format.js";
 import { withCode } from "./report/parts.js";
 import { zoneName } from "./report/zone.js";
 
-const ACCEPTING = {
-  drift: "The present errors become the usual ones, and later errors are compared with them.",
-  overdue: "The outcomes that are overdue now stop counting towards this alarm.",
-  stale: "The alert ends. It can fire again once outcomes have resumed.",
-  idle: "The alert ends. It can fire again once predictions have resumed.",
-};
-
 /** A dialog whose main button runs `act`. It stays open, with the reason, if the service refuses. */
 function confirmation(title, body, verb, act) {
   const [problem, button] = [h("p.bad.toned", { role: "alert" }), h("button.button.primary", verb)];
@@ -40,10 +33,10 @@ function actionButton(look, text, onclick, key = text) {
   return access.mayWrite && h(`button.${look}`, { onclick, "data-key": key }, text);
 }
 
-export function acceptButton(stream, alarm) {
+export function acceptButton(stream, alarm, effect) {
   const accept = () => send("POST", `streams/${stream}/accept`, { alarm });
-  const ask = () => confirmation(`Accept the ${alarm} alarm?`, h("p", ACCEPTING[alarm]), "Accept", accept);
-  return alarm in ACCEPTING && actionButton("link", "Accept…", ask, `accept ${alarm}`);
+  const ask = () => confirmation(`Accept the ${alarm} alarm?`, h("p", effect), "Accept", accept);
+  return Boolean(effect) && actionButton("link", "Accept…", ask, `accept ${alarm}`);
 }
 
 export function takeBackButton(stream, { void: id, text }) {

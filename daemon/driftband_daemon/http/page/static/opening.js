@@ -6,7 +6,6 @@ import { alarmBadge, badge, figures, sentence, withCode } from "./report/parts.j
 import { address } from "./route.js";
 
 const ALERTS_SHOWN = 3;
-const ALARM_ORDER = ["coverage", "idle", "stale", "overdue", "drift", "group"];
 
 /** How far coverage is below the level, and since when. Null unless it is too low. */
 export function shortfall({ level, coverage, since, since_earlier: earlier }) {
@@ -71,13 +70,13 @@ function regimeNote(held) {
 }
 
 function firing({ stream, outline }) {
-  const alerts = outline.firing.toSorted((a, b) => ALARM_ORDER.indexOf(a.alarm) - ALARM_ORDER.indexOf(b.alarm));
+  const alerts = outline.firing;
   // One of each kind before a second of any, so that every kind can be seen and accepted.
   const firsts = alerts.filter((alert, index) => alert.alarm !== alerts[index - 1]?.alarm);
   const shown = [...new Set([...firsts, ...alerts])].slice(0, Math.max(ALERTS_SHOWN, firsts.length));
   const item = ({ alarm, summary, started_at: start }) => {
     const when = h("span.muted", { title: moment(start) }, `Fired ${ago(start)}.`);
-    return h("li", alarmBadge(alarm), h("span", summary, " ", when, " ", acceptButton(stream, alarm)));
+    return h("li", alarmBadge(alarm), h("span", summary, " ", when, " ", acceptButton(stream, alarm, outline.accepting[alarm])));
   };
   const more = alerts.length - shown.length;
   const rest = more > 0 && h("li.small.muted", `and ${more} more, listed under the charts`);
