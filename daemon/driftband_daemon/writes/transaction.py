@@ -11,7 +11,6 @@ from sqlalchemy import Connection
 from driftband.engine.alarms.signals import Change
 from driftband.engine.arrays import Array, Flags, Integers
 from driftband.engine.calibrator import Tickets
-from driftband.engine.state import DamagedStateError
 from driftband.model.settings import Settings, Span, StreamSettings
 from driftband.stream.engine import Engine
 from driftband.stream.stored import Stored
@@ -137,9 +136,7 @@ class StreamTransaction(SqlStore, ABC):
                 return self.engine(checkpoint, to_change=to_change)  # The database went back, as after a failover.
             saved = checkpoint.version - (self.head.unsaved if in_force else 0)
             if cached.version < saved:
-                cached.engine.load(checkpoints.read_pages(self.connection, checkpoint, cached.version))
-                if cached.engine.size() != checkpoint.size:
-                    raise DamagedStateError("pages are missing")
+                cached.engine.load(checkpoints.read_pages(self.connection, checkpoint, cached.version), checkpoint.size)
             if in_force:
                 position = checkpoint.settled - (checkpoint.version - max(cached.version, saved))
                 unsaved.catch_up(self, cached.engine, cached.recent, self.editions(), position)

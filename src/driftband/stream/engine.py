@@ -15,7 +15,7 @@ from driftband.engine.arrays import Array, Flags, Integers, factorize
 from driftband.engine.batch import Predictions
 from driftband.engine.calibrator import Tickets
 from driftband.engine.issued import Issued, fill
-from driftband.engine.state import Page
+from driftband.engine.state import DamagedStateError, Page
 from driftband.model.alarms import ENGINE_ALARMS
 from driftband.model.fields import Kind
 from driftband.model.settings import StreamSettings
@@ -187,10 +187,17 @@ class Engine:
         """The pages written to since the last call."""
         for name, model in self.models.items():
             yield from _named(name, model.state.take_changes())
+            yield from _named(name, model.retired.take_changes())
 
-    def load(self, pages: Iterable[Page]) -> None:
+    def load(self, pages: Iterable[Page], size: int | None = None) -> None:
+        """Lay pages over the state, and convert any from an earlier release. `size` is the one saved with them."""
         for name, own in groupby(pages, lambda page: page.table.partition("@")[2]):
-            self.model(name).state.load(page._replace(table=page.table.partition("@")[0]) for page in own)
+            model, unnamed = self.model(name), (page._replace(table=page.table.partition("@")[0]) for page in own)
+            model.state.load(model.retired.set_apart(unnamed))
+        if size is not None and size != self.size() + sum(model.retired.size() for model in self.models.values()):
+            raise DamagedStateError("pages are missing")
+        for model in self.models.values():
+            model.retired.convert(model.state, self.settings)
 
     def _total_learned(self) -> int:
         return max(0, *(model.last_learned for model in self.models.values()))

@@ -8,6 +8,7 @@ from driftband.engine.calibrator import Calibrator
 from driftband.engine.state import State
 from driftband.model.fields import Kind
 from driftband.model.settings import StreamSettings
+from driftband.upgrade.state import Retired
 
 _LATEST = 64  # A model's share of the stream is measured over this many of its latest predictions.
 _SHORTEST_ABSENCE = 500  # Predictions of other models, after which one that has settled none is out of use.
@@ -16,7 +17,7 @@ _BORROWED = -1
 
 class Model:
     def __init__(self, settings: StreamSettings, kind: Kind) -> None:
-        self.state = State()
+        self.state, self.retired = State(), Retired()
         self.calibrator = Calibrator(settings, kind, self.state)
         self.watch = Watch(settings, kind, self.state)
         # Two tables, because the calibrator and the alarms may run at once in two threads.

@@ -1,0 +1,65 @@
+"""Tables that an earlier release saved and this one does not have.
+
+Their pages are read once, given to a converter, and written back empty with the next changes. A table whose records
+change their layout takes a new name, and its old name is listed here.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+
+from driftband.engine.state import DamagedStateError, Key, Page, State, _pack, _unpack
+from driftband.model.settings import StreamSettings
+
+
+@dataclass
+class OldTable:
+    """An arena has no keys, and its records are floats."""
+
+    keys: list[Key] = field(default_factory=list)
+    records: bytearray = field(default_factory=bytearray)
+
+    def __len__(self) -> int:
+        return len(self.keys) or len(self.records) // 8
+
+
+Converter = Callable[[dict[str, OldTable], State, StreamSettings], None]  # Fills today's tables from the old ones.
+
+CONVERTERS: list[Converter] = []  # Each is called whenever any old table is found, and takes the ones that it knows.
+RETIRED: set[str] = set()  # One that no converter reads is dropped.
+
+
+class Retired:
+    """One model's old tables, from loading until their pages have been emptied."""
+
+    def __init__(self) -> None:
+        self._tables: dict[str, OldTable] = {}
+        self._to_empty: list[tuple[str, int]] = []
+
+    def set_apart(self, pages: Iterable[Page]) -> Iterator[Page]:
+        """Keep the old tables' pages, and give the others."""
+        for page in pages:
+            if page.table not in RETIRED:
+                yield page
+                continue
+            try:
+                content = _unpack(page.data)
+            except ValueError as error:
+                raise DamagedStateError(f"page {page.number} of {page.table!r} cannot be read: {error}") from None
+            if content.records:
+                table = self._tables.setdefault(page.table, OldTable())
+                table.keys += content.keys
+                table.records += content.records
+                self._to_empty.append((page.table, page.number))
+
+    def size(self) -> int:
+        """What the tables that are not yet converted add to `State.size`."""
+        return sum(map(len, self._tables.values()))
+
+    def convert(self, state: State, settings: StreamSettings) -> None:
+        tables, self._tables = self._tables, {}
+        for converter in CONVERTERS if tables else ():
+            converter(tables, state, settings)
+
+    def take_changes(self) -> Iterator[Page]:
+        places, self._to_empty = self._to_empty, []
+        return (Page(table, number, _pack([], b"")) for table, number in places)
