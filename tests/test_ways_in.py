@@ -105,6 +105,7 @@ CHANGES = st.tuples(
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.*stayed void")
 @settings(max_examples=15, deadline=None, derandomize=True, phases=[Phase.generate], suppress_health_check=HealthCheck)
 @given(st.lists(CHANGES, min_size=15, max_size=30))
 def test_revisions_and_voids_are_answered_alike(service, changes):

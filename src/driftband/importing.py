@@ -18,7 +18,7 @@ from driftband.model.rows import Row, id_at
 from driftband.model.settings import StreamSettings
 from driftband.model.times import format_time, parse_time
 from driftband.stream.columns import from_batch, to_encodable
-from driftband.stream.events import Applied, Events
+from driftband.stream.events import Events
 from driftband.stream.memory import MemoryStore
 from driftband.stream.times import format_times
 from driftband.tables.history import History
@@ -115,7 +115,7 @@ def send_history(
             problem = (str(error).partition(": ")[2] or str(error)).replace("send it with revise=true", _REVISE)
             with history.locating():
                 raise InputError(problem + after, row=int(max(steps[row], ~steps[row]))) from None
-        totals.update(batches.total(replies, *Applied.__struct_fields__))
+        totals.update(batches.total(replies, "predictions", "outcomes", "duplicates", "unmatched"))
         done += len(steps)
         if progress:
             progress(len(steps))

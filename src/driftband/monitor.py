@@ -22,9 +22,10 @@ from driftband.model.errors import InputError, SettingsError
 from driftband.model.records import Outcome, Prediction, to_records
 from driftband.model.rows import Row, gather, is_frame, to_path, to_rows
 from driftband.model.settings import Span, Step, StreamSettings
-from driftband.model.voids import to_void
+from driftband.model.voids import to_void, with_void
 from driftband.stream import ingest, rewind, totals
 from driftband.stream.columns import from_structs, to_outcomes, to_predictions
+from driftband.stream.deduplicate import Revise
 from driftband.stream.entries import to_stored
 from driftband.stream.events import apply_events
 from driftband.stream.replies import Reply, chances, replies
@@ -94,11 +95,12 @@ class Monitor:
                     classes = sorted(store.names["probabilities"])
                     batch, rows, _ = outcomes.read_outcomes(table, self.settings, store.head.kind, hints, classes)
                     with table.locating({}, rows):
-                        stored, unmatched, _ = ingest.observe(store, batch, revise)
+                        stored, unmatched, _, void = ingest.observe(store, batch, Revise.of(revise))
                 else:
                     batch = to_outcomes(to_records(to_rows(data), Outcome), self.settings.timezone, store.head.kind)
-                    stored, unmatched, _ = ingest.observe(store, batch, revise)
-        return {"stored": int(stored.sum()), "duplicates": int((~stored).sum()), "unmatched": int(unmatched.sum())}
+                    stored, unmatched, _, void = ingest.observe(store, batch, Revise.of(revise))
+        receipt = {"stored": int(stored.sum()), "duplicates": int((~stored).sum()), "unmatched": int(unmatched.sum())}
+        return with_void(receipt, int(void.sum()))
 
     def import_frame(self, data: Any, /, **options: Any) -> "Imported":
         """Replay the history in a frame or a file, as `backtest` does and with its options."""

@@ -110,8 +110,10 @@ def test_corrected_outcomes_take_the_keys_of_void_ones(database_url, spoiled):
     assert client.history("s", **BAD)[0]["outcome_void"] == void["id"]
 
     wrong, right = rows(range(60, 80), scale=1000)[1], rows(range(60, 80))[1]
-    assert client.observe("s", wrong)["duplicates"] == client.observe("s", right)["stored"] == 20
-    assert client.observe("s", wrong, revise=True)["duplicates"] == 20
+    for stored in (20, 0):  # A retry of the mistake stays void, before the correction and after it.
+        with pytest.warns(UserWarning, match="20 outcomes repeated a voided value.*revise=True"):
+            assert client.observe("s", wrong) == {"stored": 0, "duplicates": 20, "unmatched": 0, "void": 20}
+        assert client.observe("s", right)["stored"] == stored
     send(client, "clean", range(60, 80))
     assert (counts(client), probe(client, "s"), recounted(client)) == ([100, 100, 0, 0], probe(client, "clean"), True)
     with pytest.raises(ServiceError, match="corrected rows have taken keys"):
@@ -334,6 +336,7 @@ STEPS = st.tuples(
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.*stayed void")
 @settings(
     max_examples=20, deadline=None, derandomize=True, phases=[Phase.generate], suppress_health_check=list(HealthCheck)
 )

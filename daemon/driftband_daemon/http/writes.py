@@ -14,6 +14,7 @@ from driftband.model.records import Event, LivePrediction, Outcome
 from driftband.model.times import format_time
 from driftband.stream import ingest, totals
 from driftband.stream.columns import to_outcomes, to_predictions
+from driftband.stream.deduplicate import Revise
 from driftband.stream.events import Applied, Events, apply_events
 from driftband.stream.replies import Reply, replies
 from driftband.stream.stored import Stored
@@ -33,22 +34,22 @@ from driftband_daemon.writes.store import StreamStore
 _Taken = tuple[Stored, SettingsVersions, list[totals.IssuedTotals]]
 _LARGE = 500  # Rows, from which a batch gets a transaction of its own.
 # What became of an outcome. _SETTLED is _MATCHED with nothing left in the stream's queue.
-_DUPLICATE, _MATCHED, _UNMATCHED, _SETTLED, _REVISED = range(5)
+_DUPLICATE, _MATCHED, _UNMATCHED, _SETTLED, _REVISED, _VOID = range(6)
 
 
-Revise = Annotated[bool, Meta(description="Correct outcomes that are stored with another value.")]
+Revising = Annotated[bool, Meta(description="Correct outcomes that are stored with another value, or are void.")]
 
 
 class OutcomesQuery(RowsQuery):
     wait: Annotated[
         bool, Meta(description="Reply once everything matched in the stream has settled, and revisions are learned.")
     ] = False
-    revise: Revise = False
+    revise: Revising = False
 
 
 class EventsQuery(RowsQuery):
     notify: Annotated[bool, Meta(description="The events are happening now, so alerts are sent.")] = False
-    revise: Revise = False
+    revise: Revising = False
     seed: Annotated[bool, Meta(description="Calibrate on these rows, but count and show none of them.")] = False
 
 
@@ -79,6 +80,7 @@ class Receipt(Struct, omit_defaults=True):
     stored: int
     duplicates: int
     unmatched: int
+    void: Annotated[int, Meta(description="The duplicates that stay void. `revise=true` reinstates them.")] = 0
     rejected: list[Rejected] | None = None
     rebuilding: Annotated[bool, Meta(description="With `wait`: learning the revisions takes over 30 s.")] = False
 
@@ -126,8 +128,8 @@ async def post_outcomes(call: Call[OutcomesQuery]) -> Receipt:
     results = [result for _, part in written for result in part]
     if call.query.wait and not (written and _SETTLED in written[-1][1]):
         await waiting.settled(service, call.stream, "the stream's outcomes are stored, but have not all settled yet")
-    duplicates = results.count(_DUPLICATE)
-    counts = len(results) - duplicates, duplicates, results.count(_UNMATCHED)
+    duplicates = results.count(_DUPLICATE) + results.count(_VOID)
+    counts = len(results) - duplicates, duplicates, results.count(_UNMATCHED), results.count(_VOID)
     rebuilding = call.query.wait and _REVISED in results and not await waiting.rebuilt(service, call.stream)
     return Receipt(*counts, _reported(call.query, rejected), rebuilding)
 
@@ -135,14 +137,15 @@ async def post_outcomes(call: Call[OutcomesQuery]) -> Receipt:
 async def post_events(call: Call[EventsQuery]) -> EventsReceipt:
     """Issue and settle a history in the order given, as a backtest would. Without `notify`, it sends no alerts."""
     if not call.body:
-        return EventsReceipt(0, 0, 0, 0, _reported(call.query, []))
+        return EventsReceipt(0, 0, 0, 0, rejected=_reported(call.query, []))
     await waiting.started(call.service)
     await waiting.settled(call.service, call.stream, "nothing was stored, since earlier outcomes must settle first")
 
     def work(records: Sequence[Event], stream: StreamStore) -> Applied:
         events = Events.read(records, stream.settings.timezone, stream.head.kind)
         events = earlier_zones.follow_events(stream, stream.editions(), events, records)
-        applied = apply_events(stream, events, seed=call.query.seed, revise=call.query.revise, live=call.query.notify)
+        revise = Revise.of(call.query.revise, live=call.query.notify)
+        applied = apply_events(stream, events, seed=call.query.seed, revise=revise, live=call.query.notify)
         if applied.predictions and call.query.notify:
             idle.predicted(stream)
         return applied
@@ -224,10 +227,10 @@ def _observer(revise: bool, and_settle: bool) -> Callable[[StreamStore, Sequence
     def observe(stream: StreamStore, records: Sequence[Outcome]) -> list[int]:
         batch = to_outcomes(records, stream.settings.timezone, stream.head.kind)
         batch = earlier_zones.follow(stream, stream.editions(), batch, local_in(records))
-        stored, unmatched, revised = ingest.observe(stream, batch, revise)
+        stored, unmatched, revised, void = ingest.observe(stream, batch, Revise.of(revise))
         matched = _SETTLED if and_settle and not settle.step(stream) else _MATCHED
         results: list[int] = np.select(
-            [revised, unmatched, stored], [_REVISED, _UNMATCHED, matched], _DUPLICATE
+            [void, revised, unmatched, stored], [_VOID, _REVISED, _UNMATCHED, matched], _DUPLICATE
         ).tolist()
         return results
 

@@ -8,7 +8,7 @@ import numpy as np
 from driftband.engine.arrays import Flags, Integers
 from driftband.engine.batch import Outcomes
 from driftband.model.fields import NO_TIME
-from driftband.stream.deduplicate import admit_outcomes, admit_predictions
+from driftband.stream.deduplicate import Revise, admit_outcomes, admit_predictions
 from driftband_daemon.ledger import erased, outcomes
 from driftband_daemon.ledger.database import Database
 from driftband_daemon.ledger.store import SqlStore
@@ -64,7 +64,7 @@ class Comparison:
         batch = part.outcomes
         new, revised = np.zeros((2, len(batch)), bool)
         for store, rows in self._lookups(len(batch)):
-            admitted = admit_outcomes(batch[rows], store, revise=True)
+            admitted = admit_outcomes(batch[rows], store, Revise.HISTORY)
             changed = rows[admitted.revised.rows]
             if part.recomputed and len(changed):
                 same = np.isclose(batch.outcome[changed], admitted.revised.outcome, _ROUNDING, 0)

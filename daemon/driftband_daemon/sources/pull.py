@@ -16,6 +16,7 @@ from driftband.model.errors import DriftbandError, InputError
 from driftband.model.sections import seconds
 from driftband.model.times import SECOND, format_time
 from driftband.stream import ingest
+from driftband.stream.deduplicate import Revise
 from driftband.stream.events import Events, apply_events
 from driftband_daemon.base import clock
 from driftband_daemon.base.errors import NotFoundError
@@ -171,7 +172,7 @@ def _apply(events: Events, live: bool, late: int, stream: StreamStore, progress:
 
 def _revise(batch: Outcomes, late: int, stream: StreamStore, progress: Progress) -> None:
     stream.is_source = True
-    ingest.observe(stream, batch, revise=True)
+    ingest.observe(stream, batch, Revise.HISTORY)
     progress.late_rows += late
 
 

@@ -172,7 +172,7 @@ def _with_outcomes(stream: StreamStore, page: Stored, seen: set[tuple[int, str, 
 
 def _reinstate(stream: StreamStore, removal: Removal, stored: Stored, struck: Integers) -> Integers:
     """Let predictions count again. Returns the numbers of those that take their old place in the order of settling."""
-    connection, found = stream.connection, ingest.claim_early_outcomes(stream, stored.predictions)
+    connection, found = stream.connection, ingest.match_early_outcomes(stream, stored.predictions)
     revised = found.only(found.revisions > 0)
     predictions.set_revised(connection, stream.id, stored.number[revised.rows], revised.outcome)
     in_place = np.isin(stored.number[found.rows], struck)

@@ -86,7 +86,7 @@ def record_step(stream: str, step: object) -> Steps[Row | None]:
 
 
 def total(replies: Sequence[Row], *keys: str) -> Row:
-    return {key: sum(reply[key] for reply in replies) for key in keys}
+    return {key: sum(reply.get(key, 0) for reply in replies) for key in keys}
 
 
 def _rejected(reply: Row | list[Row]) -> list[Row]:

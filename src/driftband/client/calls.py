@@ -24,7 +24,7 @@ from driftband.model.records import Event
 from driftband.model.rows import Row, gather, is_frame, name_keyless, to_path, to_rows
 from driftband.model.settings import StreamSettings
 from driftband.model.times import parse_time
-from driftband.model.voids import to_void
+from driftband.model.voids import to_void, with_void
 
 T = TypeVar("T")
 
@@ -130,7 +130,7 @@ class Calls:
                 ):
                     raise
                 spooled = len(rows) - error.stored
-        counts = total(replies, "stored", "duplicates", "unmatched")
+        counts = with_void(total(replies, "stored", "duplicates", "unmatched"), total(replies, "void")["void"])
         return counts | {"spooled": spooled, "status": "degraded"} if spooled else counts
 
     @call
@@ -184,7 +184,8 @@ class Calls:
         """Like `replay` for events that are happening now: they notify, and bad ones are skipped and `rejected`."""
         query = {"notify": True, "revise": revise or None}
         replies, rejected = yield from post_skipping(f"{stream_path(stream)}/events", _to_events(events), query)
-        return total(replies, "predictions", "outcomes", "duplicates") | {"rejected": rejected}
+        counts = with_void(total(replies, "predictions", "outcomes", "duplicates"), total(replies, "void")["void"])
+        return counts | {"rejected": rejected}
 
     @call
     def streams(self) -> Steps[list[Row]]:

@@ -24,7 +24,7 @@ class Borrowed:
             ("own", "f8"),  # How many scores the new model has had, up to what the highest level needs.
             ("largest", "f8"),  # Of those. No threshold is below it.
         ]
-        self._table = state.table("borrowed", np.dtype(fields))
+        self._table = state.table("borrowed", np.dtype(fields), keyed_by="series")
 
     def __len__(self) -> int:
         return len(self._table)

@@ -38,7 +38,7 @@ TICKET_FIELDS = _SERIES_FIELDS + _FEATURES  # The series' record and the weights
 
 class Recalibration:
     def __init__(self, state: State) -> None:
-        self.series = state.table("recent classes", np.float64, (_SERIES_FIELDS,))
+        self.series = state.table("recent classes", np.float64, (_SERIES_FIELDS,), keyed_by="series")
         self.fits = state.table("class weights", np.float64, (2, _FEATURES))  # Weights, and the evidence for each.
 
     def replay(self, predictions: Predictions, outcomes: Array, events: Integers, tickets: Floats) -> dict[str, Floats]:

@@ -4,7 +4,7 @@ import math
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import repeat
-from typing import NamedTuple, TypeVar
+from typing import Literal, NamedTuple, TypeVar
 
 import msgspec
 import numpy as np
@@ -19,6 +19,8 @@ _PAGE_BYTES, _PAGE_SLOTS = 16_000, 256
 ARENA_PAGE = _PAGE_BYTES // 8  # In floats.
 
 Key = tuple[str | int, ...]
+# Where a table's keys name a series: as their first part, or as the value of the dimension "series".
+KeyedBy = Literal["series", "dimension"] | None
 
 
 class DamagedStateError(DriftbandError):
@@ -59,7 +61,10 @@ class Table:
     the same number of records, so old and new ones can lie side by side in one checkpoint.
     """
 
-    def __init__(self, dtype: DTypeLike, shape: tuple[int, ...], released: DTypeLike | None = None) -> None:
+    def __init__(
+        self, dtype: DTypeLike, shape: tuple[int, ...], released: DTypeLike | None = None, keyed_by: KeyedBy = None
+    ) -> None:
+        self._keyed_by = keyed_by
         self.records: Array = np.zeros((1, *shape), dtype)  # Replaced as it grows: read it after calling `slots`.
         self.keys: list[Key] = [()]
         self._slots: dict[Key, int] = {}
@@ -120,11 +125,12 @@ class Table:
             self._changed.add((slot - 1) // self._per_page)
         return slot
 
-    def _forget(self, name: str) -> None:
-        for slot, key in enumerate(self.keys):
-            if name in key:
+    def _forget(self, series: str) -> None:
+        start = (series,) if self._keyed_by == "series" else ("series", series)
+        for slot, key in enumerate(self.keys if self._keyed_by else ()):
+            if key[: len(start)] == start:
                 self.records[self.slot(key, write=True) : slot + 1].view(np.uint8)[...] = 0
-                self.keys[slot] = tuple(f"(erased {slot})" if part == name else part for part in key)
+                self.keys[slot] = (*start[:-1], f"(erased {slot})", *key[len(start) :])
                 self._slots[self.keys[slot]] = self._slots.pop(key)
 
     def _add(self, key: Key) -> int:
@@ -255,10 +261,16 @@ class State:
         self.tables: dict[str, Table | Arena] = {}
 
     def table(
-        self, name: str, dtype: DTypeLike, shape: tuple[int, ...] = (), released: DTypeLike | None = None
+        self,
+        name: str,
+        dtype: DTypeLike,
+        shape: tuple[int, ...] = (),
+        released: DTypeLike | None = None,
+        *,
+        keyed_by: KeyedBy = None,
     ) -> Table:
-        """Declare a table whose records are arrays of this type and shape."""
-        return self._declare(name, Table(dtype, shape, released))
+        """Declare a table whose records are arrays of this type and shape. An erasure goes by `keyed_by`."""
+        return self._declare(name, Table(dtype, shape, released, keyed_by))
 
     def arena(self, name: str) -> Arena:
         return self._declare(name, Arena())
@@ -278,11 +290,11 @@ class State:
             for number in table._pages():
                 yield Page(name, number, table._dump(number))
 
-    def forget(self, name: str) -> None:
-        """Blank every record whose key holds this text, and give it a nameless key, which an alert may still show."""
+    def forget(self, series: str) -> None:
+        """Blank the records of a series, and give each a nameless key, which an alert may still show."""
         for table in self.tables.values():
             if isinstance(table, Table):
-                table._forget(name)
+                table._forget(series)
 
     def changed_bytes(self) -> int:
         """About how much `take_changes` would give."""

@@ -40,7 +40,7 @@ class ThresholdMethod(Method):
         self.needs = self.score.needs
         self.levels = np.array([tail_level(level, self.score.tails) for level in settings.levels])
         record, ticket = self.fields(len(self.levels))
-        self.table = state.table("calibrators", np.float64, (self.score.tails, record))
+        self.table = state.table("calibrators", np.float64, (self.score.tails, record), keyed_by="series")
         self.arena = state.arena("scores")
         self.borrowed = Borrowed(state, self.levels)
         self.ticket = np.dtype((np.float64, (self.score.tails, ticket)))

@@ -1,15 +1,19 @@
 """Which rows a void marks as a mistake."""
 
+import sys
+import warnings
 from collections.abc import Mapping
+from itertools import takewhile
+from traceback import walk_stack
 from typing import Annotated, Any, Literal, NamedTuple
 
 import msgspec
 from msgspec import Meta, Struct
 
 from driftband.model import limits
-from driftband.model.errors import InputError
+from driftband.model.errors import InputError, plural
 from driftband.model.records import to_records
-from driftband.model.rows import to_rows
+from driftband.model.rows import Row, to_rows
 from driftband.model.times import parse_time
 
 _Text = Annotated[str, Meta(max_length=limits.TEXT_BYTES, pattern=r"^[^\x00]*$")]
@@ -72,3 +76,14 @@ def to_void(keywords: Mapping[str, Any]) -> Void:
     """From a call's keywords, where `start` and `end` stand for `from` and `to`."""
     names = {"start": "from", "end": "to"}
     return to_records(to_rows({names.get(key, key): value for key, value in keywords.items()}), Void)[0]
+
+
+def with_void(receipt: Row, count: int) -> Row:
+    """The receipt with its number of outcomes that stayed void, if any did. Those are easily missed, so it warns."""
+    if not count:
+        return receipt
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in walk_stack(sys._getframe()))
+    own_frames = len(list(takewhile(lambda name: name.startswith("driftband."), modules)))
+    problem = f"{plural(count, 'outcome')} repeated a voided value, and stayed void"
+    warnings.warn(f"{problem}; if the value is right, send it with revise=True", stacklevel=own_frames + 1)
+    return receipt | {"void": count}

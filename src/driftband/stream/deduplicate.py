@@ -1,6 +1,7 @@
 """Decides which rows are new, which are repeats, and which conflict with what is stored. It changes nothing."""
 
 from collections.abc import Iterable, Iterator
+from enum import Enum
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,18 @@ from driftband.stream.store import Found, Lookup
 from driftband.stream.stored import Stored
 
 _AGAIN = "with the same target and horizon; to predict a target again, send a different `issued_at` or `model`"
+
+
+class Revise(Enum):
+    """What an outcome does to one that its target already has."""
+
+    NO = "Another value is refused, unless the stored one is void or released."
+    HISTORY = "Another value replaces it. A history may hold a value that was voided since, and that stays void."
+    LIVE = "The last value sent stands, even one that was voided."
+
+    @classmethod
+    def of(cls, revise: bool, live: bool = True) -> "Revise":
+        return (cls.LIVE if live else cls.HISTORY) if revise else cls.NO
 
 
 class Conflict(NamedTuple):
@@ -35,6 +48,8 @@ class AdmittedOutcomes(NamedTuple):
     new: Integers  # Rows of the batch.
     revised: Found  # The rows that replace a stored outcome, with what they replace.
     repeated: Found  # The first row of each target whose stored outcome stays, unless that is void.
+    void: Integers  # The rows that repeat a void value, and stay void.
+    later: list[Integers]  # The rows that revise an earlier row of the batch, in rounds that have each target once.
     conflicts: list[Conflict]
 
 
@@ -63,27 +78,31 @@ def admit_predictions(batch: Predictions, store: Lookup) -> AdmittedPredictions:
     return AdmittedPredictions(new, known, places, conflicts)
 
 
-def admit_outcomes(batch: Outcomes, store: Lookup, revise: bool = False, *, derived: bool = False) -> AdmittedOutcomes:
-    """`derived` outcomes are sums of others that count, so one is taken even if the same value was void."""
+def admit_outcomes(batch: Outcomes, store: Lookup, revise: Revise = Revise.NO) -> AdmittedOutcomes:
     firsts = _first_rows(batch)
-    is_first, conflicts = firsts == np.arange(len(batch)), list[Conflict]()
+    is_first, later, conflicts = firsts == np.arange(len(batch)), list[Integers](), list[Conflict]()
     if not is_first.all():
-        conflicts += _disagreeing(batch, batch[firsts], revise)
+        if revise is Revise.LIVE:
+            later = _rounds(batch, firsts)
+        else:
+            conflicts += _disagreeing(batch, batch[firsts], revise)
 
     found = store.find_outcomes(batch)
     changed = batch.outcome[found.rows] != found.outcome
-    if derived:
-        changed |= found.void > 0
+    void = ~changed & (found.void > 0)
+    if revise is Revise.LIVE:
+        changed, void = changed | void, np.zeros_like(void)
     elif (doubtful := changed & (found.revisions > 0)).any():
-        changed[doubtful] = ~store.were_void(batch[found.rows[doubtful]])
-    if not revise:
+        void[doubtful] = store.were_void(batch[found.rows[doubtful]])
+        changed &= ~void
+    if revise is Revise.NO:
         fixed = (found.void == 0) & (found.released == 0)
-        conflicts += _unrevised(batch, found.only(fixed), changed[fixed])
+        conflicts += _unrevised(batch, found.only(fixed & ~void), changed[fixed & ~void])
         changed &= ~fixed
     first = is_first[found.rows]
     is_first[found.rows] = False
-    repeated = found.only(first & ~changed & (found.void == 0))
-    return AdmittedOutcomes(np.flatnonzero(is_first), found.only(first & changed), repeated, conflicts)
+    revised, repeated = found.only(first & changed), found.only(first & ~changed & (found.void == 0))
+    return AdmittedOutcomes(np.flatnonzero(is_first), revised, repeated, found.rows[void], later, conflicts)
 
 
 def before_cut(store: Lookup, times: Integers) -> list[Conflict]:
@@ -126,6 +145,19 @@ def _first_rows(batch: Batch, fields: Iterable[str] = ()) -> Integers:
     return firsts
 
 
+def _rounds(batch: Outcomes, firsts: Integers) -> list[Integers]:
+    """The rows that change their target's value within the batch: each target's first change, its second, and so on."""
+    values, rounds = batch.outcome.tolist(), list[list[int]]()
+    latest: dict[int, tuple[float | str, int]] = {}  # By first row: the value so far, and how often it has changed.
+    for row, first in enumerate(firsts.tolist()):
+        value, changes = latest.get(first, (values[first], 0))
+        if values[row] != value:
+            latest[first] = values[row], changes + 1
+            rounds += [[]] * (changes == len(rounds))
+            rounds[changes].append(row)
+    return list(map(np.array, rounds))
+
+
 def _conflict(rows: Integers, field: str, problem: str) -> list[Conflict]:
     return [Conflict(rows, field, problem)] if len(rows) else []
 
@@ -138,10 +170,10 @@ def _changed(batch: Predictions, others: Predictions, rows: Integers, problem: s
         named |= unlike
 
 
-def _disagreeing(batch: Outcomes, firsts: Outcomes, revise: bool) -> Iterator[Conflict]:
+def _disagreeing(batch: Outcomes, firsts: Outcomes, revise: Revise) -> Iterator[Conflict]:
     problem = "an earlier row of this batch gives the same target another outcome; send one of them"
     yield from _conflict(np.flatnonzero(batch.outcome != firsts.outcome), "outcome", problem)
-    if not revise:  # Otherwise the batch would be taken, and its retry refused.
+    if revise is Revise.NO:  # Otherwise the batch would be taken, and its retry refused.
         moved = (batch.known_at != firsts.known_at) & (batch.known_at != NO_TIME) & (firsts.known_at != NO_TIME)
         problem = "an earlier row of this batch gives the same outcome another `known_at`; send one of them"
         yield from _conflict(np.flatnonzero(moved), "known_at", problem)

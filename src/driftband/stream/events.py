@@ -15,6 +15,7 @@ from driftband.model.records import Event
 from driftband.stream import ingest
 from driftband.stream.check import refuse_rows
 from driftband.stream.columns import to_outcomes, to_predictions
+from driftband.stream.deduplicate import Revise
 from driftband.stream.ingest import renumbered
 from driftband.stream.store import Found, Store
 from driftband.stream.stored import PENDING, Stored
@@ -50,13 +51,14 @@ class Events(NamedTuple):
         return Events(self.predictions[predicted], self.outcomes[known], self.issues[kept], self.at[kept], waits)
 
 
-class Applied(msgspec.Struct):
+class Applied(msgspec.Struct, omit_defaults=True):
     """How many predictions and outcomes were new, how many events were repeats, and how many outcomes wait."""
 
     predictions: int
     outcomes: int
     duplicates: int
     unmatched: int
+    void: int = 0  # The repeats that are outcomes, and stay void.
 
 
 class _Settling(NamedTuple):
@@ -69,24 +71,21 @@ class _Settling(NamedTuple):
 
 
 def apply_events(
-    store: Store, events: Events, *, seed: bool = False, revise: bool = False, live: bool = False, derived: bool = False
+    store: Store, events: Events, *, seed: bool = False, revise: Revise = Revise.NO, live: bool = False
 ) -> Applied:
-    """Events of any age are taken. `seed` rows only calibrate, and `live` ones send notifications.
-
-    The outcomes of a total are `derived`; see `admit_outcomes`.
-    """
+    """Events of any age are taken. `seed` rows only calibrate, and `live` ones send notifications."""
     issue_places, known_places = np.flatnonzero(events.issues), np.flatnonzero(~events.issues)
     with renumbered(issue_places):
         new, admitted = ingest.accept_predictions(store, events.predictions)
     with renumbered(known_places):
-        fresh, revised, repeated, _ = ingest.accept_outcomes(store, events.outcomes, revise, derived=derived)
+        fresh, revised, repeated, void, later, _ = ingest.accept_outcomes(store, events.outcomes, revise)
     ingest.revise_outcomes(store, events.outcomes, revised)
     store.settle_queued()
     at, issue_places = np.where(events.at == NO_TIME, store.now, events.at), issue_places[admitted.new]
     waits = np.zeros(len(new), bool) if events.waits is None else events.waits[admitted.new]
 
     # A stored outcome settles a new prediction at once, unless the history gives that outcome a later place.
-    early = ingest.claim_early_outcomes(store, new)
+    early = ingest.match_early_outcomes(store, new)
     outcome_of = _outcome_of(new, events.outcomes)
     places = np.maximum(np.append(known_places, -1)[outcome_of], issue_places)
     early = early.only(~waits[early.rows] | (outcome_of[early.rows] >= 0))
@@ -116,8 +115,8 @@ def apply_events(
         pending = store.load(np.concatenate([old_numbers, waited_numbers]))
         together = _Settling(*(np.concatenate(parts) for parts in zip(*settling, strict=True)))
         _replay(store, new, at[issue_places], issue_places, pending, together, seed, live)
-    stored = len(known) + len(revised.rows)
-    return Applied(len(new), stored, len(at) - len(new) - stored, int((~matched).sum()))
+    stored = len(known) + len(revised.rows) + len(ingest.revise_again(store, events.outcomes, later))
+    return Applied(len(new), stored, len(at) - len(new) - stored, int((~matched).sum()), len(void))
 
 
 def _outcome_of(batch: Predictions, outcomes: Outcomes) -> Integers:

@@ -20,6 +20,7 @@ from driftband.stream.check import refuse_rows
 from driftband.stream.deduplicate import (
     AdmittedOutcomes,
     AdmittedPredictions,
+    Revise,
     admit_outcomes,
     admit_predictions,
     before_cut,
@@ -38,6 +39,7 @@ class Taken(NamedTuple):
     stored: Flags  # New or revised; otherwise a duplicate.
     unmatched: Flags  # New, and its target has no prediction yet.
     revised: Flags
+    void: Flags  # A duplicate that stays void.
 
 
 def predict(store: Store, batch: Predictions) -> Stored:
@@ -49,7 +51,7 @@ def predict(store: Store, batch: Predictions) -> Stored:
         return known[places]
     issued, tickets = issue(store, new)
     stored = Stored.new(stamped(new, store.now), issued, head.issued, head.edition, head.settled)
-    early = claim_early_outcomes(store, new)
+    early = match_early_outcomes(store, new)
     store_predictions(store, stored, new)
     store.add_tickets(stored.number, tickets)
     store.enqueue(stored.number[early.rows], early.outcome, early.known_at)
@@ -60,8 +62,9 @@ def predict(store: Store, batch: Predictions) -> Stored:
     return Stored.concat([stored, known] if known else [stored])[places]
 
 
-def observe(store: Store, batch: Outcomes, revise: bool = False) -> Taken:
-    rows, revised, _, _ = accept_outcomes(store, batch, revise)
+def observe(store: Store, batch: Outcomes, revise: Revise = Revise.NO) -> Taken:
+    admitted = accept_outcomes(store, batch, revise)
+    rows, revised = admitted.new, admitted.revised
     new = batch if len(rows) == len(batch) else batch[rows]
     matches, numbers = store.by_target(new)
     matched = np.bincount(matches, minlength=len(new)) > 0
@@ -70,9 +73,10 @@ def observe(store: Store, batch: Outcomes, revise: bool = False) -> Taken:
     revise_outcomes(store, batch, revised)
     known_at = store_outcomes(store, new, store.now, matched)
     store.enqueue(numbers, new.outcome[matches], known_at[matches])
+    changed = np.concatenate([revised.rows, revise_again(store, batch, admitted.later)])
 
-    taken = Taken(*np.zeros((3, len(batch)), bool))
-    taken.stored[rows] = taken.stored[revised.rows] = taken.revised[revised.rows] = True
+    taken = Taken(*np.zeros((4, len(batch)), bool))
+    taken.stored[rows] = taken.stored[changed] = taken.revised[changed] = taken.void[admitted.void] = True
     taken.unmatched[rows] = ~matched
     return taken
 
@@ -107,7 +111,7 @@ def accept_predictions(store: Store, batch: Predictions) -> tuple[Predictions, A
     return new, admitted
 
 
-def accept_outcomes(store: Store, batch: Outcomes, revise: bool, *, derived: bool = False) -> AdmittedOutcomes:
+def accept_outcomes(store: Store, batch: Outcomes, revise: Revise) -> AdmittedOutcomes:
     """Raise `InputError` unless the stream can take the whole batch."""
     head = store.head
     if head.kind is None and batch.outcome.dtype == object and len(batch):
@@ -121,7 +125,7 @@ def accept_outcomes(store: Store, batch: Outcomes, revise: bool, *, derived: boo
         if asked := store.settings.answers():
             refuse_rows(~suspect, "outcome", f"is text, and the stream's setting `{asked[0]}` is for numbers")
         head.kind = "class"
-    admitted = admit_outcomes(batch, store, revise, derived=derived)
+    admitted = admit_outcomes(batch, store, revise)
     refuse(admitted.conflicts)
     return admitted
 
@@ -158,7 +162,15 @@ def revise_outcomes(store: Store, batch: Outcomes, revised: Found) -> None:
             store.correct_totals(store.load(store.by_target(batch[revised.rows])[1]).predictions)
 
 
-def claim_early_outcomes(store: Store, batch: Predictions) -> Found:
+def revise_again(store: Store, batch: Outcomes, rounds: list[Integers]) -> Integers:
+    """Apply the rows that revise earlier rows of their own batch, once those are stored. Returns them."""
+    for rows in rounds:
+        store.settle_queued()  # As if each had come in a request of its own.
+        revise_outcomes(store, batch[rows], store.find_outcomes(batch[rows]))
+    return np.concatenate([np.zeros(0, np.int64), *rounds])
+
+
+def match_early_outcomes(store: Store, batch: Predictions) -> Found:
     """The outcomes that came before these new predictions."""
     found = store.find_outcomes(batch)
     if not found.matched.all():

@@ -15,7 +15,7 @@ from driftband.engine.issued import Intervals
 from driftband.model.fields import NO_TIME
 from driftband.model.settings import Span, StreamSettings
 from driftband.stream import runs
-from driftband.stream.deduplicate import admit_predictions, before_cut
+from driftband.stream.deduplicate import Revise, admit_predictions, before_cut
 from driftband.stream.events import Events, apply_events
 from driftband.stream.runs import Runs
 from driftband.stream.store import Store
@@ -138,7 +138,7 @@ def _send(
     at = np.concatenate([new.issued_at, known_at.max(axis=1)[matched]])[order]
     events = Events(new, known[matched], order < len(new), at, np.ones(len(new), bool))
     if len(order):
-        apply_events(total, events, seed=bool(seeds.size and seeds.all()), revise=True, live=live, derived=True)
+        apply_events(total, events, seed=bool(seeds.size and seeds.all()), revise=Revise.LIVE, live=live)
 
 
 def _takes(total: Store, new: Predictions) -> Flags:

@@ -29,7 +29,7 @@ class Drift(Alarm):
         self._kind, self._group_key, self._attribution = kind, group_key, Attribution(state)
         self._reference = state.table("alarm_drift", reference.REFERENCE)
         self._magnitude = state.table("alarm_drift_magnitude", magnitude.MAGNITUDE)
-        self._series = state.table("alarm_drift_series", reference.SERIES)
+        self._series = state.table("alarm_drift_series", reference.SERIES, keyed_by="series")
 
     def observe(self, judged: Judged) -> list[Change]:
         predictions, rows = judged.predictions, len(judged.times)

@@ -48,7 +48,7 @@ class Group(Alarm):
         self._widenings = state.table("alarm_group_widening", widening.WIDENING, (group_test.MOST_FIRING,))
         self._totals = state.table("alarm_group_totals", group_test.TOTAL, shape)
         self._dependences = state.table("alarm_group_dimensions", DEPENDENCE, shape)
-        self._groups = state.table("alarm_groups", group_test.GROUP, shape)
+        self._groups = state.table("alarm_groups", group_test.GROUP, shape, keyed_by="dimension")
         recovery_rules = [recovery.recovery_rule(1 - level) for level in levels]
         self._tests = np.array(
             [(alpha, *cusum.weights(alpha, group_test.ODDS), *quick, *slow) for alpha, quick, slow in recovery_rules]

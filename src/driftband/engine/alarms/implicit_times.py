@@ -11,7 +11,7 @@ from driftband.model.fields import NO_TIME
 
 class ImplicitTimes:
     def __init__(self, state: State) -> None:
-        self._counts = state.table("alarm_rounds", np.int64)
+        self._counts = state.table("alarm_rounds", np.int64, keyed_by="series")
 
     def times(self, predictions: Predictions) -> Integers:
         """Each row's time. A row of a series that lacks one gets the number of its earlier such rows, if any."""

@@ -46,7 +46,7 @@ class Overdue:
         self._lags = state.table("alarm_overdue_lags", lateness.LAG)
         self._entries = state.arena("alarm_overdue_entries")
         self._totals = state.table("alarm_overdue_totals", overdue_test.TOTALS)
-        self._shares = state.table("alarm_overdue_shares", overdue_test.SHARE)
+        self._shares = state.table("alarm_overdue_shares", overdue_test.SHARE, keyed_by="dimension")
 
     def observe(self, settled: Settled, numbers: Integers, pending: Pending) -> list[Change]:
         """Take in settled predictions, with their numbers. The result does not depend on the batches."""

@@ -57,7 +57,7 @@ class Borrowing:
         self._settings, self._tables, self._needed = settings, tables, goals["needed"]
         self._multiples = np.abs(LOGISTIC * np.log(1 / goals["tail"] - 1)).clip(1)  # Of a mean size, at each level.
         self._pools = state.table("auto.lent pools", records.LENT_POOL)
-        self._series = state.table("auto.lent series", records.LENT_SERIES)
+        self._series = state.table("auto.lent series", records.LENT_SERIES, keyed_by="series")
         self._own, self._lent = _Index(tables.pools), _Index(self._pools)
 
     def borrow(self, donor: "Borrowing") -> None:

@@ -14,13 +14,13 @@ class Tables:
     def __init__(self, state: State, levels: int) -> None:
         self.pools = state.table("auto.pools", records.POOL, (), released.POOL)
         self.levels = state.table("auto.levels", records.LEVEL, (levels,), released.LEVEL)  # Slots are the pools'.
-        self.series = state.table("auto.series", records.SERIES, (), released.SERIES)
-        self.nearest = state.table("auto.nearest", records.NEAREST)
+        self.series = state.table("auto.series", records.SERIES, (), released.SERIES, keyed_by="series")
+        self.nearest = state.table("auto.nearest", records.NEAREST, keyed_by="series")
         self.inputs = state.table("auto.inputs", records.INPUTS, (), released.INPUTS)
         # Copies, for the keys that have had an episode.
         self.saved_pools = state.table("auto.saved pools", records.POOL)
         self.saved_levels = state.table("auto.saved levels", records.LEVEL, (levels,))
-        self.saved_series = state.table("auto.saved series", records.SERIES)
+        self.saved_series = state.table("auto.saved series", records.SERIES, keyed_by="series")
         self.set_aside = SetAside(state, self.pools, self.series)
 
     def arrays(self) -> tuple[Array, ...]:
