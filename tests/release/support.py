@@ -1,4 +1,4 @@
-"""Opens the fixtures that `make.py` made with the released code."""
+"""Opens the fixtures that `make.py` and `make_0_2_0.py` made with the released code."""
 
 import json
 import lzma
@@ -11,36 +11,35 @@ import numpy as np
 import psycopg
 import pytest
 
-FOLDER = Path(__file__).with_name("0.1.0")
 ERRORS = NormalDist(0, 2)  # What the fixtures' errors were drawn from.
 
 
-def read(name):
-    return lzma.decompress((FOLDER / f"{name}.xz").read_bytes())
+def read(name, release="0.1.0"):
+    return lzma.decompress((Path(__file__).with_name(release) / f"{name}.xz").read_bytes())
 
 
 @cache
-def answers():
-    return json.loads(read("answers.json"))
+def answers(release="0.1.0"):
+    return json.loads(read("answers.json", release))
 
 
-def restore(url):
+def restore(url, release="0.1.0"):
     """Put the released ledger in an empty database, and return what the release answered from it."""
     if url.startswith("sqlite"):
-        Path(url.removeprefix("sqlite:///")).write_bytes(read("ledger.sqlite"))
-        return answers()["sqlite"]
+        Path(url.removeprefix("sqlite:///")).write_bytes(read("ledger.sqlite", release))
+        return answers(release)["sqlite"]
     # Without psql's own commands, and into the schema that the URL names.
-    script = re.sub(r"(?m)^(\\|SELECT pg_catalog.set_config).*$", "", read("ledger.sql").decode())
+    script = re.sub(r"(?m)^(\\|SELECT pg_catalog.set_config).*$", "", read("ledger.sql", release).decode())
     with psycopg.connect(url) as connection:
         connection.execute(script.replace("public.", ""))
-    return answers()["postgres"]
+    return answers(release)["postgres"]
 
 
 def as_released(now, released):
     """Today's answer without the fields that have been added since, so that it can be compared with the release's."""
     if isinstance(now, dict) and isinstance(released, dict):
         return {key: as_released(now[key], released[key]) for key in released if key in now}
-    if isinstance(now, list) and isinstance(released, list) and len(now) == len(released):
+    if isinstance(now, list | tuple) and isinstance(released, list) and len(now) == len(released):
         return list(map(as_released, now, released))
     return now
 

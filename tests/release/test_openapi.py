@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from tests.release.support import read
 
 
@@ -29,8 +31,9 @@ def promises(document):
                     yield from fields(document, content.get("schema", {}), (method, path, part, media_type))
 
 
-def test_no_route_or_field_has_gone(service):
-    released = set(promises(json.loads(read("openapi.json"))))
+@pytest.mark.parametrize("release", ["0.1.0", "0.2.0"])
+def test_no_route_or_field_has_gone(service, release):
+    released = set(promises(json.loads(read("openapi.json", release))))
     assert ("post", "/v1/streams/{stream}/predictions", "200", "application/json", "intervals", "lower") in released
     released = {promise for promise in released if not promise[1].startswith("/v1/page/")}  # As docs/page.md says.
     assert released - set(promises(service.get("/openapi.json"))) == set()
