@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from driftband.backtesting import Backtest, backtest
     from driftband.client.asynchronous import AsyncClient
     from driftband.client.connection import ServiceError
-    from driftband.client.sync import Client
+    from driftband.client.sync import Client, connect
     from driftband.monitor import Monitor
     from driftband.tables.long_format import to_hubverse
 
@@ -29,6 +29,7 @@ __all__ = [
     "SettingsError",
     "Summary",
     "backtest",
+    "connect",
     "exceedance",
     "to_hubverse",
 ]
@@ -42,6 +43,7 @@ _MODULES = {
     "ServiceError": "client.connection",
     "Summary": "analysis.summary",
     "backtest": "backtesting",
+    "connect": "client.sync",
     "to_hubverse": "tables.long_format",
 }
 

@@ -7,7 +7,7 @@ import pytest
 from typer.testing import CliRunner
 
 from driftband.model import limits
-from driftband_daemon.app.cli import app, lines
+from driftband_daemon.app.cli import app, ingest
 from tests.support.programs import eventually
 from tests.support.services import DRIFTBAND, environment
 from tests.support.streams import ROLLING, bounds
@@ -76,7 +76,7 @@ def test_broken_json_and_a_full_ledger_are_still_refused_whole(service, monkeypa
 
 @pytest.mark.parametrize("read_bytes", [7, 2**19])
 def test_ingest_keeps_the_order_however_lines_are_batched(start, monkeypatch, read_bytes):
-    monkeypatch.setattr(lines, "READ_BYTES", read_bytes)
+    monkeypatch.setattr(ingest, "READ_BYTES", read_bytes)
     service = start(ROLLING)
     rows = [{"id": n, "prediction": 0, "outcome": n} for n in range(1, 10)]
     rows += [{"id": 10, "prediction": 0}, {"id": 10, "outcome": 10}, {"id": 11, "prediction": "high"}]

@@ -14,16 +14,17 @@ from driftband.model.settings import Settings, StreamSettings
 from driftband.stream.precompile import compile_for, compile_kernels
 from driftband_daemon.base.errors import LedgerError
 from driftband_daemon.base.meters import Meters
-from driftband_daemon.base.tasks import Task
+from driftband_daemon.base.tasks import Job, Task
 from driftband_daemon.http.metrics import StreamCollector
 from driftband_daemon.http.routes import Role
 from driftband_daemon.jobs import block_counts, maintenance, watch
 from driftband_daemon.jobs import settings as settings_job
 from driftband_daemon.jobs.schedule import Schedule
 from driftband_daemon.jobs.settings import SettingsKeeper
-from driftband_daemon.ledger import streams
+from driftband_daemon.ledger import outbox, streams
 from driftband_daemon.ledger.database import Database
 from driftband_daemon.ledger.migrate import migrate
+from driftband_daemon.notify import receivers
 from driftband_daemon.notify.dispatcher import Dispatcher
 from driftband_daemon.sources.puller import Puller
 from driftband_daemon.writes.health import Health
@@ -31,12 +32,17 @@ from driftband_daemon.writes.transaction import StreamTransaction
 from driftband_daemon.writes.writer import Writer
 
 RETRY_SECONDS = 1
+_OF_API = ("settings",)  # The jobs of a replica that has no worker.
+_WHILE_CONNECTED = ("settings", "settle", "rebuild", "notify")  # With no server, the others wait for `finish`.
 
 log = structlog.get_logger()
 
 
 class Service:
-    """Call `try_to_open`, which may refuse the settings; then `prepare`, which is slow; and last `close`."""
+    """Call `open`, which may refuse the settings; then `prepare`, which is slow; and last `close`.
+
+    With no server, call `prepare_for_job` in place of `prepare`, and `finish` before `close`.
+    """
 
     def __init__(self, database: Database, settings: Settings, role: Role = "all") -> None:
         self.database, self.role = database, role
@@ -50,20 +56,24 @@ class Service:
         self.schedule = Schedule(self.meters, self.stopping)
         self.puller = Puller(self.writer)
         self.keeper = SettingsKeeper(self.writer, self.meters)
-        self._reloading, self._opened, self._retain_every = threading.Lock(), threading.Event(), 0.0
+        self._reloading, self._opened = threading.Lock(), threading.Event()
 
     @property
     def settings(self) -> Settings:
         return self.writer.settings
 
+    def open(self) -> None:
+        """Migrate the ledger and put the settings in force."""
+        with contextlib.closing(self.database.another()) as database:
+            migrate(database)
+        self.database.refusal = None
+        self.keeper.offer(self.keeper.file)
+        self._opened.set()
+
     def try_to_open(self) -> bool:
-        """Migrate the ledger and put the settings in force. Returns False if its server is not up yet."""
+        """Returns False if the database's server is not up yet."""
         try:
-            with contextlib.closing(self.database.another()) as database:
-                migrate(database)
-            self.database.refusal = None
-            self.keeper.offer(self.keeper.file)
-            self._opened.set()
+            self.open()
         except LedgerError as error:
             if not self.database.may_come_up(error):
                 raise
@@ -88,6 +98,38 @@ class Service:
         with self._reloading:
             self._plan()
         self.ready.set()
+
+    def prepare_for_job(self) -> None:
+        """Start only the jobs that a caller may wait for. A stream's checkpoint is read when it is first used."""
+        compile_for(self.settings)
+        for name, (every, job) in self._jobs().items():
+            if name in _WHILE_CONNECTED:
+                self.schedule.every(every, name, job)
+        self.ready.set()
+
+    def finish(self, *, pull: bool = False) -> list[str]:
+        """Stop the schedule and run each job once, to its end. Returns what failed."""
+        self.schedule.close()
+        self.dispatcher.wait()
+        jobs = {name: job for name, (_, job) in self._jobs().items()}
+        jobs["sources"] = self.puller.pull_each if pull else lambda task, now: None
+        jobs["watch"] = partial(jobs["watch"], serverless=True)  # type: ignore[call-arg]
+        tasks = {name: Task(name, self.meters, self.stopping) for name in jobs}
+        for name, job in jobs.items():
+            tasks[name].run(job)
+        self.dispatcher.wait()
+        return [
+            f"the job `{task.name}` failed{stream and f' for {stream}'}: {cause}"
+            for task in tasks.values()
+            for stream, cause in task.failures.items()
+        ]
+
+    def undelivered(self) -> list[str]:
+        """A message for each receiver that has notifications waiting."""
+        with self.database.read() as connection:
+            backlog = outbox.backlog(connection)
+        waiting = (one for one in receivers.configured(self.settings.notify) if one.key in backlog)
+        return [f"notifications for {receiver.name} could not be delivered" for receiver in waiting]
 
     def reload(self, load: Callable[[], Settings]) -> None:
         """Take in a changed settings file. A bad one leaves the old settings in force."""
@@ -117,34 +159,32 @@ class Service:
         if self._opened.is_set():
             self.health.leave()
 
-    def _plan(self) -> None:
-        if self.stopping.is_set():
-            return
-        self.schedule.every(settings_job.EVERY, "settings", self._follow_settings)
-        if self.role == "api":
-            return
+    def _jobs(self) -> dict[str, tuple[float, Job]]:
+        """Each job with the seconds between its runs. None leaves work for one that comes before it."""
         worker, writer = self.settings.worker, self.writer
-        tick = seconds(worker.settle_every)
-        self.schedule.every(tick, "settle", partial(maintenance.settle_streams, writer))
-        self.schedule.every(min(tick, 1), "notify", self.dispatcher.dispatch)
-        self.schedule.every(watch.EVERY, "watch", partial(watch.watch_streams, writer))
-        self.schedule.every(self.puller.tick(), "sources", self.puller.start_due)
-        self.schedule.every(1, "rebuild", partial(maintenance.rebuild_streams, writer))
-        self.schedule.every(seconds(worker.segments_every), "segments", partial(maintenance.find_weak_segments, writer))
-        self.schedule.every(block_counts.EVERY, "counts", partial(block_counts.count_blocks, writer))
-        self._plan_retention(now=True)
+        tick, retains = seconds(worker.settle_every), (section.retain for section in self.settings.of_all_sections())
+        return {
+            "settings": (settings_job.EVERY, self._follow_settings),
+            "sources": (self.puller.tick(), self.puller.start_due),
+            "settle": (tick, partial(maintenance.settle_streams, writer)),
+            "rebuild": (1, partial(maintenance.rebuild_streams, writer)),
+            "retain": (min([60, *map(seconds, filter(None, retains))]), partial(maintenance.delete_old_rows, writer)),
+            "watch": (watch.EVERY, partial(watch.watch_streams, writer)),
+            "notify": (min(tick, 1), self.dispatcher.dispatch),
+            "segments": (seconds(worker.segments_every), partial(maintenance.find_weak_segments, writer)),
+            "counts": (block_counts.EVERY, partial(block_counts.count_blocks, writer)),
+        }
 
-    def _plan_retention(self, *, now: bool) -> None:
-        retains = {settings.retain for settings in self.settings.of_all_sections()}
-        every = min([60, *map(seconds, filter(None, retains))])
-        if now or every != self._retain_every:
-            self._retain_every = every
-            self.schedule.every(every, "retain", partial(maintenance.delete_old_rows, self.writer))
+    def _plan(self) -> None:
+        for name, (every, job) in self._jobs().items():
+            if not self.stopping.is_set() and (self.role != "api" or name in _OF_API):
+                self.schedule.every(every, name, job)
 
     def _follow_settings(self, task: Task, now: int) -> None:
         self.keeper.follow(task, now)
-        if self.role != "api":
-            self._plan_retention(now=False)
+        every, job = self._jobs()["retain"]  # Another replica's settings may have changed how often it is due.
+        if self.schedule.intervals.get("retain", every) != every:
+            self.schedule.every(every, "retain", job)
 
     def _streams(self) -> list[str]:
         with self.database.read() as connection:

@@ -20,9 +20,15 @@ def configure(level: int = logging.INFO) -> None:
     structlog.configure(
         processors=[*stamps, renderer],
         wrapper_class=structlog.make_filtering_bound_logger(level),
-        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
+        logger_factory=lambda *_: structlog.WriteLogger(sys.stderr),
     )
     handler = logging.StreamHandler()
     handler.setFormatter(structlog.stdlib.ProcessorFormatter(processor=renderer, foreign_pre_chain=stamps))
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
-    logging.getLogger("apscheduler").setLevel(logging.ERROR)  # It warns whenever a job outlasts its interval.
+
+
+def configure_as_library() -> None:
+    """Hand the events to the program's own `logging`, unless it has set up structlog. That would print them all."""
+    if not structlog.is_configured():
+        processors = [structlog.processors.format_exc_info, structlog.processors.LogfmtRenderer()]
+        structlog.configure(processors, logger_factory=structlog.stdlib.LoggerFactory())  # type: ignore[arg-type]

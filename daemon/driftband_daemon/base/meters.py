@@ -1,6 +1,10 @@
 """What this process measures of itself. The streams' metrics, from the ledger, are in `http.metrics`."""
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+from pathlib import Path
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, write_to_textfile
+
+from driftband.model.errors import DriftbandError
 
 _BUCKETS = (0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10, 30)
 
@@ -8,7 +12,7 @@ _BUCKETS = (0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10, 30)
 class Meters:
     def __init__(self) -> None:
         self.registry = registry = CollectorRegistry()
-        ProcessCollector(registry=registry)
+        self._process = ProcessCollector(registry=registry)
         self.request_duration = Histogram(
             "driftband_request_duration_seconds",
             "Time to answer an HTTP request.",
@@ -52,3 +56,11 @@ class Meters:
             "1 if this replica's settings file is not the one that the ledger follows.",
             registry=registry,
         )
+
+    def write(self, path: Path) -> None:
+        """For node_exporter's textfile collector, which has metrics of its own process under the same names."""
+        self.registry.unregister(self._process)
+        try:
+            write_to_textfile(str(path), self.registry)
+        except OSError as error:
+            raise DriftbandError(f"{path}: {error.strerror}") from None

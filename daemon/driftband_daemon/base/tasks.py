@@ -24,6 +24,7 @@ class Task:
     def __init__(self, name: str, meters: Meters, stop: threading.Event) -> None:
         self.name, self._meters, self._stop = name, meters, stop
         self._pauses: dict[str, tuple[float, float]] = {}  # By stream: how long, and until when.
+        self.failures: dict[str, str] = {}  # The latest cause by stream, or under "" that of the whole job.
         meters.task_errors.labels(name, "")
 
     @property
@@ -62,5 +63,6 @@ class Task:
     def _failed(self, stream: str, error: Exception) -> None:
         if not self.stopping:
             self._meters.task_errors.labels(self.name, stream).inc()
+            self.failures[stream] = str(error)
             trace = None if isinstance(error, DriftbandError) else error
             log.error("task_failed", task=self.name, stream=stream or None, cause=str(error), exc_info=trace)

@@ -1,5 +1,6 @@
 """Runs jobs at their intervals. APScheduler only decides when."""
 
+import logging
 import threading
 from datetime import UTC, datetime
 
@@ -14,12 +15,15 @@ class Schedule:
     def __init__(self, meters: Meters, stop: threading.Event) -> None:
         self._meters, self._stop = meters, stop
         self._tasks: dict[str, Task] = {}
+        self.intervals: dict[str, float] = {}  # Of the jobs that are scheduled.
         self._changing, self._closed = threading.Lock(), False
         # By default APScheduler would skip a job that is a second late, and reckon in the local zone.
         defaults = {"misfire_grace_time": None, "coalesce": True, "max_instances": 1}
-        self._scheduler = BackgroundScheduler(
-            timezone=UTC, job_defaults=defaults, executors={"default": ThreadPoolExecutor(16)}
-        )
+        # It warns whenever a job outlasts its interval, and its executor logs every start and end.
+        quiet, executors = logging.getLogger(__name__), {"driftband": ThreadPoolExecutor(16)}
+        for logger in (quiet, logging.getLogger("apscheduler.executors.driftband")):
+            logger.setLevel(logging.ERROR)
+        self._scheduler = BackgroundScheduler(timezone=UTC, job_defaults=defaults, executors=executors, logger=quiet)
 
     def task(self, name: str) -> Task:
         return self._tasks.setdefault(name, Task(name, self._meters, self._stop))
@@ -31,12 +35,14 @@ class Schedule:
                 return
             if not self._scheduler.running:
                 self._scheduler.start()
+            self.intervals[name] = seconds
             self._meters.task_interval.labels(name).set(seconds)
             self._scheduler.add_job(
                 self.task(name).run,
                 "interval",
                 args=[job],
                 id=name,
+                executor="driftband",
                 seconds=seconds,
                 next_run_time=datetime.now(UTC),
                 replace_existing=True,

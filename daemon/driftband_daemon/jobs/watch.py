@@ -18,9 +18,9 @@ EVERY = 15  # Seconds.
 IMPORT_OVER = 60 * SECOND  # After the last of its rows.
 
 
-def watch_streams(writer: Writer, task: Task, now: int) -> None:
+def watch_streams(writer: Writer, task: Task, now: int, *, serverless: bool = False) -> None:
     with writer.database.write() as connection:
-        worker_uptime.record(connection, now)
+        worker_uptime.record(connection, now, serverless)
     with writer.database.read() as connection:
         silent = streams.maybe_silent(connection, now, now + worker_uptime.SLACK)
         imported = alerts.holding(connection, now - IMPORT_OVER)

@@ -12,9 +12,10 @@ class OwnedError(DriftbandError):
     """Another process writes to the file. `url` is its address, if it is a service."""
 
     def __init__(self, path: Path, url: str) -> None:
+        who, cure = (f"at {url}", "stop that service") if url else ("job", "try again when it has ended")
         super().__init__(
-            f"{path} is in use by another driftband{f' at {url}' if url else ''}; "
-            "a SQLite file takes one service, so stop that one, or use PostgreSQL for several"
+            f"{path} is in use by another driftband {who}; a SQLite file takes one at a time, so {cure}, "
+            "or use PostgreSQL for several"
         )
         self.url = url
 

@@ -50,6 +50,12 @@ class Puller:
         for name, source in sources.items():
             self._start_or_renew(task, name, source, noted.get(name, Progress(configured=False)), now)
 
+    def pull_each(self, task: Task, now: int) -> None:
+        """Pull every source once, and wait for them all."""
+        self.start_due(task, now)
+        for _, thread in self._pulls.values():
+            thread.join()
+
     def close(self) -> None:
         pulls, deadline = list(self._pulls.values()), time.monotonic() + STOP_SECONDS
         for lease, _ in pulls:

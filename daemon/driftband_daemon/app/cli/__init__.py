@@ -2,11 +2,12 @@
 
 import gc
 import sys
+from typing import Annotated
 
 import typer
 
 from driftband.model.errors import DriftbandError
-from driftband_daemon.app.cli import alerts, files, ingest, ledger, queries, service, settings, undo
+from driftband_daemon.app.cli import changes, files, ingest, ledger, queries, service
 
 app = typer.Typer(
     help="Prediction intervals that stay calibrated under drift.",
@@ -16,6 +17,7 @@ app = typer.Typer(
 )
 for command in (
     service.serve,
+    service.run,
     service.demo,
     files.backtest,
     files.import_file,
@@ -25,17 +27,32 @@ for command in (
     service.check,
     ledger.migrate,
     ledger.backup,
-    ledger.rebuild,
+    changes.rebuild,
     ledger.copy,
-    settings.settings,
-    alerts.accept,
+    changes.settings,
+    changes.accept,
     queries.compare,
-    undo.void,
-    undo.delete,
-    alerts.rules,
+    changes.void,
+    changes.delete,
+    service.rules,
     service.precompile,
 ):
     app.command("import" if command is files.import_file else None)(command)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"driftband {version('driftband')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", help="Print the version.", callback=_print_version)] = False,
+) -> None:
+    pass
 
 
 def main() -> None:

@@ -9,9 +9,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from driftband_daemon.app.cli.options import Config, Json, Url, service_url
-from driftband_daemon.app.cli.output import print_json
-from driftband_daemon.app.cli.progress import compile_progress, progress_bar
+from driftband_daemon.app.cli.options import Config, Database, Json, Url, open_client
+from driftband_daemon.app.cli.output import compile_progress, print_json, progress_bar
 
 if TYPE_CHECKING:
     from driftband.analysis.comparison import Comparison
@@ -146,10 +145,12 @@ def backtest(
 
 
 def import_file(
+    context: typer.Context,
     file: File,
     stream: Annotated[str, typer.Option(metavar="NAME", help="The stream to fill. It is created if it is new.")],
     revise: Annotated[bool, typer.Option("--revise", help="Correct outcomes that have changed.")] = False,
     url: Url = None,
+    database: Database = None,
     config: Config = None,
     column: Column = None,
     model: Model = None,
@@ -162,11 +163,9 @@ def import_file(
     sheet: Sheet = None,
     as_json: Json = False,
 ) -> None:
-    """Replay a file into the running service, which ends up calibrated. It is safe to interrupt and to run again."""
-    from driftband.client.sync import Client
-
+    """Replay a file into the service or a ledger, which ends up calibrated. It is safe to interrupt and run again."""
     options = _options(locals())
-    with Client(service_url(url, config)) as client:
+    with open_client(context, config, database, url, "fill") as client:
         settings = client.settings(stream)
         history = _read(file, settings, options)
         with progress_bar("Importing", len(history.order.steps)) as advance:

@@ -1,14 +1,12 @@
 """Commands that show what the ledger holds. They read it directly if it is here, and otherwise ask the service."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from driftband.model import limits
-from driftband_daemon.app.cli.options import Config, Database, Json, Stream, Url, chosen_url, load_settings
+from driftband_daemon.app.cli.options import Config, Database, Json, Stream, Url, open_client
 from driftband_daemon.app.cli.output import print_json, print_table, say
 
 Row = dict[str, Any]
@@ -24,10 +22,10 @@ def status(
     as_json: Json = False,
 ) -> None:
     """Show each stream's coverage, backlog and alarms, then the alerts that fire and the latest that ended."""
-    with open_reader(config, database, chosen_url(context, url)) as reader:
-        streams = [reader.status(stream)] if stream else reader.streams()
-        alerts = reader.alerts(stream=stream, firing=True, limit=MOST_FIRING)
-        alerts += reader.alerts(stream=stream, firing=False, limit=MOST_ENDED)
+    with open_client(context, config, database, url, "read", ledger_first=True, retries=0) as client:
+        streams = [client.status(stream)] if stream else client.streams()
+        alerts = client.alerts(stream=stream, firing=True, limit=MOST_FIRING)
+        alerts += client.alerts(stream=stream, firing=False, limit=MOST_ENDED)
     if as_json:
         print_json((streams[0] if stream else {"items": streams}) | {"alerts": alerts})
         return
@@ -68,9 +66,9 @@ def history(
     as_json: Json = False,
 ) -> None:
     """Show a stream's latest predictions in order of issue, with their intervals and outcomes."""
-    query = {"series": series, "horizon": horizon, "id": id, "start": start, "end": end, "covered": covered}
-    with open_reader(config, database, chosen_url(context, url)) as reader:
-        items = reader.history(stream, **query, model=model, limit=limit, newest_first=True)[::-1]
+    query: Row = {"series": series, "horizon": horizon, "id": id, "start": start, "end": end, "covered": covered}
+    with open_client(context, config, database, url, "read", ledger_first=True, retries=0) as client:
+        items = client.history(stream, **query, model=model, limit=limit, newest_first=True)[::-1]
     if as_json:
         print_json({"items": items})
     elif not items:
@@ -114,34 +112,14 @@ def compare(
 
     from driftband.analysis import models
 
-    with open_reader(config, database, chosen_url(context, url)) as reader:
-        items = reader.models(
+    with open_client(context, config, database, url, "read", ledger_first=True, retries=0) as client:
+        items = client.models(
             stream, baseline=baseline, level=level, series=series, horizon=horizon, start=start, end=end
         )
     if as_json:
         print_json({"items": items})
     else:
         say("\n".join(models.table(msgspec.convert(items, list[models.ModelItem]))) if items else "No predictions yet.")
-
-
-@contextmanager
-def open_reader(config: Path | None, database: str | None, url: str | None) -> Iterator[Any]:
-    from driftband.client.sync import Client
-
-    if not url:
-        from driftband_daemon.app.cli.direct import LedgerReader
-        from driftband_daemon.app.cli.ledger import existing
-        from driftband_daemon.ledger.database import parse_url
-
-        settings = load_settings(config, database)
-        address = parse_url(settings.database.url)
-        if database or address.drivername != "sqlite" or Path(address.database or "").exists():
-            with existing(settings.database.url) as opened:
-                yield LedgerReader(opened)
-            return
-        url = settings.server.url()
-    with Client(url, retries=0) as client:
-        yield client
 
 
 def _source_state(source: Row) -> str:

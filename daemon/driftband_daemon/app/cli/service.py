@@ -1,17 +1,23 @@
-"""Commands that run the service, or check that it could run."""
+"""Commands that run the service or its work, or prepare for that."""
 
+import logging
 import os
+import re
 import signal
 import sys
 from contextlib import closing
 from enum import StrEnum
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from driftband.model.errors import DriftbandError
 from driftband_daemon.app.cli.options import Config, Database, Json, load_settings
-from driftband_daemon.app.cli.output import print_json, say
+from driftband_daemon.app.cli.output import compile_progress, print_json, say
+from driftband_daemon.base.files import RULES_FILE
 
+ALARM_STATUS = 3  # The exit status of `run --fail-on-alarm`. 1 is a failure, and 2 is bad usage.
 Port = Annotated[int | None, typer.Option(min=0, max=65535, help="0 takes any free port.", show_default="8790")]
 
 
@@ -44,6 +50,53 @@ def serve(
     server.serve(lambda: load_settings(config, database, host, port), role.value)
 
 
+def run(
+    config: Config = None,
+    database: Database = None,
+    fail_on_alarm: Annotated[
+        bool, typer.Option("--fail-on-alarm", help=f"Exit with status {ALARM_STATUS} while an alert is firing.")
+    ] = False,
+    metrics: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE.prom", help="Write the metrics, for node_exporter's textfile collector."),
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Pull each source, do all that is due, write each sink, and exit. It is `serve` for a scheduler.
+
+    The exit status is 1 if any of that failed. The rest is done all the same, and the next run tries again.
+    """
+    settings = load_settings(config, database)
+    if not (settings.has_file or database):
+        raise DriftbandError(
+            "there is no config.toml here; name the settings with --config, or a ledger with --database"
+        )
+    from driftband_daemon.app.local import LocalClient
+    from driftband_daemon.base import logs
+
+    logs.configure(logging.WARNING)
+    with compile_progress():
+        client = LocalClient(settings.database.url, settings)
+    try:
+        failures = client.service.finish(pull=True) + client.service.undelivered()
+        streams, firing = client.streams(), client.alerts(firing=True)
+        if metrics:
+            client.service.meters.write(metrics)
+    finally:
+        client.release()
+    if as_json:
+        print_json({"items": streams, "alerts": firing, "failures": failures})
+    else:
+        for one in streams:
+            say("{stream}: {predictions:,} predictions, {settled:,} settled".format(**one))
+        for alert in firing:
+            say("FIRING in {stream}: {alarm}. {summary}".format(**alert))
+    if failures:
+        raise DriftbandError("; ".join(failures))
+    if firing and fail_on_alarm:
+        raise typer.Exit(ALARM_STATUS)
+
+
 def demo(port: Port = None) -> None:
     """Run the service on a temporary database, fed live with New York's flights and weather of 2013.
 
@@ -71,7 +124,6 @@ def check(config: Config = None, database: Database = None, as_json: Json = Fals
     settings = load_settings(config, database)
     from msgspec import to_builtins
 
-    from driftband.model.errors import DriftbandError
     from driftband_daemon.jobs.settings import content_of, why_outdated
     from driftband_daemon.ledger import database as ledger
     from driftband_daemon.ledger import migrate, settings_files, streams
@@ -103,3 +155,20 @@ def check(config: Config = None, database: Database = None, as_json: Json = Fals
             say(f"The source of {name} answers. Its first rows hold {found}.")
             for problem in trial.bad_rows:
                 say(f"  {problem}")
+
+
+def rules(
+    config: Config = None,
+    runbook_url: Annotated[
+        str | None,
+        typer.Option(metavar="URL", help="Where alerts link to.", show_default="the service's /runbook"),
+    ] = None,
+) -> None:
+    """Print the alerting rules for Prometheus."""
+    from driftband.model.settings import ServerSettings
+
+    # It goes into a template within a YAML string.
+    if runbook_url is not None and not re.fullmatch(r"https?://[^\s#{}'\"]+", runbook_url):
+        raise typer.BadParameter("give an http:// or https:// address without a #", param_hint="--runbook-url")
+    url = runbook_url or load_settings(config).server.runbook_url()
+    print(RULES_FILE.read_text(encoding="utf-8").replace(ServerSettings().runbook_url(), url), end="")

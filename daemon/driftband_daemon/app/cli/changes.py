@@ -1,14 +1,21 @@
-"""Commands that undo mistakes, through the running service."""
+"""Commands that change a stream: void, delete, accept, settings and rebuild."""
 
+import json
+import time
+import tomllib
+from enum import StrEnum
 from typing import Annotated, Any
 
 import typer
 
+from driftband.model.alarms import ACCEPTABLE
 from driftband.model.errors import DriftbandError, plural
-from driftband_daemon.app.cli.options import Config, Json, Stream, Url, service_url
-from driftband_daemon.app.cli.output import plain, print_json, print_table, say
+from driftband_daemon.app.cli.options import Config, Database, Json, Stream, Url, open_client
+from driftband_daemon.app.cli.output import plain, print_json, print_table, progress_bar, say
 
+AlarmName = StrEnum("AlarmName", ACCEPTABLE)  # type: ignore[misc]
 _REBUILDING = "The calibration is still being rebuilt; `driftband status --json` shows when that has ended."
+_TICKS = 1000  # Of the progress bar: the number of events grows while a live stream is rebuilt.
 
 
 def _time(name: str, text: str) -> Any:
@@ -16,6 +23,7 @@ def _time(name: str, text: str) -> Any:
 
 
 def void(
+    context: typer.Context,
     stream: Stream,
     start: Annotated[str | None, _time("--from", "The first time to void.")] = None,
     end: Annotated[str | None, _time("--to", "The first time not to void.")] = None,
@@ -30,17 +38,16 @@ def void(
     undo: Annotated[int | None, typer.Option(metavar="ID", help="Take this void back.")] = None,
     show: Annotated[bool, typer.Option("--list", help="List the stream's voids.")] = False,
     config: Config = None,
+    database: Database = None,
     url: Url = None,
     as_json: Json = False,
 ) -> None:
     """Mark rows as a mistake. They stay in the history, but are neither counted nor learned from."""
-    from driftband.client.sync import Client
-
     filters = {"start": start, "end": end, "issued_from": issued_from, "issued_to": issued_to}
     filters |= {"series": series, "id": id, "model": model, "only": only}
     if (undo is not None) + show + (dry_run or any(value is not None for value in filters.values())) > 1:
         raise typer.BadParameter("--undo and --list take no other option that says what to do")
-    with Client(service_url(url, config)) as client:
+    with open_client(context, config, database, url, "read" if show else "change") as client:
         if show:
             reply: Any = {"items": client.voids(stream)}
         elif undo is not None:
@@ -58,21 +65,21 @@ def void(
 
 
 def delete(
+    context: typer.Context,
     stream: Stream,
     series: Annotated[str | None, typer.Option(help="Erase only this series.")] = None,
     id: Annotated[str | None, typer.Option(help="Erase only this id.")] = None,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")] = False,
     config: Config = None,
+    database: Database = None,
     url: Url = None,
     as_json: Json = False,
 ) -> None:
     """Delete a stream, or erase a series or an id from it. Neither can be undone."""
-    from driftband.client.sync import Client
-
     if "" in (series, id):
         raise DriftbandError("--series and --id cannot be blank")
     part = " and ".join(f"{field} {value!r}" for field, value in (("series", series), ("id", id)) if value is not None)
-    with Client(service_url(url, config)) as client:
+    with open_client(context, config, database, url, "change") as client:
         count = client.status(stream)["predictions"]
         question = f"Erase {part} from {stream}" if part else f"Delete {stream} and its {plural(count, 'prediction')}"
         if not yes:
@@ -85,6 +92,84 @@ def delete(
         say(f"{erased} {_REBUILDING}" if reply["rebuilding"] else erased)
     else:
         say(f"Deleted {stream}.")
+
+
+def accept(
+    context: typer.Context,
+    stream: Stream,
+    alarm: Annotated[AlarmName, typer.Option(help="The alarm whose finding is now usual.")] = AlarmName["drift"],
+    config: Config = None,
+    database: Database = None,
+    url: Url = None,
+    as_json: Json = False,
+) -> None:
+    """Take a stream's changed errors, and its wider intervals, as usual. That ends the alert."""
+    with open_client(context, config, database, url, "change", retries=0) as client:
+        ended = client.accept(stream, alarm=alarm.value)
+    if as_json:
+        print_json({"ended": ended})
+        return
+    for alert in ended:
+        say(f"Ended {alert['alarm']} in {stream}. {alert['resolution']}")
+    if not ended:
+        say(f"No {alarm.value} alert is firing in {stream}.")
+
+
+def settings(
+    context: typer.Context,
+    stream: Stream,
+    assignments: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="KEY=VALUE...", help="As in the settings file. KEY= unsets a key.", show_default=False),
+    ] = None,
+    changes: Annotated[bool, typer.Option("--changes", help="List every change instead.")] = False,
+    config: Config = None,
+    database: Database = None,
+    url: Url = None,
+    as_json: Json = False,
+) -> None:
+    """Show a stream's settings, or change those of one that the settings file does not name."""
+    from msgspec import to_builtins
+
+    from driftband_daemon.reads.settings import shown
+
+    wanted = dict(map(_parse, assignments or ()))
+    with open_client(context, config, database, url, "change" if wanted else "read", ledger_first=True) as client:
+        values = to_builtins(shown(client.configure(stream, **wanted) if wanted else client.settings(stream)))
+        if changes:
+            _print_changes(client.settings_changes(stream), as_json)
+            return
+    if as_json:
+        print_json(values)
+    else:
+        say("\n".join(_pairs({key: value for key, value in values.items() if value is not None})))
+
+
+def rebuild(
+    context: typer.Context,
+    stream: Stream,
+    config: Config = None,
+    database: Database = None,
+    url: Url = None,
+    as_json: Json = False,
+) -> None:
+    """Rebuild a stream's state from the ledger, taking in revised outcomes. What was issued stands.
+
+    A running service goes on serving. The stream keeps its settings, unless --config names others and no service
+    holds the ledger's file.
+    """
+    client, shown = open_client(context, config, database, url, "change", ledger_first=True), 0
+    with client, progress_bar("Rebuilding", total=_TICKS) as advance:
+        state = client.rebuild(stream)
+        while state["rebuilding"]:
+            advance(step := _TICKS * state["done"] // max(state["total"], 1) - shown)
+            shown += step
+            time.sleep(0.2)
+            state = client.rebuild(stream, start=False)
+    if as_json:
+        print_json({"stream": stream, "rebuilt": True})
+    else:
+        say(f"Rebuilt {stream}.")
 
 
 def _voided(stream: str, reply: dict[str, Any], only_outcomes: bool) -> str:
@@ -105,3 +190,27 @@ def _void_row(item: dict[str, Any]) -> list[object]:
     request = ", ".join(f"{key} {value}" for key, value in item["request"].items())
     undone = item["undone_at"] and f"{item['undone_at'][:19]}Z"
     return [item["id"], f"{item['at'][:19]}Z", item["predictions"], item["outcomes"], undone, request]
+
+
+def _parse(assignment: str) -> tuple[str, Any]:
+    key, equals, text = (part.strip() for part in assignment.partition("="))
+    if not equals:
+        raise typer.BadParameter(f"{assignment!r} is not KEY=VALUE, as in method=aci or 'levels=[0.8, 0.95]'")
+    try:
+        value = tomllib.loads(f"value = {text}")["value"]
+        json.dumps(value, allow_nan=False)
+    except (TypeError, ValueError):  # Text needs no quotes.
+        return key, text or None
+    return key, value
+
+
+def _print_changes(items: list[dict[str, Any]], as_json: bool) -> None:
+    if as_json:
+        print_json({"items": items})
+    else:
+        rows = ([item["at"], item["origin"], ", ".join(_pairs(item["changed"]))] for item in items)
+        print_table(["at", "origin", "changed"], rows)
+
+
+def _pairs(values: dict[str, Any]) -> list[str]:
+    return [f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in values.items()]
