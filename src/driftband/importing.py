@@ -46,6 +46,7 @@ class Imported(Struct, kw_only=True):
     outcomes: int = 0
     duplicates: int = 0
     unmatched: int = 0
+    void: int = 0  # The duplicates that are outcomes, and stay void.
     order: Sequence[str]
     notes: Sequence[str]
     passed_through: Sequence[str]

@@ -28,7 +28,7 @@ from driftband.stream.columns import from_structs, to_outcomes, to_predictions
 from driftband.stream.deduplicate import Revise
 from driftband.stream.entries import to_stored
 from driftband.stream.events import apply_events
-from driftband.stream.replies import Reply, chances, replies
+from driftband.stream.replies import Reply, chances, incomplete_runs, replies
 from driftband.stream.rewind import MonitorStore
 from driftband.stream.single import SingleRows
 from driftband.stream.stored import PENDING, Stored
@@ -163,6 +163,8 @@ class Monitor:
             firing = {change.alarm for change in store.engine().firing()} if head.kind else set()
             tally = store.engine().quantiles if head.kind else None
             quantiles = {"quantiles": msgspec.to_builtins(tally and tally.figures())} if self.settings.quantiles else {}
+            lacking = msgspec.to_builtins(incomplete_runs(store, store.settings))
+            incomplete = {"incomplete": lacking} if store.settings.totals else {}
             return {
                 "method": self.settings.method,
                 "predictions": head.predictions,
@@ -174,6 +176,7 @@ class Monitor:
                 "alarms": [name for name in ENGINE_ALARMS if name in firing],
                 "calibration": store.engine().latest().calibrator.method.describe() if head.kind else {},
                 **quantiles,
+                **incomplete,
             }
 
     def accept(self, alarm: str = "drift") -> None:
@@ -226,8 +229,7 @@ class Monitor:
             with read.table.locating(read.mapping.columns):
                 stored = ingest.predict(store, batch)
             self._record_step(forecasts.new_step)
-            if self.settings.totals:
-                listed = msgspec.to_builtins(self._replies(stored))
-                return forecasts.with_replies(listed, self.settings, ids=bool(batch.keyless().any()))
+            sums = list(totals.issued_with(store, stored))
         ((_, _, issued),) = stored.by_edition({0: self.settings})
-        return forecasts.with_issued(issued, self.settings, stored.predictions.id if batch.keyless().any() else None)
+        ids = stored.predictions.id if batch.keyless().any() else None
+        return forecasts.with_issued(issued, self.settings, ids, sums)

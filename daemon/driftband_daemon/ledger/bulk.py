@@ -61,17 +61,18 @@ def lookup(connection: Connection, table: Table, rows: int, keys: Columns, wante
     return _probe(connection, table, rows, keys, wanted, columns)
 
 
-def match(connection: Connection, table: Table, rows: int, keys: Columns, wanted: str) -> tuple[Integers, Integers]:
-    """As `lookup` for a column of integers, by key and then by value. Arrays are quicker to fetch than rows."""
+def match(connection: Connection, table: Table, rows: int, keys: Columns, *wanted: str) -> list[Integers]:
+    """As `lookup` for columns of integers, by key and then by the first. Arrays are quicker to fetch than rows."""
     gather = "json_group_array" if connection.dialect.name == "sqlite" else "json_agg"
-    columns = ", ".join(f"coalesce(CAST({gather}({name}) AS text), '[]')" for name in ("v.column1", f't."{wanted}"'))
-    parts = _probe(connection, table, rows, keys, [wanted], columns)
-    indexes, values = (
+    names = ["v.column1", *(f't."{name}"' for name in wanted)]
+    result = ", ".join(f"coalesce(CAST({gather}({name}) AS text), '[]')" for name in names)
+    parts = _probe(connection, table, rows, keys, wanted, result)
+    columns = [
         np.fromiter(chain.from_iterable(msgspec.json.decode(part[place]) for part in parts), np.int64)
-        for place in (0, 1)
-    )
-    order = np.lexsort((values, indexes))
-    return indexes[order], values[order]
+        for place in range(len(names))
+    ]
+    order = np.lexsort((columns[1], columns[0]))
+    return [column[order] for column in columns]
 
 
 def run(connection: Connection, statement: str, *values: object) -> Rows:

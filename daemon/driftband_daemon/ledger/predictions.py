@@ -6,7 +6,7 @@ import msgspec
 import numpy as np
 from sqlalchemy import Connection, Table
 
-from driftband.engine.arrays import Array, Integers
+from driftband.engine.arrays import Array, Flags, Integers
 from driftband.engine.batch import Batch, Predictions
 from driftband.model.fields import NO_TIME
 from driftband.stream.stored import Stored
@@ -121,10 +121,19 @@ def by_target(connection: Connection, stream: int, batch: Batch) -> tuple[Intege
     return _match(connection, target_keys(stream, batch) | {"void": 0})
 
 
-def by_run(connection: Connection, stream: int, batch: Predictions) -> tuple[Integers, Integers]:
-    """As `by_target` for each row's run and horizon, with the void predictions."""
-    keys = {"stream": stream, "run": batch.issued_at, "series": batch.series, "model": batch.model}
-    return bulk.match(connection, schema.predictions, len(batch), keys | {"horizon": batch.horizon}, "number")
+def by_run(connection: Connection, stream: int, batch: Predictions) -> tuple[Integers, Integers, Integers]:
+    """Each row with the numbers and horizons of its run's predictions, void or not: by row, then in order of issue."""
+    keys = _run_keys(stream, batch)
+    rows, numbers, horizons = bulk.match(connection, schema.predictions, len(batch), keys, "number", "horizon")
+    return rows, numbers, horizons
+
+
+def has_steps(connection: Connection, stream: int, batch: Predictions, settled: bool) -> Flags:
+    keys = _run_keys(stream, batch) | {"horizon": batch.horizon, "void": 0}
+    rows, numbers = bulk.match(connection, schema.predictions, len(batch), keys, "number")
+    if settled:
+        rows = rows[~np.isin(numbers, pending_among(connection, stream, numbers))]
+    return np.bincount(rows, minlength=len(batch)) > 0
 
 
 def add_to_runs(connection: Connection, stream: int, numbers: Integers) -> None:
@@ -186,5 +195,10 @@ def _read(connection: Connection, stream: int, numbers: Integers, constant: dict
 
 
 def _match(connection: Connection, keys: dict[str, Any]) -> tuple[Integers, Integers]:
-    rows = rows_to_look_up(connection, schema.predictions, keys)
-    return bulk.match(connection, schema.predictions, rows, keys, "number")
+    count = rows_to_look_up(connection, schema.predictions, keys)
+    rows, numbers = bulk.match(connection, schema.predictions, count, keys, "number")
+    return rows, numbers
+
+
+def _run_keys(stream: int, batch: Predictions) -> dict[str, Any]:
+    return {"stream": stream, "run": batch.issued_at, "series": batch.series, "model": batch.model}

@@ -10,8 +10,12 @@ from driftband_daemon.ledger import block_counts, numbered
 from driftband_daemon.ledger.schema import predictions
 
 
-def write(connection: Connection, stream: int, whole: Judgement, *, counted: bool = True) -> None:
-    """`whole` is from `runs.judge`. Runs that are no longer `counted` lose their verdicts."""
+def write(connection: Connection, stream: int, judgement: Judgement, *, counted: bool = True) -> None:
+    """Keep the verdicts of the runs among what `runs.counted` gave. Those that are no longer `counted` lose theirs."""
+    joint = [edition for edition, settings in judgement.editions.items() if settings.joint]
+    if not joint:
+        return
+    whole = judgement[np.flatnonzero(np.isin(judgement.stored.edition, joint))]
     numbers = whole.stored.number
     block_counts.forget(connection, stream, numbers)
     for value in set(whole.missed.tolist()):

@@ -24,8 +24,11 @@ class SqlStore:
     def by_target(self, batch: Batch) -> tuple[Integers, Integers]:
         return predictions.by_target(self.connection, self.id, batch)
 
-    def by_run(self, batch: Predictions) -> tuple[Integers, Integers]:
+    def by_run(self, batch: Predictions) -> tuple[Integers, Integers, Integers]:
         return predictions.by_run(self.connection, self.id, batch)
+
+    def has_steps(self, batch: Predictions, *, settled: bool) -> Flags:
+        return predictions.has_steps(self.connection, self.id, batch, settled)
 
     def load(self, numbers: Integers) -> Stored:
         return predictions.load(self.connection, self.id, numbers)

@@ -15,9 +15,11 @@ from driftband.engine.issued import ABOVE, BELOW, OUTSIDE
 from driftband.model.fields import Kind
 from driftband.model.settings import parent_of
 from driftband.model.times import format_time
+from driftband.stream.replies import Incomplete, incomplete_runs
 from driftband_daemon.ledger import alerts, job_state, replays, settings_versions, source_state, streams, tallies
 from driftband_daemon.ledger.job_state import Summary
 from driftband_daemon.ledger.source_state import SourceStatus
+from driftband_daemon.ledger.store import SqlStore
 from driftband_daemon.ledger.streams import Head
 from driftband_daemon.ledger.tallies import Figures
 
@@ -109,6 +111,9 @@ class Status(Struct):
     ]
     totals: Annotated[list[str], Meta(description="The streams of its totals.")]
     total_of: Annotated[str | None, Meta(description="The stream of which this one is a total.")]
+    incomplete: Annotated[
+        list[Incomplete], Meta(description="Some of the latest runs that have no total. Empty in the list of streams.")
+    ]
 
 
 def read(connection: Connection, name: str | None = None) -> list[Status]:
@@ -169,6 +174,7 @@ def read(connection: Connection, name: str | None = None) -> list[Status]:
             joint=settings[head.stream].joint,
             totals=[span.stream(name) for span in settings[head.stream].spans()],
             total_of=parent_of(name),
+            incomplete=[] if only is None else incomplete_runs(SqlStore(connection, head), settings[head.stream]),
         )
         for name, head in heads.items()
     ]

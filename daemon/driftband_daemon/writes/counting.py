@@ -1,6 +1,6 @@
 """Keeps a stream's tallies true as predictions settle, and as they are revised, voided or erased."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 import numpy as np
@@ -22,17 +22,14 @@ _HOUR = 3600 * SECOND
 
 def add(stream: StreamTransaction, judgement: Judgement, known_at: Integers) -> None:
     """Count predictions as they settle."""
-    for model, own, counters in _tallies(stream, judgement):
-        part = judgement if own is None else judgement[own]
-        part.count(counters, known_at if own is None else known_at[own], _recent(stream))
-        if model is not None:
-            tallies.add_use(stream.connection, stream.id, model, Use(len(part.stored), stream.now))
-    if judgement.joint.any():
-        whole, ended_at = runs.judge(stream, judgement.stored, stream.editions())
-        run_verdicts.write(stream.connection, stream.id, whole)
-        for _, own, counters in _tallies(stream, whole):
-            rows = np.arange(len(ended_at)) if own is None else own
-            whole[rows].count(counters, ended_at[rows], _recent(stream))
+    counted, known_at = runs.counted(stream, judgement, known_at)
+    run_verdicts.write(stream.connection, stream.id, counted)
+    for _, own, counters in _tallies(stream, counted):
+        part, times = (counted, known_at) if own is None else (counted[own], known_at[own])
+        part.count(counters, times, _recent(stream))
+    if stream.head.has_models:
+        for model, count in Counter(judgement.stored.predictions.model[~judgement.stored.seed].tolist()).items():
+            tallies.add_use(stream.connection, stream.id, model, Use(count, stream.now))
 
 
 def revise(stream: StreamTransaction, before: Judgement, after: Judgement, known_at: Integers) -> None:
@@ -64,18 +61,17 @@ def recount_recent(stream: StreamTransaction, models: set[str]) -> None:
             continue
         stored = stream.load(queued.numbers[live])
         judgement = judge(stored, overlay(queued.outcomes[live], stored.revised), stream.editions())
-        if judgement.joint.any():  # A run ends in the latest page that holds one of its steps.
-            whole, ended_at = runs.judge(stream, stored, stream.editions())
-            new = np.flatnonzero(~np.isin(whole.stored.number, list(ended)))
-            ended.update(whole.stored.number.tolist())
-            parts.append((whole[new], ended_at[new]))
-            for model in found:
-                found[model] += len(_rows(whole.stored[new], model))
-        parts.append((judgement, queued.known_at[live]))
-        newest = int(parts[-1][1].max()) if newest is None else newest
+        counted, known_at = runs.counted(stream, judgement, queued.known_at[live])
+        new = np.flatnonzero(
+            [number not in ended for number in counted.stored.number.tolist()]
+        )  # A run ends in its latest step's page.
+        ended.update(counted.stored.number.tolist())
+        parts.append((counted[new], known_at[new]))
         for model in found:
-            found[model] += int((~judgement.joint[_rows(stored, model)]).sum())
-        if min(found.values()) >= keep and parts[-1][1].max() < newest - _HOUR:
+            found[model] += len(_rows(counted.stored[new], model))
+        latest = int(queued.known_at[live].max())
+        newest = latest if newest is None else newest
+        if min(found.values()) >= keep and latest < newest - _HOUR:
             break
     for model in found:
         recent: defaultdict[float, Tally] = defaultdict(Tally)

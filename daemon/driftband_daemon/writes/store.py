@@ -4,7 +4,7 @@ import numpy as np
 
 from driftband.engine.arrays import Array, Flags, Integers
 from driftband.engine.batch import Outcomes, Predictions
-from driftband.engine.events import interleave
+from driftband.engine.events import interleave, settled_rows
 from driftband.model.settings import Span
 from driftband.stream import totals
 from driftband.stream.store import Found
@@ -44,12 +44,11 @@ class StreamStore(StreamTransaction):
         predictions.add_to_runs(connection, self.id, stored.number)
         start = int(stored.settled_before.min(initial=head.settled))
         numbers = settlements.read(connection, head, start, head.settled).numbers
-        for seed in (True, False):
-            new = stored[(stored.void == 0) & (stored.seed == seed)]
-            known = np.flatnonzero(np.isin(numbers, new.number))
-            rows, positions = np.searchsorted(new.number, numbers[known]), head.settled - len(numbers) + known
-            events = interleave(np.arange(len(new)), new.settled_before, rows, positions)
-            totals.feed_one(self, span, new, new[rows], events >= 0, live=False)
+        new = stored[stored.void == 0]
+        known = np.flatnonzero(np.isin(numbers, new.number))
+        rows, positions = np.searchsorted(new.number, numbers[known]), head.settled - len(numbers) + known
+        events = interleave(np.arange(len(new)), new.settled_before, rows, positions)
+        totals.start(self, span, new, new[settled_rows(events)], events >= 0)
 
     def void_rows(self, stored: Stored, void: Integers, *, only_outcomes: bool) -> None:
         from driftband_daemon.writes import voids  # Here, since it imports this module.

@@ -49,12 +49,11 @@ def simulate_total(history: History, settings: StreamSettings, *, progress: Prog
     """The simulation of the settings' first total. Raises `TableError` if no run has all its horizons."""
     parent, span = simulate(history, settings, alarms=False, progress=progress), settings.spans()[0]
     batch, events = history.predictions, history.order.events.astype(np.int64)
-    steps = runs.arrange(batch, events[events >= 0], span)
-    complete = (steps != runs.MISSING).all(axis=1)
-    if not complete.any():
+    steps, left_out = runs.arrange(batch, events[events >= 0], span)
+    if not len(steps):
         problem = f"no run has every horizon from {span.first} to {span.last}; its horizons are from "
         raise TableError(history.columns.table.name, f"{problem}{batch.horizon.min()} to {batch.horizon.max()}")
-    steps = steps[complete][np.argsort(steps[complete].min(axis=1))]  # In the table's order.
+    steps = steps[np.argsort(steps.min(axis=1))]  # In the table's order.
 
     assert isinstance(parent.issued, Intervals)
     assert parent.issued.step_bands is not None
@@ -68,7 +67,7 @@ def simulate_total(history: History, settings: StreamSettings, *, progress: Prog
     issued_at, known_at = (times[steps].max(axis=1) for times in history.times())
     times = issued_at, np.where(known, known_at, NO_TIME)
 
-    columns = _columns(history, history.rows[steps[:, -1]], new, outcomes, span, int((~complete).sum()))
+    columns = _columns(history, history.rows[steps[:, -1]], new, outcomes, span, left_out)
     target = first_rows(columns.series_codes, new.issued_at)  # So that the totals of several models are compared.
     own = History(columns, rows, rows, new, outcomes, target, Order(order, order, times, history.order.assumed))
     return simulate(own, settings.of_total(span))

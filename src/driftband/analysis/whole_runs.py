@@ -28,9 +28,7 @@ class WholeRuns(NamedTuple):
 def complete(batch: Predictions, rows: Integers, settings: StreamSettings) -> Integers:
     """The steps of the runs that have them all among these rows."""
     assert settings.joint
-    steps = runs.arrange(batch, rows, Span.of(settings.joint))
-    found: Integers = steps[(steps != runs.MISSING).all(axis=1)]
-    return found
+    return runs.arrange(batch, rows, Span.of(settings.joint))[0]
 
 
 def on_last_steps(verdicts: Verdicts, steps: Integers) -> Verdicts:

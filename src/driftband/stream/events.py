@@ -61,7 +61,7 @@ class Applied(msgspec.Struct, omit_defaults=True):
     void: int = 0  # The repeats that are outcomes, and stay void.
 
 
-class _Settling(NamedTuple):
+class Settling(NamedTuple):
     """Predictions that settle, with their outcomes and their places among the events."""
 
     rows: Integers
@@ -89,7 +89,7 @@ def apply_events(
     outcome_of = _outcome_of(new, events.outcomes)
     places = np.maximum(np.append(known_places, -1)[outcome_of], issue_places)
     early = early.only(~waits[early.rows] | (outcome_of[early.rows] >= 0))
-    settling = [_Settling(early.rows, early.outcome, early.known_at, places[early.rows])]
+    settling = [Settling(early.rows, early.outcome, early.known_at, places[early.rows])]
 
     known, index = events.outcomes[fresh], np.full(len(events.outcomes) + 1, -1)
     index[fresh] = np.arange(len(fresh))
@@ -107,14 +107,14 @@ def apply_events(
     waited, waited_numbers = _waiting(store, events.outcomes, stored_before)
     rows = len(new) + np.arange(len(old) + len(waited_numbers))
     settling += [
-        _Settling(own_rows, known.outcome[own], known_at[own], places[own_rows]),
-        _Settling(rows[: len(old)], known.outcome[old], known_at[old], known_places[fresh[old]]),
-        _Settling(rows[len(old) :], waited.outcome, waited.known_at, known_places[waited.rows]),
+        Settling(own_rows, known.outcome[own], known_at[own], places[own_rows]),
+        Settling(rows[: len(old)], known.outcome[old], known_at[old], known_places[fresh[old]]),
+        Settling(rows[len(old) :], waited.outcome, waited.known_at, known_places[waited.rows]),
     ]
     if len(new) or len(rows):
         pending = store.load(np.concatenate([old_numbers, waited_numbers]))
-        together = _Settling(*(np.concatenate(parts) for parts in zip(*settling, strict=True)))
-        _replay(store, new, at[issue_places], issue_places, pending, together, seed, live)
+        together = Settling(*(np.concatenate(parts) for parts in zip(*settling, strict=True)))
+        replay(store, new, at[issue_places], issue_places, pending, together, seed, live)
     stored = len(known) + len(revised.rows) + len(ingest.revise_again(store, events.outcomes, later))
     return Applied(len(new), stored, len(at) - len(new) - stored, int((~matched).sum()), len(void))
 
@@ -133,16 +133,17 @@ def _waiting(store: Store, batch: Outcomes, found: Found) -> tuple[Found, Intege
     return found.only(rows[pending]), numbers[pending]
 
 
-def _replay(
+def replay(
     store: Store,
     new: Predictions,
     issued_at: Integers,
     issue_places: Integers,
     pending: Stored,
-    settling: _Settling,
-    seed: bool,
+    settling: Settling,
+    seed: bool | Flags,
     live: bool,
 ) -> None:
+    """Issue and store `new`, and settle rows of `new` followed by `pending`. All of them have been accepted."""
     head, engine, count = store.head, store.engine(to_change=True), len(new)
     # One outcome settles its predictions in the order they were issued.
     numbers = np.concatenate([head.issued + np.arange(count), pending.number])

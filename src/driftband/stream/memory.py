@@ -101,15 +101,24 @@ class MemoryStore:
         rows, numbers = np.array(pairs, np.int64).reshape(-1, 2).T
         return rows, numbers
 
-    def by_run(self, batch: Predictions) -> tuple[Integers, Integers]:
+    def by_run(self, batch: Predictions) -> tuple[Integers, Integers, Integers]:
+        found = self._runs_of(batch)
+        numbers = np.array([entry.number for run in found for step in run.values() for entry in step], np.int64)
+        sizes = [len(step) for run in found for step in run.values()]
+        rows = np.arange(len(found)).repeat(list(map(len, found))).repeat(sizes)
+        return rows, numbers, np.fromiter(chain.from_iterable(found), np.int64).repeat(sizes)
+
+    def has_steps(self, batch: Predictions, *, settled: bool) -> Flags:
+        steps = (
+            run.get(horizon, ()) for run, horizon in zip(self._runs_of(batch), batch.horizon.tolist(), strict=True)
+        )
+        return np.array(
+            [any(not e.void and not (settled and e.position == PENDING) for e in own) for own in steps], bool
+        )
+
+    def _runs_of(self, batch: Predictions) -> list[dict[int, list[Entry]]]:
         keys = zip(batch.series.tolist(), batch.issued_at.tolist(), batch.model.tolist(), strict=True)
-        pairs = [
-            (row, entry.number)
-            for row, (key, horizon) in enumerate(zip(keys, batch.horizon.tolist(), strict=True))
-            for entry in self.runs.get(key, {}).get(horizon, ())
-        ]
-        rows, numbers = np.array(pairs, np.int64).reshape(-1, 2).T
-        return rows, numbers
+        return [self.runs.get(key, {}) for key in keys]
 
     def load(self, numbers: Integers) -> Stored:
         return to_stored([self.entries[number] for number in numbers.tolist()])
@@ -233,13 +242,9 @@ class MemoryStore:
     def count(self, stored: Stored, outcomes: Array, known_at: Integers, positions: Integers) -> None:
         """Judge predictions that settled at these positions, for the tallies and the alarms."""
         judgement = verdicts.judge(stored, outcomes, {0: self.settings})
-        judgement.count(self.tallies, known_at, self.settings.recent)
-        if self.settings.joint:
-            # In a rewind, steps that are still to be replayed have their positions already.
-            whole, ended_at = runs.judge(
-                self, stored, self.editions(), lambda n: self.entries[n].position <= positions[-1]
-            )
-            whole.count(self.tallies, ended_at, self.settings.recent)
+        # In a rewind, steps that are still to be replayed have their positions already.
+        counted, ended_at = runs.counted(self, judgement, known_at, lambda n: self.entries[n].position <= positions[-1])
+        counted.count(self.tallies, ended_at, self.settings.recent)
         judgement.watch(self.engine(), positions, known_at, self)
 
     def file(self, keys: Iterable[Key]) -> None:

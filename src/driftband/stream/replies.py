@@ -7,12 +7,18 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from msgspec import Meta, Struct
 
+from driftband.engine.batch import Predictions
 from driftband.engine.issued import PROVISIONAL, WARMING, Intervals, Sets
 from driftband.model.exceedance import chance_above, check_question
-from driftband.model.settings import StreamSettings
+from driftband.model.settings import Span, StreamSettings
+from driftband.stream import runs
 from driftband.stream.columns import json_values, where
+from driftband.stream.runs import Gaps
+from driftband.stream.store import Lookup
 from driftband.stream.stored import PENDING, SettingsVersions, Stored, unpack_flags
-from driftband.stream.totals import IssuedTotals
+from driftband.stream.totals import ADVICE, IssuedTotals
+
+_LATEST, _LISTED = 2_000, 10  # The predictions whose runs a status checks, and the runs that it lists for each range.
 
 
 class Interval(Struct, gc=False):
@@ -65,6 +71,17 @@ class Total(Answer, kw_only=True):
     quantiles: list[Quantile] | None = None
 
 
+class Incomplete(Struct, omit_defaults=True):
+    """A run that has no total over these `horizons`, because it `lacks` some. It may lack more than are listed."""
+
+    series: str | None
+    issued_at: str
+    horizons: tuple[int, int]
+    lacks: list[int]
+    advice: str
+    model: str | None = None
+
+
 class Reply(Answer):
     """What was issued: `intervals` for numbers, `sets` for classes. It is `warming_up` while any level is."""
 
@@ -72,6 +89,9 @@ class Reply(Answer):
     sets: list[ClassSet] | None = None
     quantiles: list[Quantile] | None = None
     totals: Annotated[list[Total] | None, Meta(description="Those for which this was the last missing step.")] = None
+    incomplete: Annotated[list[Incomplete] | None, Meta(description="On a run's last row in a request of several.")] = (
+        None
+    )
 
 
 class Chance(Answer, kw_only=True):
@@ -98,12 +118,35 @@ def replies(stored: Stored, editions: SettingsVersions, totals: Iterable[IssuedT
     if any(settings.quantiles for settings in editions.values()):
         for reply, own in zip(made, quantiles(stored, editions), strict=True):
             reply.quantiles = own
-    for span, rows, issued, versions in totals:
+    for span, rows, issued, versions, gaps in totals:
         extras = zip(by_level(issued, versions, judged=False), quantiles(issued, versions), strict=True)
         for row, (intervals, own), *answer in zip(rows.tolist(), extras, *answers(issued), strict=True):
             total = Total(*answer, horizons=(span.first, span.last), intervals=intervals, quantiles=own)
             made[row].totals = [*(made[row].totals or ()), total]
+        # Whoever sends one row at a time knows that its run is not yet whole.
+        for row, run in _incomplete(stored.predictions, span, gaps) if len(stored) > 1 else ():
+            made[row].incomplete = [*(made[row].incomplete or ()), run]
     return made
+
+
+def incomplete_runs(store: Lookup, settings: StreamSettings) -> list[Incomplete]:
+    """For a status: some of the latest predictions' runs that have no total."""
+    if not settings.totals:
+        return []
+    latest = store.find(np.arange(max(store.head.issued - _LATEST, 0), store.head.issued))
+    batch = latest.predictions[(latest.void == 0) & ~latest.seed]
+    found = (_incomplete(batch, span, runs.gaps(store, batch, span)) for span in settings.spans())
+    return [run for own in found for _, run in own[-_LISTED:]]
+
+
+def _incomplete(batch: Predictions, span: Span, gaps: Gaps) -> list[tuple[int, Incomplete]]:
+    lacks = gaps.by_row()
+    rows = np.array(list(lacks), np.int64)
+    keys = (json_values(field, getattr(batch, field)[rows]) for field in ("series", "issued_at", "model"))
+    return [
+        (row, Incomplete(series, issued_at, (span.first, span.last), lacks[row], ADVICE, model))
+        for row, series, issued_at, model in zip(lacks, *keys, strict=True)
+    ]
 
 
 def quantiles(stored: Stored, editions: SettingsVersions) -> list[Any]:

@@ -1,97 +1,144 @@
-"""Runs: one series' predictions with one `issued_at` and one model, found as a whole and judged as a whole."""
+"""Runs: one series' predictions with one `issued_at` and one model, found as a whole and judged as a whole.
+
+Time and memory follow the steps that exist, and not the length of the range that they belong to.
+"""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from driftband.engine.answers.open_runs import steps_in
-from driftband.engine.arrays import Flags, Floats, Integers, factorize
+from driftband.engine.arrays import Flags, Floats, Integers, factorize, varies
 from driftband.engine.batch import Predictions
 from driftband.model.settings import Span
 from driftband.stream import verdicts
 from driftband.stream.store import Lookup
 from driftband.stream.stored import PENDING, SettingsVersions, Stored
-from driftband.stream.verdicts import AtLevel, Judgement
-
-MISSING = -1
+from driftband.stream.verdicts import Judgement
 
 
 class Runs(NamedTuple):
+    """Runs as they stand in a store, over one range of horizons."""
+
+    keys: Predictions  # A row of each run, for its series, `issued_at` and model.
+    complete: Flags  # For each run, whether it has a live prediction at every horizon.
+    broken: Flags  # Whether it lacks one because of a void.
+    void: Integers  # The latest void that marks one of its predictions, or 0.
     stored: Stored
-    steps: Integers  # (runs, horizons): rows of `stored`, or MISSING.
-
-    def only(self, runs: Flags | Integers) -> "Runs":
-        return Runs(self.stored, self.steps[runs])
-
-    def complete(self) -> Flags:
-        flags: Flags = (self.steps != MISSING).all(axis=1)
-        return flags
+    steps: Integers  # (complete runs, horizons): rows of `stored`.
 
     def settled(self) -> Flags:
-        flags: Flags = (np.append(self.stored.missed, PENDING)[self.steps] != PENDING).all(axis=1)
+        """For each complete run."""
+        flags: Flags = (self.stored.missed[self.steps] != PENDING).all(axis=1)
         return flags
 
+    def last_places(self, numbers: Integers) -> Integers:
+        """For each complete run, the last place among these predictions that holds one of its steps, or -1."""
+        places = np.full(len(self.stored), -1)
+        _, own, theirs = np.intersect1d(self.stored.number, numbers, return_indices=True)
+        places[own] = theirs
+        last: Integers = places[self.steps].max(axis=1)
+        return last
 
-def codes_of(batch: Predictions) -> tuple[Integers, int]:
-    """Each row's run, numbered in order of first appearance, and how many there are."""
-    codes, keys = factorize(zip(batch.series.tolist(), batch.issued_at.tolist(), batch.model.tolist(), strict=True))
-    return codes, len(keys)
+
+class Gaps(NamedTuple):
+    """The runs that a batch's rows belong to, and steps that those lack."""
+
+    rows: Integers  # Each run's last row in the batch.
+    runs: Integers  # For each step that is lacking, its run
+    horizons: Integers  # and its horizon.
+
+    def by_row(self) -> dict[int, list[int]]:
+        """The horizons that each run lacks, under its last row."""
+        lacks: dict[int, list[int]] = {}
+        for row, horizon in sorted(zip(self.rows[self.runs].tolist(), self.horizons.tolist(), strict=True)):
+            lacks.setdefault(row, []).append(horizon)
+        return lacks
 
 
-def arrange(batch: Predictions, rows: Integers, span: Span) -> Integers:
-    """These rows as `Runs.steps`. Where a run has a horizon twice, the first counts."""
-    rows = rows[steps_in(span, batch.horizon[rows]) >= 0]
-    codes, count = codes_of(batch[rows])
-    steps = np.full((count, span.steps), MISSING)
-    backwards = np.argsort(rows, kind="stable")[::-1]  # The rows may come in the order that they settled.
-    steps[codes[backwards], steps_in(span, batch.horizon[rows[backwards]])] = rows[backwards]
-    return steps
+def arrange(batch: Predictions, rows: Integers, span: Span) -> tuple[Integers, int]:
+    """The steps of the runs that are complete among these rows, and how many others there are."""
+    rows, places, runs, count = _locate(batch, rows, span)
+    by_issue = np.argsort(rows, kind="stable")  # The rows may come in the order that they settled.
+    complete, steps = _complete(runs[by_issue], places[by_issue], count, span)
+    return rows[by_issue][steps], int((~complete).sum())
+
+
+def distinct(batch: Predictions) -> tuple[Predictions, Integers]:
+    """A row for each of the batch's runs, and each row's place among those."""
+    runs, _ = _codes(batch, np.arange(len(batch)))
+    return _keys(batch, np.unique(runs, return_index=True)[1]), runs
 
 
 def one_of_each(batch: Predictions, span: Span) -> Predictions:
     """A row for each run that has any of these horizons in the batch."""
-    batch = batch[steps_in(span, batch.horizon) >= 0]
-    return batch[np.unique(codes_of(batch)[0], return_index=True)[1]]
+    return distinct(_keys(batch, np.flatnonzero(steps_in(span, batch.horizon) >= 0)))[0]
 
 
-def load(store: Lookup, keys: Predictions, span: Span) -> tuple[Runs, Integers]:
-    """The run of each row, and the id of a void that took one of its steps, or 0."""
-    wanted = keys[np.repeat(np.arange(len(keys)), span.steps)]
-    places, numbers = store.by_run(wanted.replace(horizon=np.tile(np.array(span.horizons), len(keys))))
-    stored, steps, void = store.load(numbers), np.full(len(wanted), MISSING), np.zeros(len(wanted), np.int64)
-    live = np.flatnonzero(stored.void == 0)[::-1]
-    steps[places[live]] = live
-    np.maximum.at(void, places, stored.void)
-    void[steps != MISSING] = 0
-    return Runs(stored, steps.reshape(-1, span.steps)), void.reshape(-1, span.steps).max(axis=1)
+def load(store: Lookup, keys: Predictions, span: Span, at_hand: Stored | None = None) -> Runs:
+    """The run of each row. Predictions that are `at_hand`, as they now stand, are not read again."""
+    runs, numbers, horizons = store.by_run(keys)
+    places = steps_in(span, horizons)
+    runs, numbers, places = runs[places >= 0], numbers[places >= 0], places[places >= 0]
+    stored, rows = _fetch(store, numbers, at_hand)
+    void, cells = stored.void[rows], runs * span.steps + places
+    live = void == 0
+    complete, steps = _complete(runs[live], places[live], len(keys), span)
+    broken, latest = np.zeros(len(keys), bool), np.zeros(len(keys), np.int64)
+    if not live.all():
+        broken[runs[~np.isin(cells, cells[live])]] = True
+        np.maximum.at(latest, runs, void)
+    return Runs(keys, complete, broken, latest, stored, rows[live][steps])
 
 
-def find(store: Lookup, batch: Predictions, span: Span, *, settled: bool) -> Runs:
-    """The complete runs that these rows belong to, or those of them that have settled."""
-    keys = one_of_each(batch, span)
-    # Most runs can be ruled out by their last step, without reading the others.
-    rows, numbers = store.by_run(keys.replace(horizon=np.full(len(keys), span.last)))
-    if settled and len(rows):
-        rows = rows[store.load(numbers).missed != PENDING]
-    runs, _ = load(store, keys[np.unique(rows)], span)
-    return runs.only(runs.settled() if settled else runs.complete())
+def gaps(store: Lookup, batch: Predictions, span: Span, *, settled: bool = False, most: int | None = None) -> Gaps:
+    """Look for steps that these rows' runs lack or, with `settled`, that are pending. The rows themselves count.
+
+    The search goes outwards from a run's last row, and ends with the first round that finds a gap, or after `most`
+    steps. It thus costs about as much as the shorter of the two stretches that the row has joined, so a run that comes
+    one step at a time is not read again for each, in whatever order they come.
+    """
+    rows, places, runs, count = _locate(batch, np.arange(len(batch)), span)
+    last = np.zeros(count, np.int64)
+    np.maximum.at(last, runs, np.arange(len(runs)))
+    at_hand = np.unique(runs * span.steps + places)
+    held, most = np.bincount(at_hand // span.steps, minlength=count), span.steps - 1 if most is None else most
+    searched, done, reach = np.flatnonzero(held < span.steps), np.zeros(count, np.int64), 2 * held - 1
+    found = [np.zeros((2, 0), np.int64)]
+    while len(searched := searched[done[searched] < most]):
+        sizes = np.minimum(reach[searched], most) - done[searched]
+        own = np.repeat(searched, sizes)
+        turns = done[own] + np.arange(len(own)) - np.repeat(sizes.cumsum() - sizes, sizes)
+        sought = (places[last[own]] + (turns // 2 + 1) * (-1) ** turns) % span.steps  # 1 after, 1 before, 2 after...
+        unknown = ~np.isin(own * span.steps + sought, at_hand)
+        own, horizons = own[unknown], np.array(span.horizons)[sought[unknown]]
+        lacking = ~store.has_steps(_keys(batch, rows[last[own]], horizon=horizons), settled=settled)
+        found.append(np.array([own[lacking], horizons[lacking]]))
+        done[searched] += sizes
+        searched, reach = np.setdiff1d(searched, own[lacking]), 4 * reach
+    return Gaps(rows[last], *np.hstack(found))
 
 
-def last_places(runs: Runs, numbers: Integers) -> Integers:
-    """For each run, the last place among these predictions that holds one of its steps, or -1."""
-    places = dict(zip(numbers.tolist(), range(len(numbers)), strict=True))
-    own = np.array([places.get(number, -1) for number in runs.stored.number.tolist()], np.int64)
-    last: Integers = own[runs.steps].max(axis=1)
-    return last
+def candidates(store: Lookup, batch: Predictions, span: Span, *, settled: bool) -> Predictions:
+    """A row for each run that these rows may have completed, or settled. Most others cost one lookup."""
+    # Once a quarter of a run is known to be there, reading it all is no waste.
+    found = gaps(store, batch, span, settled=settled, most=span.steps // 4 + (span.steps > 1))
+    return _keys(batch, np.delete(found.rows, found.runs))
 
 
-def outcomes_of(store: Lookup, runs: Runs) -> tuple[Floats, Integers, Integers]:
-    """In the shape of `runs.steps`: the outcomes, when each became known, and the void that marks it or 0."""
-    found, count = store.find_outcomes(runs.stored.predictions), len(runs.stored) + 1
-    outcomes, (known_at, void) = np.full(count, np.nan), np.zeros((2, count), np.int64)
+def as_settled(stored: Stored) -> Stored:
+    """Rows that were read while they were pending, and have settled since."""
+    return replace(stored, missed=stored.missed.clip(0))
+
+
+def outcomes_of(store: Lookup, stored: Stored, steps: Integers) -> tuple[Floats, Integers, Integers]:
+    """In the shape of `steps`: the outcomes or NaN, when each became known, and the void that marks it or 0."""
+    found = store.find_outcomes(stored.predictions[steps.ravel()])
+    outcomes, (known_at, void) = np.full(steps.size, np.nan), np.zeros((2, steps.size), np.int64)
     outcomes[found.rows], known_at[found.rows], void[found.rows] = found.outcome, found.known_at, found.void
-    return outcomes[runs.steps], known_at[runs.steps], void[runs.steps]
+    return outcomes.reshape(steps.shape), known_at.reshape(steps.shape), void.reshape(steps.shape)
 
 
 def judge(
@@ -106,26 +153,65 @@ def judge(
     in_use = [editions[number] for number in np.unique(stored.edition).tolist()]
     for ends, levels in sorted({(settings.joint, settings.levels) for settings in in_use if settings.joint}):
         alike = [number for number, own in editions.items() if (own.joint, own.levels) == (ends, levels)]
-        runs = find(store, stored.predictions, Span.of(ends), settled=True)
-        usable = np.isin(runs.stored.edition, alike) & ~runs.stored.seed
+        found = load(store, candidates(store, stored.predictions, Span.of(ends), settled=True), Span.of(ends))
+        usable = np.isin(found.stored.edition, alike) & ~found.stored.seed
         if counts:
-            usable &= np.array(list(map(counts, runs.stored.number.tolist())), bool)
-        places = last_places(runs, stored.number)
-        kept = usable[runs.steps].all(axis=1) & (places >= 0)
-        outcomes, known_at, _ = outcomes_of(store, runs := runs.only(kept))
-        steps = verdicts.judge(runs.stored[runs.steps.ravel()], outcomes.ravel(), editions)
-        parts.append((_as_wholes(steps, runs.steps.shape), known_at.max(axis=1), places[kept]))
+            usable &= np.array(list(map(counts, found.stored.number.tolist())), bool)
+        places = found.last_places(stored.number)
+        kept = found.settled() & usable[found.steps].all(axis=1) & (places >= 0)
+        outcomes, known_at, _ = outcomes_of(store, found.stored, steps := found.steps[kept])
+        judgement = verdicts.judge(found.stored[steps.ravel()], outcomes.ravel(), editions)
+        parts.append((judgement.of_runs(steps.shape[1]), known_at.max(axis=1), places[kept]))
     judgements, times, orders = zip(*parts, strict=True)
     order = np.argsort(np.concatenate(orders), kind="stable")
     return Judgement.concat(judgements)[order], np.concatenate(times)[order]
 
 
-def _as_wholes(steps: Judgement, shape: tuple[int, ...]) -> Judgement:
-    """A run is missed if any step is, above sooner than below. Its width is its steps' mean."""
-    whole = steps[np.arange(len(steps.stored)).reshape(shape)[:, -1]]
-    whole.joint[:], whole.missed = False, np.bitwise_or.reduce(steps.missed.reshape(shape), axis=1)
-    for level, at in steps.levels.items():
-        judged, widths, unbounded, warming = (column.reshape(shape) for column in at)
-        flags = np.logical_or.reduce([unbounded, warming], axis=2)
-        whole.levels[level] = AtLevel(judged.max(axis=1), (widths / shape[1]).sum(axis=1), flags[0], flags[1])
-    return whole
+def counted(
+    store: Lookup, judgement: Judgement, known_at: Integers, counts: Callable[[int], bool] | None = None
+) -> tuple[Judgement, Integers]:
+    """What coverage counts for these settled predictions, and when each was known.
+
+    That is each prediction itself or, under a joint band, its whole run once that has settled. See `judge`.
+    """
+    if not judgement.joint.any():
+        return judgement, known_at
+    single = np.flatnonzero(~judgement.joint)
+    whole, ended_at = judge(store, judgement.stored, judgement.editions, counts)
+    return Judgement.concat([judgement[single], whole]), np.concatenate([known_at[single], ended_at])
+
+
+def _locate(batch: Predictions, rows: Integers, span: Span) -> tuple[Integers, Integers, Integers, int]:
+    """The rows in the range, their places in it, their runs in order of first appearance, and how many those are."""
+    places = steps_in(span, batch.horizon[rows])
+    return rows[places >= 0], places[places >= 0], *_codes(batch, rows[places >= 0])
+
+
+def _codes(batch: Predictions, rows: Integers) -> tuple[Integers, int]:
+    columns = [column[rows] for column in (batch.series, batch.issued_at, batch.model)]
+    lists = [column.tolist() for column in columns if len(rows) and varies(column)] or [[0] * len(rows)]
+    runs, keys = factorize(lists[0] if len(lists) == 1 else zip(*lists, strict=True))
+    return runs, len(keys)
+
+
+def _complete(runs: Integers, places: Integers, count: int, span: Span) -> tuple[Flags, Integers]:
+    """Which runs have every place, and the entries that are their steps. Of two at one place, the first counts."""
+    cells, firsts = np.unique(runs * span.steps + places, return_index=True)
+    complete = np.bincount(cells // span.steps, minlength=count) == span.steps
+    return complete, firsts[complete[cells // span.steps]].reshape(-1, span.steps)
+
+
+def _keys(batch: Predictions, rows: Integers, **columns: Integers) -> Predictions:
+    return Predictions.of(
+        len(rows), series=batch.series[rows], issued_at=batch.issued_at[rows], model=batch.model[rows], **columns
+    )
+
+
+def _fetch(store: Lookup, numbers: Integers, at_hand: Stored | None) -> tuple[Stored, Integers]:
+    """Predictions among which these numbers are, and the row of each."""
+    if at_hand is None or not len(numbers):
+        return store.load(numbers), np.arange(len(numbers))
+    others = numbers[~np.isin(numbers, at_hand.number)]
+    stored = Stored.concat([at_hand, store.load(others)]) if len(others) else at_hand
+    order = np.argsort(stored.number, kind="stable")
+    return stored, order[np.searchsorted(stored.number, numbers, sorter=order)]

@@ -75,8 +75,14 @@ class Lookup(Protocol):
     def horizons(self, numbers: Integers) -> tuple[Integers, Integers]:
         """The numbers that are kept and neither seeds nor void, in any order, and their horizons."""
 
-    def by_run(self, batch: Predictions) -> tuple[Integers, Integers]:
-        """The numbers of the predictions with each row's run and horizon, in order of issue, void ones included."""
+    def by_run(self, batch: Predictions) -> tuple[Integers, Integers, Integers]:
+        """The numbers and the horizons of the predictions in each row's run, void ones included.
+
+        Those at one horizon are in order of issue.
+        """
+
+    def has_steps(self, batch: Predictions, *, settled: bool) -> Flags:
+        """Whether each row's run has a live prediction at the row's horizon or, with `settled`, a settled one."""
 
     def find_outcomes(self, batch: Batch) -> Found: ...
 

@@ -39,7 +39,7 @@ class Stored:
         first: int,
         edition: int,
         settled_before: Integers | int,
-        seed: bool = False,
+        seed: bool | Flags = False,
     ) -> "Stored":
         rows = len(predictions)
         if isinstance(issued, Sets):

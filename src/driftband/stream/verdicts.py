@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -12,22 +13,46 @@ from driftband.engine.alarms.signals import Change, Settled
 from driftband.engine.answers.quantile_tally import ready_quantiles
 from driftband.engine.arrays import Array, Flags, Floats, Integers
 from driftband.engine.batch import Predictions
-from driftband.engine.issued import COVERED, UNJUDGED, Intervals, Verdicts
+from driftband.engine.issued import COVERED, UNJUDGED, Intervals, Issued, Verdicts
 from driftband.stream.engine import Engine
 from driftband.stream.store import Lookup
 from driftband.stream.stored import SettingsVersions, Stored, pack_flags
 from driftband.stream.tally import Tally
 
 
-class AtLevel(NamedTuple):
+def worst_of_steps(values: Array, length: int) -> Array:
+    """For each run of so many consecutive rows. Among verdicts, a miss above is worse than one below."""
+    worst: Array = values.reshape(len(values) // length, length, *values.shape[1:]).max(axis=1)
+    return worst
+
+
+def mean_of_steps(values: Floats, length: int) -> Floats:
+    mean: Floats = (values / length).reshape(len(values) // length, length, *values.shape[1:]).sum(axis=1)
+    return mean
+
+
+class Figures(NamedTuple):
+    """How predictions or runs did: a row for each, and a column for each level unless they are of one."""
+
     verdicts: Verdicts  # UNJUDGED for the rows that were not issued at this level.
     widths: Floats
     unbounded: Flags
     warming: Flags
 
     @classmethod
-    def blank(cls, rows: int) -> "AtLevel":
+    def blank(cls, rows: int) -> "Figures":
         return cls(np.full(rows, UNJUDGED, np.int8), np.zeros(rows), np.zeros(rows, bool), np.zeros(rows, bool))
+
+    @classmethod
+    def of(cls, issued: Issued, outcomes: Array, prediction: Floats, sides: str) -> "Figures":
+        return cls(issued.judge(outcomes), issued.widths(sides, prediction), issued.unbounded(sides), issued.warming)
+
+    def of_runs(self, length: int) -> "Figures":
+        """A run is missed, unbounded or warming up if any of its steps is. Its width is its steps' mean."""
+        worst = partial(worst_of_steps, length=length)
+        return Figures(
+            worst(self.verdicts), mean_of_steps(self.widths, length), worst(self.unbounded), worst(self.warming)
+        )
 
 
 @dataclass
@@ -35,12 +60,12 @@ class Judgement:
     stored: Stored
     outcomes: Array
     missed: Integers  # As in `Stored`.
-    levels: dict[float, AtLevel]
+    levels: dict[float, Figures]
     editions: SettingsVersions
     joint: Flags  # Rows of a stream with joint bands, which count only as parts of their runs.
 
     def __getitem__(self, rows: Integers) -> "Judgement":
-        levels = {level: AtLevel._make(column[rows] for column in at) for level, at in self.levels.items()}
+        levels = {level: Figures._make(column[rows] for column in at) for level, at in self.levels.items()}
         return Judgement(
             self.stored[rows], self.outcomes[rows], self.missed[rows], levels, self.editions, self.joint[rows]
         )
@@ -48,10 +73,10 @@ class Judgement:
     @classmethod
     def concat(cls, parts: Sequence["Judgement"]) -> "Judgement":
         levels = {
-            level: AtLevel._make(
+            level: Figures._make(
                 map(
                     np.concatenate,
-                    zip(*(p.levels.get(level) or AtLevel.blank(len(p.stored)) for p in parts), strict=True),
+                    zip(*(p.levels.get(level) or Figures.blank(len(p.stored)) for p in parts), strict=True),
                 )
             )
             for level in {level for part in parts for level in part.levels}
@@ -61,7 +86,14 @@ class Judgement:
         )
         return cls(Stored.concat([part.stored for part in parts]), outcomes, missed, levels, parts[0].editions, joint)
 
-    def counted(self) -> Iterator[tuple[float, Flags, AtLevel]]:
+    def of_runs(self, length: int) -> "Judgement":
+        """One row for each run of so many consecutive steps. It stands under the last of them."""
+        whole = self[np.arange(length - 1, len(self.stored), length)]
+        whole.joint[:], whole.missed = False, np.bitwise_or.reduce(self.missed.reshape(-1, length), axis=1)
+        whole.levels = {level: figures.of_runs(length) for level, figures in self.levels.items()}
+        return whole
+
+    def counted(self) -> Iterator[tuple[float, Flags, Figures]]:
         """Each level, and the rows that count towards its coverage."""
         for level, columns in self.levels.items():
             rows = (columns.verdicts != UNJUDGED) & ~self.stored.seed & ~self.joint
@@ -79,7 +111,7 @@ class Judgement:
         rows, batch = np.flatnonzero(~self.stored.seed), self.stored.predictions
         if not len(rows):
             return []
-        columns = [self.levels.get(level) or AtLevel.blank(len(batch)) for level in engine.settings.levels]
+        columns = [self.levels.get(level) or Figures.blank(len(batch)) for level in engine.settings.levels]
         settled = Settled(
             batch if len(rows) == len(batch) else batch[rows],
             self.outcomes[rows],
@@ -118,14 +150,11 @@ class Judgement:
 def judge(stored: Stored, outcomes: Array, editions: SettingsVersions) -> Judgement:
     judgement = Judgement(stored, outcomes, np.zeros(len(stored), np.int64), {}, editions, np.zeros(len(stored), bool))
     for rows, settings, issued in stored.by_edition(editions):
-        verdicts = issued.judge(outcomes[rows])
-        judgement.missed[rows], judgement.joint[rows] = pack_flags(verdicts != COVERED), bool(settings.joint)
-        widths, unbounded = (
-            issued.widths(settings.sides, stored.predictions.prediction[rows]),
-            issued.unbounded(settings.sides),
-        )
+        figures = Figures.of(issued, outcomes[rows], stored.predictions.prediction[rows], settings.sides)
+        judgement.missed[rows], judgement.joint[rows] = pack_flags(figures.verdicts != COVERED), bool(settings.joint)
         for index, level in enumerate(settings.levels):
-            at = judgement.levels.setdefault(level, AtLevel.blank(len(stored)))
-            at.verdicts[rows], at.widths[rows] = verdicts[:, index], widths[:, index]
-            at.unbounded[rows], at.warming[rows] = unbounded[:, index], issued.warming[:, index]
+            for column, own in zip(
+                judgement.levels.setdefault(level, Figures.blank(len(stored))), figures, strict=True
+            ):
+                column[rows] = own[:, index]
     return judgement

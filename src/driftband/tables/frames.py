@@ -22,7 +22,7 @@ from driftband.tables.hints import Hints, to_hints
 from driftband.tables.table import Table, distinct_names, make_room, quote
 from driftband.tables.writing import restated_frame
 
-_NESTED = ("intervals", "sets", "served", "quantiles", "totals")
+_NESTED = ("intervals", "sets", "served", "quantiles", "totals", "incomplete")
 _OF_TOTAL = ("prediction", "lower_", "upper_", "quantile_", "status")
 _BOUNDS = {"lower": "lo", "upper": "hi"}
 
@@ -145,6 +145,8 @@ def flatten(reply: Row) -> Row:
     for total in reply.get("totals") or ():
         own = {key: value for key, value in flatten(total).items() if key.startswith(_OF_TOTAL)}
         row |= {"total_{}_{}_".format(*total["horizons"]) + key: value for key, value in own.items()}
+    for run in reply.get("incomplete") or ():
+        row["total_{}_{}_lacks".format(*run["horizons"])] = " ".join(map(str, run["lacks"]))
     return row
 
 

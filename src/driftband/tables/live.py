@@ -1,7 +1,7 @@
 """Frames in calls to a stream: predictions that are to be answered now, and outcomes."""
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -16,11 +16,12 @@ from driftband.model.records import Prediction, to_records
 from driftband.model.rows import Row
 from driftband.model.settings import Step, StreamSettings
 from driftband.stream.columns import from_batch, to_predictions
+from driftband.stream.totals import ADVICE, IssuedTotals
 from driftband.tables.columns import Columns, Live, read_columns
 from driftband.tables.frames import flatten, read_frame, result_names, with_results
 from driftband.tables.names import plain
 from driftband.tables.outcomes import read_outcomes
-from driftband.tables.results import provisional_column, result_columns
+from driftband.tables.results import nothing_issued, provisional_column, result_columns, total_columns
 from driftband.tables.steps import infer_step
 from driftband.tables.table import quote
 from driftband.tables.timestamps import Timestamps, local_fields
@@ -72,23 +73,37 @@ class Forecasts:
     def with_replies(self, replies: Sequence[Row], settings: StreamSettings, *, ids: bool) -> Any:
         """The frame with the columns of `backtest --out`, and with `ids` the ones that its rows were given."""
         if not replies:
-            shape, quantiles = (0, len(settings.levels)), np.zeros((0, len(settings.quantiles)))
-            nothing = Intervals(np.zeros((*shape, 2)), np.zeros(shape, bool), quantiles=quantiles)
-            return self.with_issued(nothing, settings, None)
+            return self.with_issued(nothing_issued(settings), settings, None)
         added = pl.DataFrame([flatten(reply) for reply in replies], infer_schema_length=None)
         issued = pl.selectors.starts_with("lower_", "upper_", "set_", "quantile_")
         added = added.select(issued, "status", pl.selectors.starts_with("total_"), *["id"] * ids)
         if replies[0].get("intervals"):
             added = self._with_provisional(added, np.array([[bool(reply.get("provisional"))] for reply in replies]))
-        return with_results(self._frame, self.columns, added, self._names)
+        return self._finished(added)
 
-    def with_issued(self, issued: Issued, settings: StreamSettings, ids: Texts | None) -> Any:
+    def with_issued(
+        self, issued: Issued, settings: StreamSettings, ids: Texts | None, totals: Iterable[IssuedTotals] = ()
+    ) -> Any:
         """As `with_replies`, from columns."""
         added = result_columns(issued, settings)
+        added = added.hstack([column for own in totals for column in total_columns(own, added.height)])
         if ids is not None:
             added = added.with_columns(id=pl.Series(ids.tolist(), dtype=pl.String).replace("", None))
         if isinstance(issued, Intervals):
             added = self._with_provisional(added, issued.provisional)
+        return self._finished(added)
+
+    def _finished(self, added: pl.DataFrame) -> Any:
+        """A frame is taken to hold whole runs, so one that has no total is worth a warning."""
+        for lacks in added.select(pl.selectors.matches("^total_.*_lacks$")):
+            if len(rows := lacks.is_not_null().arg_true()):
+                series, (_, first, last, _) = self.columns.predictions.series[rows[0]], lacks.name.split("_")
+                whose, horizons = quote(series) if series else f"row {rows[0]}", lacks[rows[0]].replace(" ", ", ")
+                warnings.warn(
+                    f"Some runs have no total over the horizons {first} to {last}; there are {len(rows):,}. That of "
+                    f"{whose} lacks the horizons {horizons}, and the column `{lacks.name}` lists all. {ADVICE}",
+                    stacklevel=5,
+                )
         return with_results(self._frame, self.columns, added, self._names)
 
     def _with_provisional(self, added: pl.DataFrame, flags: Flags) -> pl.DataFrame:

@@ -10,6 +10,7 @@ from driftband.engine.arrays import Array, Flags
 from driftband.engine.issued import COVERED, UNJUDGED, Intervals, Issued, Verdicts
 from driftband.model.alarms import ENGINE_ALARMS
 from driftband.model.settings import StreamSettings, percent, quantile_column
+from driftband.stream.totals import IssuedTotals
 
 _STATUSES = ["ready", "warming_up", "skipped"]
 
@@ -32,6 +33,33 @@ def result_columns(issued: Issued, settings: StreamSettings, verdicts: Verdicts 
         pl.Series("status", _STATUSES, pl.Enum(_STATUSES)).gather(np.array(issued.warming.any(axis=1), np.uint32))
     )
     return pl.DataFrame(columns)
+
+
+def total_columns(totals: IssuedTotals, height: int) -> list[pl.Series]:
+    """Like `total_1_7_upper_90`, in the row that completed each run. `total_1_7_lacks` says why a run has none."""
+    rows, parts = [], []
+    for own, settings, issued in totals.stored.by_edition(totals.editions):
+        predictions = pl.Series("prediction", totals.stored.predictions.prediction[own])
+        parts.append(result_columns(issued, settings).insert_column(0, predictions))
+        rows.append(totals.rows[own])
+    if not parts:  # The columns are the same whether or not any run is complete.
+        settings = totals.editions[max(totals.editions)]
+        parts.append(
+            result_columns(nothing_issued(settings), settings).insert_column(0, pl.Series("prediction", [], pl.Float64))
+        )
+    places = pl.Series(np.full(height, np.nan), nan_to_null=True).cast(pl.UInt32)
+    found = np.concatenate([np.zeros(0, np.int64), *rows])
+    columns = pl.concat(parts, how="diagonal").select(pl.all().gather(places.scatter(found, np.arange(len(found)))))
+    lacks, blank = totals.gaps.by_row(), pl.repeat(None, height, dtype=pl.String, eager=True)
+    columns = columns.with_columns(
+        lacks=blank.scatter(list(lacks), [" ".join(map(str, own)) for own in lacks.values()]) if lacks else blank
+    )
+    return [column.alias(f"total_{totals.span.first}_{totals.span.last}_{column.name}") for column in columns]
+
+
+def nothing_issued(settings: StreamSettings) -> Intervals:
+    shape, quantiles = (0, len(settings.levels)), np.zeros((0, len(settings.quantiles)))
+    return Intervals(np.zeros((*shape, 2)), np.zeros(shape, bool), quantiles=quantiles)
 
 
 def provisional_column(flags: Array, given: Sequence[str]) -> pl.Series:

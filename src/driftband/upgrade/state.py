@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 from driftband.engine.state import DamagedStateError, Key, Page, State, _pack, _unpack
 from driftband.model.settings import StreamSettings
+from driftband.upgrade import open_runs
 
 
 @dataclass
@@ -24,8 +25,9 @@ class OldTable:
 
 Converter = Callable[[dict[str, OldTable], State, StreamSettings], None]  # Fills today's tables from the old ones.
 
-CONVERTERS: list[Converter] = []  # Each is called whenever any old table is found, and takes the ones that it knows.
-RETIRED: set[str] = set()  # One that no converter reads is dropped.
+# Each is called whenever any old table is found, and takes the ones that it knows.
+CONVERTERS: list[Converter] = [open_runs.convert]
+RETIRED: set[str] = {*open_runs.TABLES}  # One that no converter reads is dropped.
 
 
 class Retired:
