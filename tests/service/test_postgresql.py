@@ -47,6 +47,22 @@ def test_it_works_behind_pgbouncer_and_leaves_nothing_to_other_clients(server, s
                 assert client.execute("SELECT * FROM pg_prepared_statements").fetchall() == []
 
 
+def test_a_full_pool_fails_only_the_transactions_that_wait_for_it(server):
+    def read():
+        with pytest.raises(LedgerError), ledger.read():
+            pass
+
+    with pgbouncer(server.url, connections=1) as url, closing(Database(url)) as ledger:
+        with ledger.read():  # So that one reader has a connection already, and the other must make one.
+            pass
+        with ledger.write() as connection, ThreadPoolExecutor(2) as pool:
+            connection.exec_driver_sql("CREATE TABLE kept ()")
+            for waiting in [pool.submit(read), pool.submit(read)]:
+                waiting.result()
+        with ledger.read() as connection:
+            assert connection.exec_driver_sql("SELECT count(*) FROM kept").scalar() == 0
+
+
 @pytest.mark.parametrize(("inherited", "used"), [("off", "on"), ("remote_apply", "remote_apply")])
 def test_a_commit_waits_for_the_disk_whatever_the_server_s_default(postgres_server, inherited, used):
     url = make_url(postgres_server).update_query_dict({"options": f"-csynchronous_commit={inherited}"})

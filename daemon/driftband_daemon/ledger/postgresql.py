@@ -32,13 +32,16 @@ class PostgreSQL:
         if "," in url.query.get("host", ""):
             defaults["target_session_attrs"] = "read-write"
         url = url.set(query={**defaults, **url.query})
+        self._watchdog = Watchdog(lock_seconds)
         # The spare connection lets the readiness probe through while every writer is busy.
-        self.engines = {False: _engine(url, readers, writing=False), True: _engine(url, self.writers + 1, writing=True)}
+        self.engines = {
+            False: _engine(url, readers, self._watchdog, writing=False),
+            True: _engine(url, self.writers + 1, self._watchdog, writing=True),
+        }
         self._openings = {
             False: _opening("REPEATABLE READ", lock_seconds, 120),
             True: f"{_opening('READ COMMITTED', lock_seconds, SILENT_SECONDS)}; {_DURABLE}",
         }
-        self._watchdog = Watchdog(lock_seconds)
 
     @contextmanager
     def transaction(self, *, writing: bool) -> Iterator[Connection]:
@@ -46,7 +49,7 @@ class PostgreSQL:
             with ExitStack() as stack:
                 connection = stack.enter_context(self.engines[writing].connect())
                 driver = cast(psycopg.Connection[Any], connection.connection.driver_connection)
-                watched = stack.enter_context(self._watchdog.watch(driver))
+                watched = stack.enter_context(self._watchdog.watch(driver, direct=connection.info["direct"]))
                 stack.enter_context(connection.begin())
                 try:
                     connection.exec_driver_sql(self._openings[writing]).close()
@@ -95,7 +98,7 @@ def _opening(isolation: str, lock_seconds: float, idle_seconds: float) -> str:
     return "; ".join([f"BEGIN ISOLATION LEVEL {isolation}", *each])
 
 
-def _engine(url: URL, connections: int, *, writing: bool) -> Engine:
+def _engine(url: URL, connections: int, watchdog: Watchdog, *, writing: bool) -> Engine:
     engine = create_engine(
         url,
         # With autocommit psycopg sends no BEGIN of its own. It still ends the transaction that we begin.
@@ -107,12 +110,14 @@ def _engine(url: URL, connections: int, *, writing: bool) -> Engine:
         hide_parameters=True,
     )
 
-    @event.listens_for(engine, "connect")
+    @event.listens_for(engine, "connect", insert=True)  # Before SQLAlchemy's own queries, which nothing watches.
     def configure(connection: psycopg.Connection[Any], record: Any) -> None:
         query = "SELECT pg_backend_pid(), EXISTS (SELECT FROM pg_extension WHERE extname = 'citus')"
-        ((process, record.info["citus"]),) = connection.execute(query).fetchall()
+        with watchdog.watch(connection, direct=False):
+            ((process, record.info["citus"]),) = connection.execute(query).fetchall()
         # A pooler announces a process id of its own making, and may not keep prepared statements.
-        if writing and process == connection.info.backend_pid:
+        record.info["direct"] = process == connection.info.backend_pid
+        if writing and record.info["direct"]:
             connection.prepare_threshold = 2
 
     return engine

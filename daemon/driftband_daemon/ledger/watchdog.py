@@ -2,7 +2,8 @@
 
 The server ends a write whose client falls silent, so a write that is only busy in Python sends empty statements.
 The other way round, a frozen server still acknowledges packets, so TCP never times out. But a live server answers
-BEGIN at once, however slow its queries are. When it does not, every open connection is cut.
+BEGIN at once, however slow its queries are. When it does not, every open connection is cut. A pooler also holds BEGIN
+back while its pool is full, so behind one only the unanswered connection is cut.
 """
 
 import socket
@@ -21,8 +22,9 @@ ROUND_SECONDS = 0.5
 class Watched:
     """One open transaction."""
 
-    def __init__(self, connection: psycopg.Connection[Any]) -> None:
+    def __init__(self, connection: psycopg.Connection[Any], direct: bool) -> None:
         self._connection, self._pinging = connection, threading.Lock()
+        self.direct = direct
         self.since, self.answered, self.keep_alive = time.monotonic(), False, False
 
     def begun(self, *, keep_alive: bool) -> None:
@@ -59,8 +61,9 @@ class Watchdog:
         threading.Thread(target=self._loop, name="watchdog", daemon=True).start()
 
     @contextmanager
-    def watch(self, connection: psycopg.Connection[Any]) -> Iterator[Watched]:
-        self._open.add(watched := Watched(connection))
+    def watch(self, connection: psycopg.Connection[Any], *, direct: bool) -> Iterator[Watched]:
+        """`direct` says that the connection is known to lead to the server itself, and not to a pooler."""
+        self._open.add(watched := Watched(connection, direct))
         try:
             yield watched
         finally:
@@ -73,9 +76,10 @@ class Watchdog:
     def _loop(self) -> None:
         while not self._closed.wait(ROUND_SECONDS):
             ages = {watched: time.monotonic() - watched.since for watched in self._open.copy()}
-            frozen = any(not watched.answered and age > self._answer_seconds for watched, age in ages.items())
+            unanswered = [each for each, age in ages.items() if not each.answered and age > self._answer_seconds]
+            frozen = any(watched.direct for watched in unanswered)
             for watched, age in ages.items():
-                if frozen:
+                if frozen or watched in unanswered:
                     watched.cut()
                 elif watched.keep_alive and age > ROUND_SECONDS and watched.is_idle():
                     threading.Thread(target=watched.ping, name="ping", daemon=True).start()
