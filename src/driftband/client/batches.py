@@ -102,5 +102,5 @@ def _renumber(error: ServiceError, start: int, together: int) -> ServiceError:
     if start:
         message += f" (the first {start:,} rows were stored)"
     renumbered = ServiceError(message, error.status, problem)
-    renumbered.stored = start
+    renumbered.stored, renumbered.is_outage = start, error.is_outage
     return renumbered

@@ -16,8 +16,10 @@ import httpx
 import msgspec
 
 from driftband.model.errors import DriftbandError
+from driftband.model.sections import token_values
 
 RETRIED = (502, 503, 504)  # The service cannot take writes just now, or a proxy in front of it cannot reach it.
+REFUSED = (401, 403)  # The token is unknown, or does not allow the request.
 RETRIES, FIRST_PAUSE, LONGEST_PAUSE = 5, 0.25, 30.0
 TIMEOUTS_IN_ALL = 1.5  # By default a request is given up, retries included, after this many times `timeout`.
 SHORTEST_TOTAL = 90.0  # A short `timeout` still gets all its retries.
@@ -33,11 +35,8 @@ class ServiceError(DriftbandError):
         super().__init__(message)
         self.status, self.problem = status, problem or {}
         self.stored = 0  # How many of the call's rows earlier batches stored.
-
-    @property
-    def is_outage(self) -> bool:
-        """Whether the fault is the service's or the network's, so that the same request may succeed later."""
-        return self.status is None or self.status >= 500 or self.status in (408, 429)
+        # Whether the request itself is sound, and may succeed later. A client with a fallback then uses that.
+        self.is_outage = status is None or status >= 500 or status in (408, 429)
 
 
 class ClosedError(DriftbandError, RuntimeError):
@@ -76,6 +75,7 @@ class Connection:
             raise DriftbandError("the service's URL must look like http://127.0.0.1:8790")
         if token and not re.fullmatch(r"[ -~]+", token := token.strip()):
             raise DriftbandError("the token must be printable ASCII")
+        token = next(iter(token_values(token or "")), None)  # During a rotation, the variable may list several.
         for name, seconds in (("timeout", timeout), ("deadline", 1 if deadline is None else deadline)):
             if not isinstance(seconds, int | float) or not 0 < seconds < math.inf:
                 raise DriftbandError(f"`{name}` is a number of seconds above 0, not {seconds!r:.40}")
@@ -88,14 +88,14 @@ class Connection:
         self.shown = f"{address.scheme}://{address.netloc.decode()}"  # Without any password.
         self.deadline, self.closed = deadline, False
         self.outage: ServiceError | None = None  # While it is set, every request fails at once.
-        self.on_outage: Callable[[ServiceError], None] | None = None
+        self.on_failure: Callable[[ServiceError], None] | None = None
         self._timeout, self._retries = timeout, RETRIES if retries is None else retries
         self._total = max(TIMEOUTS_IN_ALL * timeout, SHORTEST_TOTAL) if retries is None else math.inf
 
     def for_background(self, timeout: float) -> Self:
         """A connection to the same service with no deadline and no retries, which ignores an outage."""
         other = copy.copy(self)
-        other.deadline = other.outage = other.on_outage = None
+        other.deadline = other.outage = other.on_failure = None
         other._timeout, other._retries = timeout, 0
         return other
 
@@ -115,8 +115,8 @@ class Connection:
                 try:
                     reply = yield from self._exchange(request, min(end, monotonic() + self._total))
                 except ServiceError as error:
-                    if self.on_outage and error.is_outage:
-                        self.on_outage(error)
+                    if self.on_failure:
+                        self.on_failure(error)
                     request = steps.throw(error)
                 else:
                     request = steps.send(reply)

@@ -18,7 +18,7 @@ import msgspec
 from driftband.client.bands import Bands
 from driftband.client.batches import encode, post_skipping, stream_path
 from driftband.client.blocking import run, send
-from driftband.client.connection import RETRIED, Attempt, Connection, Request, ServiceError
+from driftband.client.connection import REFUSED, RETRIED, Attempt, Connection, Request, ServiceError
 from driftband.client.folder_lock import lock_folder
 from driftband.client.spool import Entry, Spool
 from driftband.model.errors import InputError
@@ -28,6 +28,7 @@ from driftband.model.settings import StreamSettings
 PROBE_EVERY, PROBE_SECONDS = 0.5, 2.0
 DELIVERY_SECONDS = 15.0
 REFUSED_PAUSE = 5.0  # Before rows that were refused as a whole, as for a wrong token, are sent again.
+REMINDER_SECONDS = 60.0  # Between errors in the log about a token that is still refused.
 
 log = logging.getLogger("driftband.client")
 
@@ -41,8 +42,8 @@ class Fallback:
         self._delivering: dict[int, threading.Lock] = {}
         self._stopped = False
         self._logged: set[str] = set()
-        self._deliver_after = 0.0
-        connection.on_outage = self._on_outage
+        self._deliver_after = self._remind_after = 0.0
+        connection.on_failure = self._on_failure
         if spool:
             self._start_thread()
 
@@ -87,11 +88,19 @@ class Fallback:
         except OSError as error:
             self._log_once(f"the spool cannot be delivered: {error}")
 
-    def _on_outage(self, error: ServiceError) -> None:
-        if self._connection.outage is None:
-            self._connection.outage = ServiceError(str(error), error.status, error.problem)
-            log.warning("calls will not wait for the service until it is back: %s", error)
-        self._start_thread()
+    def _on_failure(self, error: ServiceError) -> None:
+        if error.is_outage:
+            if self._connection.outage is None:
+                self._connection.outage = ServiceError(str(error), error.status, error.problem)
+                log.warning("calls will not wait for the service until it is back: %s", error)
+            self._start_thread()
+        elif error.status in REFUSED and self.spool and self._connection.deadline:
+            # In a request path, a rotation gone wrong must not fail the app. Later calls still try: a refusal is quick,
+            # and may concern only one stream.
+            error.is_outage = True
+            if monotonic() >= self._remind_after:
+                self._remind_after = monotonic() + REMINDER_SECONDS
+                log.error("the service refuses the token, so replies are degraded and rows are spooled: %s", error)
 
     def _start_thread(self) -> None:
         if os.getpid() not in self._threads:
@@ -154,15 +163,15 @@ class Fallback:
                             else:
                                 refused.add(batch.stream)
                                 self._log_once(f"rows of {batch.stream} stay in the spool: {error}")
+                                answered = getattr(error, "status", None) != 401  # All the rest would be refused too.
+                                self._deliver_after = monotonic() + REFUSED_PAUSE
                     left.append(batch)
                 spool.release(path, left)
                 if not answered or (self._stopped and not closing):
                     return False
                 if not closing:
                     self._resume(http)  # Calls need not wait for the rest of a long spool.
-        if refused:
-            self._deliver_after = monotonic() + REFUSED_PAUSE
-        elif not spool.measure():
+        if not refused and not spool.measure():
             self._logged.clear()
         return True
 

@@ -26,6 +26,17 @@ def seconds(duration: str) -> float:
     return float(match[1]) * _UNITS[match[2]]
 
 
+def token_values(text: str) -> list[str]:
+    """The values of a token, which are separated by commas.
+
+    A generated password may hold a comma by chance, and a short piece of it must not open the service. It is told
+    from a list by punctuation that RFC 6750 does not allow in a token.
+    """
+    values = [value for value in map(str.strip, text.split(",")) if value]
+    is_password = re.search(r"[^\w\s.~+/=,-]", text) and min(map(len, values)) < 8
+    return [text.strip()] if is_password else values
+
+
 class Section(Struct, kw_only=True, frozen=True, forbid_unknown_fields=True):
     def problem(self) -> Problem | None:
         """The first fault that the types cannot express."""
