@@ -10,12 +10,14 @@ import sys
 import threading
 import time
 from contextlib import suppress
+from functools import partial
 
+import httpx
 import pandas as pd
 import pytest
 
 from driftband import AsyncClient, Client, DriftbandError, InputError, ServiceError
-from driftband.client import blocking, connection, fallback, spool
+from driftband.client import asynchronous, blocking, connection, fallback, spool
 from driftband.client.folder_lock import lock_folder
 from tests.support.programs import eventually
 from tests.support.streams import ROLLING, bounds
@@ -180,6 +182,41 @@ def test_rows_refused_for_a_wrong_token_stay_in_the_spool(start, tmp_path):
     Client(service.url, token="wrong", spool=tmp_path / "spool").close()
     Client(service.url, token="sesame", spool=tmp_path / "spool").close()
     assert service.status("s")["predictions"] == 1
+
+
+def test_in_a_request_path_a_refused_token_degrades_and_spools(kind, start, tmp_path, caplog):
+    service = start(ROLLING + '[tokens.a]\nenv = "A"\nstreams = ["a"]\ncan = "write"', token="new,old", A="narrow")
+    for token in ("withdrawn", "narrow"):
+        caplog.clear()
+        with kind(service.url, token=token, deadline=PATIENCE, spool=tmp_path / "spool") as client:
+            assert client.predict("s", id=token, prediction=0)["status"] == "degraded"
+            assert client.observe("s", id=token, outcome=1)["spooled"] == 1
+            assert (client.predict("a", id=token, prediction=0)["status"] == "degraded") == (token == "withdrawn")
+        assert [record.levelname for record in caplog.records if "refuses the token" in record.message] == ["ERROR"]
+    with kind(service.url, token="withdrawn", deadline=PATIENCE) as client, pytest.raises(ServiceError, match="token"):
+        client.predict("s", prediction=0)
+    kind(service.url, token="new,withdrawn", spool=tmp_path / "spool").close()
+    eventually(lambda: service.status("s")["settled"] == service.status("a")["predictions"] == 2)
+
+
+def test_callers_that_are_cancelled_at_any_point_leave_the_connections_usable(service, monkeypatch):
+    small_pool = httpx.Limits(max_connections=asynchronous.CONNECTIONS)  # So that a leak shows soon.
+    monkeypatch.setattr(httpx, "AsyncClient", partial(httpx.AsyncClient, limits=small_pool))
+
+    async def cancel_after(client, turns):
+        task = asyncio.ensure_future(client.status("s"))
+        for _ in range(turns):
+            await asyncio.sleep(0)
+        task.cancel()
+        await asyncio.wait([task])
+
+    async def main():
+        async with AsyncClient(service.url, timeout=PATIENCE, retries=0) as client:
+            for _ in range(20):
+                await asyncio.gather(*(cancel_after(client, turns) for turns in range(20)))
+            return await client.predict("s", prediction=0)
+
+    assert asyncio.run(main())["status"] == "ready"
 
 
 def test_a_full_spool_says_so_and_keeps_what_it_has(relay, service, tmp_path):

@@ -1,8 +1,5 @@
 import httpx
-import pytest
 
-from driftband.model.errors import SettingsError
-from driftband_daemon.http.guard import TOKEN_VARIABLES, Tokens
 from tests.support.streams import ROLLING
 
 ROW = {"prediction": 1}
@@ -77,14 +74,6 @@ def test_the_metrics_token_opens_the_metrics_and_nothing_else(start):
             url = path.replace("{stream}", "s")
             reply = service.http.request(method, url, json=[], headers={"authorization": "Bearer scraper"})
             assert reply.status_code == (200 if path in ("/metrics", "/-/healthy", "/-/ready") else 403), path
-
-
-@pytest.mark.parametrize("values", [("", "", "a"), ("", "a", ""), ("a", "", "a"), ("a", "b", "b"), ("a", "a", "")])
-def test_a_weaker_token_needs_the_main_one_and_differs_from_the_others(monkeypatch, values):
-    for name, value in zip(TOKEN_VARIABLES, values, strict=True):
-        monkeypatch.setenv(name, value)
-    with pytest.raises(SettingsError, match=r"needs DRIFTBAND_TOKEN|must differ"):
-        Tokens.from_environment()
 
 
 def test_a_request_through_a_proxy_needs_a_token(start, tmp_path):

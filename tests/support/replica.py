@@ -8,14 +8,14 @@ from driftband.model.settings import StreamSettings
 from driftband.stream.precompile import compile_kernels
 from driftband_daemon.app import server
 from driftband_daemon.base import logs
-from driftband_daemon.http.guard import TOKEN_VARIABLES
+from driftband_daemon.http.tokens import BUILT_IN
 
 for kind in ("number", "class"):
     compile_kernels(StreamSettings(), kind)
 
 
 def serve(settings, role):
-    for name in TOKEN_VARIABLES:
+    for name in BUILT_IN:
         os.environ.pop(name, None)
     logs.configure(logs.QUIET)
     server.serve(lambda: parse(tomllib.loads(settings)), role)

@@ -15,7 +15,7 @@ import uvicorn
 from driftband.model.config import parse
 from driftband_daemon.app.service import Service
 from driftband_daemon.http.app import create_app
-from driftband_daemon.http.guard import Tokens
+from driftband_daemon.http.tokens import BUILT_IN, Tokens
 from driftband_daemon.ledger.database import Database
 from driftband_daemon.writes import rebuild
 from tests.support.programs import eventually, free_port
@@ -77,14 +77,16 @@ class Reachable:
 
 
 class ThreadService(Reachable):
-    def __init__(self, database_url, settings="", role="all", token="", read_token="", metrics_token=""):
+    def __init__(self, database_url, settings="", role="all", token="", read_token="", metrics_token="", **variables):
         self.database_url, self.database = database_url, Database(database_url)
         settings = parse(tomllib.loads(settings)) if isinstance(settings, str) else settings
         self.service = Service(self.database, settings, role)
         assert self.service.try_to_open()
         self.service.prepare()
         listener = socket.create_server(("127.0.0.1", 0))
-        app = create_app(self.service, Tokens(token.encode(), read_token.encode(), metrics_token.encode()))
+        tokens = Tokens()
+        tokens.load(settings.tokens, dict(zip(BUILT_IN, (token, read_token, metrics_token), strict=True)) | variables)
+        app = create_app(self.service, tokens)
         self._server = uvicorn.Server(uvicorn.Config(app, log_config=None, access_log=False, lifespan="off", ws="none"))
         self._connect(listener.getsockname()[1], token)
         self._thread = threading.Thread(target=self._server.run, args=[[listener]], daemon=True)

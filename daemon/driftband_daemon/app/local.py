@@ -16,7 +16,7 @@ from driftband.model.settings import Settings
 from driftband_daemon.app.service import Service
 from driftband_daemon.base import logs
 from driftband_daemon.http.app import create_app
-from driftband_daemon.http.guard import Tokens
+from driftband_daemon.http.tokens import Tokens
 from driftband_daemon.ledger.database import Database
 from driftband_daemon.ledger.ownership import OwnedError, Ownership
 

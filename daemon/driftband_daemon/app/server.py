@@ -17,8 +17,9 @@ from driftband.model.errors import DriftbandError
 from driftband.model.settings import ServerSettings, Settings
 from driftband_daemon.app.service import Service
 from driftband_daemon.http.app import create_app
-from driftband_daemon.http.guard import Tokens, is_loopback
+from driftband_daemon.http.guard import is_loopback
 from driftband_daemon.http.routes import Role
+from driftband_daemon.http.tokens import Tokens
 from driftband_daemon.ledger.database import Database
 from driftband_daemon.ledger.ownership import Ownership
 
@@ -32,7 +33,15 @@ def serve(
     on_stopped: Callable[[], None] = lambda: None,
 ) -> None:
     """Serve until SIGTERM or SIGINT. SIGHUP calls `load` again. `on_ready` gets the address, in its own thread."""
-    settings, tokens = load(), Tokens.from_environment()
+    tokens = Tokens()
+
+    def load_with_tokens() -> Settings:
+        """Tokens do not wait for the ledger to adopt the file, so one can be withdrawn during an outage."""
+        settings = load()
+        tokens.load(settings.tokens)
+        return settings
+
+    settings = load_with_tokens()
     with ExitStack() as stack:
         database = Database(settings.database.url)
         if database.path and role != "all":
@@ -72,7 +81,7 @@ def serve(
             server_header=False,
             timeout_graceful_shutdown=15,
         )
-        server = _Server(config, service, load)
+        server = _Server(config, service, load_with_tokens)
         server.take_signals()
         log.info("starting", url=url, note="the first start compiles the kernels, which takes up to a minute")
         threading.Thread(target=prepare, name="prepare", daemon=True).start()
@@ -119,7 +128,7 @@ def _listen(host: str, port: int, tokens: Tokens) -> socket.socket:
     try:
         addresses = socket.getaddrinfo(host or "0.0.0.0", port, type=socket.SOCK_STREAM)
         family, *_, address = min(addresses, key=lambda found: found[0] != socket.AF_INET)
-        if not tokens.write and not is_loopback(str(address[0])):
+        if not tokens and not is_loopback(str(address[0])):
             raise DriftbandError(f"listening on {address[0]} needs a token: set DRIFTBAND_TOKEN to a long random text")
         listener = socket.create_server(address, family=family, backlog=2048)
     except (OSError, UnicodeError) as error:

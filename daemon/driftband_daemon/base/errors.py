@@ -7,6 +7,10 @@ class MalformedError(InputError):
     """The body is not JSON, or the query cannot be read."""
 
 
+class ForbiddenError(DriftbandError):
+    """The token is good, but does not allow this."""
+
+
 class NotFoundError(DriftbandError):
     """There is no such stream, or it has no such part."""
 

@@ -16,12 +16,15 @@ class Meters:
         self.request_duration = Histogram(
             "driftband_request_duration_seconds",
             "Time to answer an HTTP request.",
-            ["route"],
+            ["route", "token"],
             buckets=_BUCKETS,
             registry=registry,
         )
         self.request_errors = Counter(
-            "driftband_request_errors_total", "HTTP requests refused or failed.", ["route", "code"], registry=registry
+            "driftband_request_errors_total",
+            "HTTP requests refused or failed.",
+            ["route", "code", "token"],
+            registry=registry,
         )
         self.task_duration = Histogram(
             "driftband_task_duration_seconds",

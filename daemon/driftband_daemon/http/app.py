@@ -3,6 +3,8 @@
 import asyncio
 import inspect
 from collections import defaultdict
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from typing import Any
 
 from starlette import routing
@@ -11,11 +13,16 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
+from driftband_daemon.base.errors import UnavailableError
 from driftband_daemon.http import openapi, operations, problems, reads, settings, undo, writes
-from driftband_daemon.http.guard import Guard, Tokens
+from driftband_daemon.http.guard import Guard
 from driftband_daemon.http.page import assets, data
 from driftband_daemon.http.routes import Call, Route, Service, json_response
+from driftband_daemon.http.tokens import Tokens
 from driftband_daemon.reads.filters import Query
+
+READS_AT_ONCE = 4  # For each token, where teams share the service: fewer than it has threads and connections.
+LONGEST_WAIT = 10.0
 
 
 def create_app(service: Service, tokens: Tokens) -> Guard:
@@ -30,21 +37,44 @@ def create_app(service: Service, tokens: Tokens) -> Guard:
         *settings.READ_ROUTES,
         *operations.ROUTES,
         *data.ROUTES,
-        Route("GET", "/openapi.json", get_openapi, dict[str, Any]),
+        Route("GET", "/openapi.json", get_openapi, dict[str, Any], filters=True),
     ]
     by_path: defaultdict[str, dict[str, Route]] = defaultdict(dict)
     for route in routes:
         by_path[route.path][route.method] = route
-    endpoints = [_endpoint(service, path, by_method) for path, by_method in by_path.items()]
+    readers = _Readers(tokens)
+    endpoints = [_endpoint(service, readers, path, by_method) for path, by_method in by_path.items()]
     app = Starlette(
-        routes=endpoints + assets.routes(needs_token=bool(tokens.write)),
+        routes=endpoints + assets.routes(needs_token=bool(tokens)),
         exception_handlers={HTTPException: problems.respond},
     )
     app.router.redirect_slashes = False  # The guard has already removed a trailing slash.
     return Guard(app, tokens, service.meters)
 
 
-def _endpoint(service: Service, path: str, by_method: dict[str, Route]) -> routing.Route:
+class _Readers:
+    """A token's reads wait for each other, so that its flood leaves threads free for other teams."""
+
+    def __init__(self, tokens: Tokens) -> None:
+        self._tokens = tokens
+        self._slots = defaultdict[str, asyncio.Semaphore](lambda: asyncio.Semaphore(READS_AT_ONCE))
+
+    @asynccontextmanager
+    async def turn(self, route: Route, token: str) -> AsyncIterator[None]:
+        if not (route.method == "GET" and token and self._tokens.has_teams):
+            yield
+            return
+        try:
+            await asyncio.wait_for(self._slots[token].acquire(), LONGEST_WAIT)
+        except TimeoutError:
+            raise UnavailableError("this token's reads are arriving faster than they can be answered") from None
+        try:
+            yield
+        finally:
+            self._slots[token].release()
+
+
+def _endpoint(service: Service, readers: _Readers, path: str, by_method: dict[str, Route]) -> routing.Route:
     coroutines = {route for route in by_method.values() if inspect.iscoroutinefunction(route.handler)}
 
     async def handle(request: Request) -> Response:
@@ -52,9 +82,10 @@ def _endpoint(service: Service, path: str, by_method: dict[str, Route]) -> routi
         route = by_method["GET" if request.method == "HEAD" else request.method]
         try:
             call = await route.parse(service, request)
-            if route in coroutines:
-                return _as_response(await route.handler(call))
-            return await asyncio.to_thread(lambda: _as_response(route.handler(call)))
+            async with readers.turn(route, call.grant.name):
+                if route in coroutines:
+                    return _as_response(await route.handler(call))
+                return await asyncio.to_thread(lambda: _as_response(route.handler(call)))
         except Exception as error:
             return await problems.respond(request, error)
 

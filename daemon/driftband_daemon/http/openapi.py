@@ -9,7 +9,6 @@ from typing import Any
 import msgspec
 
 from driftband.model.settings import STREAM_NAME
-from driftband_daemon.http.guard import HEALTH_PATHS
 from driftband_daemon.http.problems import MEDIA_TYPE, Problem
 from driftband_daemon.http.routes import Route
 
@@ -46,7 +45,7 @@ def _operation(route: Route, schemas: dict[Any, Schema]) -> Schema:
             "4XX": {"description": "Refused. `detail` names the cause.", "content": problem},
             "503": {"description": "Not now. Send it again after `Retry-After` seconds.", "content": problem},
         },
-        "security": [] if route.path in HEALTH_PATHS else [{}, {"token": []}],
+        "security": [] if route.level == "nothing" else [{}, {"token": [route.level]}],
     }
     if route.body:
         operation["requestBody"] = {"required": True, "content": {"application/json": {"schema": schemas[route.body]}}}

@@ -3,17 +3,21 @@
 import asyncio
 import contextlib
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from functools import partial
+from copy import copy
+from functools import cache, partial
 from typing import Any, TypeVar
 
 from msgspec import Struct
 from prometheus_client import generate_latest
+from prometheus_client.core import Metric
+from prometheus_client.registry import Collector
 from starlette.responses import Response
 
 from driftband_daemon.base.errors import LedgerError, UnavailableError
 from driftband_daemon.http.routes import Call, Route
+from driftband_daemon.http.tokens import Grant
 from driftband_daemon.ledger.database import Database, assumed_down
 from driftband_daemon.reads.filters import Query
 
@@ -46,7 +50,7 @@ async def get_ready(call: Call[Query]) -> Fine:
 
 async def get_metrics(call: Call[Query]) -> Response:
     """Metrics in Prometheus's text format."""
-    collect = partial(generate_latest, call.service.meters.registry)
+    collect = partial(generate_latest, _Visible(call.service.meters.registry, call.grant))
     scrape = _in_own_thread(collect)
     # A scrape of many streams is slow too, so only a database that does not answer a probe counts as down.
     while not await _ends_within(scrape, SLOW_SCRAPE_SECONDS):
@@ -57,6 +61,28 @@ async def get_metrics(call: Call[Query]) -> Response:
             with assumed_down(f"it has not answered for {PROBE_SECONDS} seconds"):
                 return Response(collect(), media_type=_METRICS_TYPE)
     return Response(scrape.result(), media_type=_METRICS_TYPE)
+
+
+class _Visible(Collector):
+    """The samples that a token may see: none of other teams' streams, and none of their requests."""
+
+    def __init__(self, every: Collector, grant: Grant) -> None:
+        self._every, self._grant = every, grant
+
+    def collect(self) -> Iterator[Metric]:
+        grant, sees = self._grant, cache(self._grant.sees)
+
+        def is_own(labels: dict[str, str]) -> bool:
+            stream = labels.get("stream")
+            return sees(stream) if stream else labels.get("token", grant.name) == grant.name
+
+        for family in map(copy, self._every.collect()):
+            if not grant.sees_all:
+                family.samples = [sample for sample in family.samples if is_own(sample.labels)]
+            for sample in family.samples:
+                if sample.labels.get("token") == "":  # To Prometheus, an empty label is no label.
+                    del sample.labels["token"]
+            yield family
 
 
 def _reach(database: Database) -> None:
@@ -84,7 +110,7 @@ def _in_own_thread(work: Callable[[], ResultT]) -> asyncio.Future[ResultT]:
 
 
 ROUTES = [
-    Route("GET", "/-/healthy", get_healthy, Fine),
-    Route("GET", "/-/ready", get_ready, Fine),
-    Route("GET", "/metrics", get_metrics, None, other_media_type="text/plain"),
+    Route("GET", "/-/healthy", get_healthy, Fine, needs="nothing", filters=True),
+    Route("GET", "/-/ready", get_ready, Fine, needs="nothing", filters=True),
+    Route("GET", "/metrics", get_metrics, None, other_media_type="text/plain", needs="metrics", filters=True),
 ]

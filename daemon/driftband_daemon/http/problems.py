@@ -10,7 +10,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
 from driftband.model.errors import ConflictError, DriftbandError, LimitError
-from driftband_daemon.base.errors import MalformedError, NotFoundError, UnavailableError
+from driftband_daemon.base.errors import ForbiddenError, MalformedError, NotFoundError, UnavailableError
 
 MEDIA_TYPE = "application/problem+json"
 
@@ -34,6 +34,7 @@ class Problem(Struct, omit_defaults=True):
 
 _STATUSES = {
     MalformedError: 400,
+    ForbiddenError: 403,
     NotFoundError: 404,
     ConflictError: 409,
     LimitError: 413,

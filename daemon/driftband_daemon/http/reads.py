@@ -19,9 +19,9 @@ class Streams(Struct):
 
 
 def get_streams(call: Call[Query]) -> Streams:
-    """The status of every stream."""
+    """The status of every stream that the token opens."""
     with call.service.database.read() as connection:
-        return Streams(status.read(connection))
+        return Streams([each for each in status.read(connection) if call.grant.sees(each.stream)])
 
 
 def get_stream(call: Call[Query]) -> Status:
@@ -56,15 +56,15 @@ def get_models(call: Call[ModelsQuery]) -> Models:
 
 def get_alerts(call: Call[AlertsQuery]) -> AlertsPage:
     """Alerts, newest first. Each is one episode of an alarm."""
-    return alerts.read(call.service.database, call.query)
+    return alerts.read(call.service.database, call.query, None if call.grant.sees_all else call.grant.sees)
 
 
 ROUTES = [
-    Route("GET", "/v1/streams", get_streams, Streams),
+    Route("GET", "/v1/streams", get_streams, Streams, filters=True),
     Route("GET", "/v1/streams/{stream}", get_stream, Status),
     Route("GET", "/v1/streams/{stream}/history", get_history, HistoryPage, HistoryQuery, None, "text/csv"),
     Route("GET", "/v1/streams/{stream}/exceedance", get_exceedance, Chances, ExceedanceQuery),
     Route("GET", "/v1/streams/{stream}/coverage", get_coverage, CoverageItems, CoverageQuery),
     Route("GET", "/v1/streams/{stream}/models", get_models, Models, ModelsQuery),
-    Route("GET", "/v1/alerts", get_alerts, AlertsPage, AlertsQuery),
+    Route("GET", "/v1/alerts", get_alerts, AlertsPage, AlertsQuery, filters=True),
 ]

@@ -33,8 +33,11 @@ async def put_settings(call: Call[Query]) -> dict[str, Any]:
     """Set these keys for a stream that the settings file does not name, and keep the others. `null` unsets a key.
 
     The reply waits up to 30 seconds for the rebuild that the change may need. The old settings serve until it ends.
+    It needs an admin's token, except to give the stream its first `step`.
     """
     service, name = call.service, call.stream
+    if call.grant.can != "admin" and not await asyncio.to_thread(_records_first_step, call):
+        call.grant.require("admin")
     refuse_retain_in_minutes(call.body)
     await waiting.started(service)
     await asyncio.to_thread(_compile, service.database, name, call.body)
@@ -48,6 +51,13 @@ async def put_settings(call: Call[Query]) -> dict[str, Any]:
     return settings.shown(changed)
 
 
+def _records_first_step(call: Call[Query]) -> bool:
+    """A client records the `step` that it inferred from a stream's first frame, which is part of sending rows."""
+    if call.body.keys() != {"step"}:
+        return False
+    return settings.read(call.service.database, call.stream)["step"] in (None, call.body["step"])
+
+
 def _compile(database: Database, name: str, values: dict[str, Any]) -> None:
     """Compile the new settings' kernels. On the writer's thread, that would hold up other streams."""
     with database.read() as connection:
@@ -59,4 +69,4 @@ READ_ROUTES = [
     Route("GET", _PATH, get_settings, dict[str, Any]),
     Route("GET", f"{_PATH}/changes", get_settings_changes, Changes),
 ]
-WRITE_ROUTES = [Route("PUT", _PATH, put_settings, dict[str, Any], body=dict[str, Any])]
+WRITE_ROUTES = [Route("PUT", _PATH, put_settings, dict[str, Any], body=dict[str, Any], needs="write")]

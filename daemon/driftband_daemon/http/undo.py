@@ -87,6 +87,6 @@ async def delete_stream(call: Call[DeleteQuery]) -> Deleted:
 ROUTES = [
     Route("POST", "/v1/streams/{stream}/void", post_void, Voided, body=Void),
     Route("GET", "/v1/streams/{stream}/void", get_voids, Voids),
-    Route("DELETE", "/v1/streams/{stream}/void/{id}", delete_void, VoidItem),
+    Route("DELETE", "/v1/streams/{stream}/void/{id}", delete_void, VoidItem, needs="write"),
     Route("DELETE", "/v1/streams/{stream}", delete_stream, Deleted, DeleteQuery),
 ]

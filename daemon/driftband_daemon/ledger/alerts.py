@@ -98,13 +98,20 @@ def release(connection: Connection, stream: int) -> list[Alert]:
 
 
 def page(
-    connection: Connection, stream: int | None, is_firing: bool | None, limit: int, before: tuple[int, ...] | None
+    connection: Connection,
+    stream: int | None,
+    is_firing: bool | None,
+    limit: int,
+    before: tuple[int, ...] | None,
+    among: list[int] | None = None,
 ) -> list[tuple[str, Alert]]:
     """Alerts with their streams' names, newest first, going on from the place `before`."""
     place = alerts.c.started_at, alerts.c.stream, alerts.c.number
     query = select(alerts, streams.c.name).where(streams.c.stream == alerts.c.stream)
     if stream is not None:
         query = query.where(alerts.c.stream == stream)
+    if among is not None:
+        query = query.where(alerts.c.stream.in_(among))
     if is_firing is not None:
         query = query.where(alerts.c.ended_at.is_(None) if is_firing else alerts.c.ended_at.is_not(None))
     if before:

@@ -1,5 +1,6 @@
 """What fired, when, on what evidence, and when it ended."""
 
+from collections.abc import Callable
 from typing import Annotated
 
 from msgspec import Meta, Struct
@@ -25,10 +26,12 @@ class AlertsPage(Struct):
     next_cursor: str | None
 
 
-def read(database: Database, query: AlertsQuery) -> AlertsPage:
+def read(database: Database, query: AlertsQuery, sees: Callable[[str], bool] | None = None) -> AlertsPage:
+    """Of all streams, or of those whose names `sees` takes."""
     before = tuple(map(int, query.cursor.split("_"))) if query.cursor else None
     with database.read() as connection:
         stream = streams.read(connection, query.stream).stream if query.stream else None
-        found = alerts.page(connection, stream, query.firing, query.limit + 1, before)
+        among = [head.stream for name, head in streams.read_all(connection).items() if sees(name)] if sees else None
+        found = alerts.page(connection, stream, query.firing, query.limit + 1, before, among)
     cursor = "_".join(map(str, found[-2][1].place)) if len(found) > query.limit else None
     return AlertsPage([episode(name, alert) for name, alert in found[: query.limit]], cursor)

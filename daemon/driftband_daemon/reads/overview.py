@@ -1,5 +1,6 @@
 """All streams, worst first. Its cost does not depend on the length of their histories."""
 
+from collections.abc import Callable
 from typing import Annotated, NamedTuple
 
 import numpy as np
@@ -73,9 +74,9 @@ class _Judged(NamedTuple):
         return "coverage" not in self.status.alarms, not self.is_troubled(), *self.judgement.rank()
 
 
-def read(database: Database, query: OverviewQuery) -> Overview:
+def read(database: Database, query: OverviewQuery, sees: Callable[[str], bool]) -> Overview:
     with database.read() as connection:
-        every = _judge_all(connection)
+        every = _judge_all(connection, sees)
         matching = [
             judged
             for judged in every
@@ -95,10 +96,12 @@ def _worst_first(judged: list[_Judged]) -> list[_Judged]:
     return [each for family in families.values() for each in sorted(family, key=lambda each: each.status.stream)]
 
 
-def _judge_all(connection: Connection) -> list[_Judged]:
+def _judge_all(connection: Connection, sees: Callable[[str], bool]) -> list[_Judged]:
     heads, editions = streams.read_all(connection), settings_versions.read_all(connection)
     firing, found = alerts.firing(connection), []
     for stream in status.read(connection):
+        if not sees(stream.stream):
+            continue
         head = heads[stream.stream]
         rows, own = Selected(connection, head, editions[head.stream], Filter(), "time"), firing[head.stream]
         found.append(_Judged(stream, rows, own, judgement.of_worst_level(rows, stream, own)))

@@ -94,11 +94,11 @@ def stream_settings(base: StreamSettings | None = None, /, **values: Any) -> Str
     >>> stream_settings(method="aci", levels=[95, 0.8]).levels
     (0.8, 0.95)
     """
-    return _stated(base or StreamSettings(), {key: value for key, value in values.items() if value is not None}, "")
+    return _stream(base or StreamSettings(), {key: value for key, value in values.items() if value is not None}, "")
 
 
 def with_values(base: StreamSettings, values: Mapping[str, Any]) -> StreamSettings:
-    """As `stream_settings`, but for stored values: None is one like any other, and `retain` may be in minutes."""
+    """As `stream_settings`, but None is a value like any other."""
     return _stream(base, values, "")
 
 
@@ -147,6 +147,7 @@ def _token(name: str, values: object) -> TokenSettings:
 
 
 def _stated(base: StreamSettings, values: Mapping[str, Any], prefix: str) -> StreamSettings:
+    """For a section of the file. Settings that come back from a ledger keep their minutes."""
     refuse_retain_in_minutes(values, prefix)
     return _stream(base, values, prefix)
 

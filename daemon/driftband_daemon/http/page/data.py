@@ -10,7 +10,7 @@ from driftband_daemon.reads.whatif import WhatIf, WhatIfQuery
 
 def get_overview(call: Call[OverviewQuery]) -> Overview:
     """For the web page: the streams, worst first."""
-    return overview.read(call.service.database, call.query)
+    return overview.read(call.service.database, call.query, call.grant.sees)
 
 
 def get_outline(call: Call[OutlineQuery]) -> Outline:
@@ -34,7 +34,7 @@ def get_whatif(call: Call[WhatIfQuery]) -> WhatIf:
 
 
 ROUTES = [
-    Route("GET", "/v1/page/overview", get_overview, Overview, OverviewQuery),
+    Route("GET", "/v1/page/overview", get_overview, Overview, OverviewQuery, filters=True),
     Route("GET", "/v1/page/{stream}/outline", get_outline, Outline, OutlineQuery),
     Route("GET", "/v1/page/{stream}/series", get_series, Names, SeriesQuery),
     Route("GET", "/v1/page/{stream}/timeline", get_timeline, Timeline, TimelineQuery),

@@ -1,4 +1,4 @@
-// What the write token allows: voiding rows, accepting an alarm and adopting settings. Each asks first.
+// What a token that writes allows: voiding rows, accepting an alarm and adopting settings. Each asks first.
 import { access, get, send } from "./api.js";
 import { fill, h } from "./report/dom.js";
 import { moment, plural } from "./report/format.js";
@@ -54,7 +54,7 @@ export function adoptButton(stream, changes, then) {
   const lines = Object.entries(changes).map(([key, value]) => h("p", h("code", `${key} = ${JSON.stringify(value)}`)));
   const effect = "The stream is rebuilt from its history. Its other settings, and what it has issued, stay as they are.";
   const ask = () => confirmation(`Change the settings of ${stream}?`, [h("div", lines), h("p.muted", effect)], "Adopt", adopt);
-  return actionButton("button.primary", "Adopt…", ask);
+  return access.mayConfigure && actionButton("button.primary", "Adopt…", ask);
 }
 
 export function voidButton(selection) {

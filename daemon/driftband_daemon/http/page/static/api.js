@@ -1,4 +1,4 @@
-// Talks to the service. Looking takes the read-only token, and `send` the write token.
+// Talks to the service. Any token that reads may look, and `send` needs one that writes.
 import { queryString } from "./route.js";
 
 const TOKEN = "driftband-token"; // In session storage, which ends with the tab.
@@ -19,7 +19,7 @@ export const token = {
   isNeeded: document.documentElement.dataset.token === "needed",
 };
 
-export const access = { mayWrite: false }; // As the service's latest answer to the page says.
+export const access = { mayWrite: false, mayConfigure: false }; // As the service's latest answer to the page says.
 
 export const url = (path, params = {}) => `v1/${path}${queryString(params)}`;
 
@@ -41,7 +41,10 @@ export async function request(target, options = {}, tries = BUSY_TRIES) {
 
 export async function get(path, params, signal) {
   const response = await request(url(path, params), { signal });
-  if (path.startsWith("page/")) access.mayWrite = !response.headers.has("driftband-access");
+  if (path.startsWith("page/")) {
+    const limit = response.headers.get("driftband-access");
+    Object.assign(access, { mayWrite: limit !== "read-only", mayConfigure: limit === null });
+  }
   return response.json();
 }
 

@@ -47,7 +47,7 @@ export function tokenForm(wasRefused, retry) {
   return state(
     "lock",
     "This service needs a token",
-    "The read-only token lets you look, and the write token also act. It is kept until you sign out or close this tab.",
+    "A token shows its own streams, and one that writes also lets you act. It is kept until you sign out or close this tab.",
     h("form.row", { onsubmit: submit }, input, h("button.button.primary", "Open")),
     wasRefused && h("div.bad.toned", { role: "alert" }, "That token was not accepted."),
   );
