@@ -2,6 +2,7 @@
 
 import json
 import math
+from datetime import UTC, datetime, timedelta
 
 import pytest
 from structlog.testing import capture_logs
@@ -249,3 +250,29 @@ def test_a_request_cannot_retain_minutes_but_a_ledger_that_does_goes_on(start):
     service.service.writer.run("s", lambda stream: configure.apply_request(stream, {"retain": "1m"}), create=True)
     service.reload(NEW)
     assert put(service, {"window": 9}).json().items() >= {"retain": "1m", "levels": [0.8]}.items()
+
+
+def test_check_says_what_a_file_would_change_and_delete(start, database_url, tmp_path):
+    def check(*options):
+        arguments = ["check", "--config", str(tmp_path / "next.toml"), "--database", database_url, *options]
+        return CliRunner().invoke(app, arguments).stdout
+
+    def rows(days, **fields):
+        return [{"time": (datetime.now(UTC) - timedelta(day)).isoformat(), "id": day} | fields for day in days]
+
+    service = start(OLD)
+    for name in ("s", "same"):
+        service.predict(name, rows([90, 50, 45, 40, 20, 1], prediction=0))
+        service.observe(name, [row | {"known_at": row["time"]} for row in rows([50, 45, 40, 20, 1], outcome=1)])
+    (tmp_path / "next.toml").write_text(text := OLD + '\n[streams.s]\nretain = "1mo"\nminimum = 0')
+    old, new = {"minimum": None, "retain": None}, {"minimum": 0, "retain": "1mo"}
+    assert json.loads(check("--json"))["changes"] == [
+        {"stream": "s", "old": old, "new": new, "rebuilds": True, "deletes": 3}
+    ]
+    assert 's: retain from null to "1mo"\n  s would be rebuilt.\n  s would have 3 rows deleted' in check()
+    assert len(service.history("s")) == 6
+    service.reload(text)
+    eventually(lambda: not service.status("s")["rebuilding"])
+    service.reload(text)  # Which starts the jobs afresh.
+    eventually(lambda: len(service.history("s")) == 3)
+    assert "They change 0 streams" in check()

@@ -1,5 +1,6 @@
 """Commands that run the service or its work, or prepare for that."""
 
+import json
 import logging
 import os
 import re
@@ -12,7 +13,7 @@ from typing import Annotated
 
 import typer
 
-from driftband.model.errors import DriftbandError
+from driftband.model.errors import DriftbandError, plural
 from driftband_daemon.app.cli.options import Config, Database, Json, load_settings
 from driftband_daemon.app.cli.output import compile_progress, print_json, say
 from driftband_daemon.base.files import RULES_FILE
@@ -120,36 +121,51 @@ def precompile(config: Config = None) -> None:
 
 
 def check(config: Config = None, database: Database = None, as_json: Json = False) -> None:
-    """Validate the settings, reach the database and try each source. Changes nothing."""
+    """Validate the settings, say what they would change and delete, and try each source. Changes nothing."""
     settings = load_settings(config, database)
     from msgspec import to_builtins
 
+    from driftband_daemon.app.preview import effects
+    from driftband_daemon.base import clock
+    from driftband_daemon.http.tokens import Tokens
     from driftband_daemon.jobs.settings import content_of, why_outdated
     from driftband_daemon.ledger import database as ledger
     from driftband_daemon.ledger import migrate, settings_files, streams
     from driftband_daemon.sources.check import try_sources
-    from driftband_daemon.writes import configure
 
+    Tokens().load(settings.tokens)
+    content = content_of(settings)
     with closing(ledger.Database(settings.database.url)) as opened:
         if opened.path and not os.access(opened.path.parent, os.W_OK):
             raise DriftbandError(f"the database {opened} cannot be opened: its folder is missing or not writable")
         migrate.check_can_hold(opened)
-        revision, kinds, outdated = migrate.revision(opened), {}, None
+        revision, kinds, outdated, changes = migrate.revision(opened), {}, None, None
         if revision == migrate.latest():
             with opened.read() as connection:
                 kinds = {name: head.kind for name, head in streams.read_all(connection).items()}
                 if settings.has_file:
-                    configure.changed_by(connection, content_of(settings))  # Refuses what does not suit a stream.
-                    outdated = why_outdated(content_of(settings), settings_files.read(connection))
+                    changes = effects(connection, content, clock.now())
+                    outdated = why_outdated(content, settings_files.read(connection))
     trials = try_sources(settings, kinds)
     if as_json:
         report = {"settings": "ok", "database": str(opened), "schema": revision, "latest_schema": migrate.latest()}
-        print_json(report | {"sources": to_builtins(trials), "outdated": outdated})
+        print_json(report | {"sources": to_builtins(trials), "outdated": outdated, "changes": to_builtins(changes)})
     else:
         state = {None: "is empty; `serve` will set it up", migrate.latest(): "is reachable and up to date"}
         say(f"The settings are valid.\nThe database {opened} {state.get(revision, 'will be migrated by `serve`')}.")
         if outdated:
             say(f"At a start, these settings would not be adopted: {outdated}.")
+        if changes is not None:
+            say(f"They change {plural(len(changes), 'stream')} in it.")
+        elif revision and settings.has_file:
+            say("To see what they would change, run `driftband migrate` and check again.")
+        for one in changes or ():
+            for key, value in one.new.items():
+                say(f"  {one.stream}: {key} from {json.dumps(one.old[key])} to {json.dumps(value)}")
+            if one.rebuilds:
+                say(f"  {one.stream} would be rebuilt.")
+            if one.new.get("retain"):
+                say(f"  {one.stream} would have {plural(one.deletes, 'row')} deleted by `retain`.")
         for name, trial in trials.items():
             found = f"{trial.predictions:,} predictions and {trial.outcomes:,} outcomes"
             say(f"The source of {name} answers. Its first rows hold {found}.")
