@@ -18,7 +18,7 @@ import pytest
 
 from driftband import AsyncClient, Client, DriftbandError, InputError, ServiceError
 from driftband.client import asynchronous, blocking, connection, fallback, spool
-from driftband.client.folder_lock import lock_folder
+from driftband.client.spool import lock_folder
 from tests.support.programs import eventually
 from tests.support.streams import ROLLING, bounds
 
@@ -300,7 +300,7 @@ def test_a_revision_waits_behind_one_that_the_last_count_missed(service, tmp_pat
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="there is no fork")
 def test_a_process_forked_during_a_delivery_does_not_keep_the_lock(tmp_path):
     script = (
-        "import os; from driftband.client.folder_lock import lock_folder\n"
+        "import os; from driftband.client.spool import lock_folder\n"
         "held = lock_folder('.', 0); assert held.__enter__()\n"
         "if os.fork(): os._exit(0)\n"
         "with lock_folder('.', 60) as locked: print(locked, flush=True); os._exit(0)"

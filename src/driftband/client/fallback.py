@@ -19,8 +19,7 @@ from driftband.client.bands import Bands
 from driftband.client.batches import encode, post_skipping, stream_path
 from driftband.client.blocking import run, send
 from driftband.client.connection import REFUSED, RETRIED, Attempt, Connection, Request, ServiceError
-from driftband.client.folder_lock import lock_folder
-from driftband.client.spool import Entry, Spool
+from driftband.client.spool import Entry, Spool, lock_folder
 from driftband.model.errors import InputError
 from driftband.model.rows import Row
 from driftband.model.settings import StreamSettings

@@ -9,10 +9,11 @@ import logging
 import os
 import re
 import secrets
+import sys
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Literal
 
@@ -20,8 +21,13 @@ import msgspec
 
 from driftband.model.errors import DriftbandError
 
+if sys.platform != "win32":
+    import fcntl
+
 FILE_BYTES = 2**20  # A file is delivered in one go.
 _NAME = re.compile(r"(?P<stem>\d{20}-[0-9a-f]{8})(\.\w+)?\.jsonl")
+_POLL_SECONDS = 0.05
+_descriptors: set[int] = set()  # Of the folders that this process has locked.
 
 log = logging.getLogger("driftband.client")
 
@@ -143,3 +149,43 @@ def _decode(lines: list[bytes], path: Path) -> Iterator[Entry]:
             yield decoder.decode(line)
         except ValueError:
             log.error("%s has a line that a crash or a full disk cut short: %.200r", path, line)
+
+
+@contextmanager
+def lock_folder(folder: Path, seconds: float) -> Iterator[bool]:
+    """A lock between processes and threads, which the system releases when its holder dies.
+
+    Yields whether the caller may go on, after waiting up to so long. It always may where folders cannot be locked.
+    """
+    if sys.platform == "win32":
+        yield True
+        return
+    _descriptors.add(descriptor := os.open(folder, os.O_RDONLY))
+    try:
+        end = time.monotonic() + seconds
+        while not (taken := _take(descriptor)) and time.monotonic() < end:
+            time.sleep(_POLL_SECONDS)
+        yield taken
+    finally:
+        with suppress(OSError):  # Closing alone would not do, if a process was forked just after the open.
+            fcntl.flock(descriptor, fcntl.LOCK_UN)
+        _descriptors.discard(descriptor)
+        os.close(descriptor)
+
+
+def _take(descriptor: int) -> bool:
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError as error:  # Any other error means a file system without such locks.
+        return not isinstance(error, BlockingIOError)
+    return True
+
+
+def _close_inherited() -> None:
+    """A forked process shares its parent's locks, and would keep them for as long as it lives."""
+    while _descriptors:
+        os.close(_descriptors.pop())
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_close_inherited)

@@ -3,17 +3,19 @@
 import asyncio
 import gzip
 import hashlib
+import re
 from functools import cache
 from importlib.resources import files
 from typing import NamedTuple
 
+from markdown_it import MarkdownIt
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
 from driftband.report import STATIC, plotly_script
-from driftband_daemon.http.page import runbook
+from driftband_daemon.base.files import RUNBOOK_FILE
 
 # Plotly writes style elements as it draws, which is why styles, and only styles, may be inline.
 POLICY = (
@@ -21,7 +23,6 @@ POLICY = (
     "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
 )
 _INDEX, _PLOTLY, _RUNBOOK = "/index.html", "/plotly.min.js", "/runbook"
-_GENERATED = {_PLOTLY: plotly_script, _RUNBOOK: runbook.render}
 _TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
 _FILES = {
     f"{prefix}/{file.name}": file
@@ -29,6 +30,18 @@ _FILES = {
     for file in folder.iterdir()
     if file.name.rpartition(".")[2] in _TYPES and not file.name.startswith("report.")
 }
+_RUNBOOK_HEAD = """<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<title>driftband runbook</title>
+<style>
+:root { color-scheme: light dark; }
+body { max-width: 50em; margin: 2em auto; padding: 0 1em; font: 16px/1.5 system-ui, sans-serif; }
+pre, table { display: block; overflow-x: auto; }
+td, th { padding: 0.2em 0.8em 0.2em 0; text-align: left; vertical-align: top; }
+</style>
+"""
 
 
 class _Asset(NamedTuple):
@@ -72,7 +85,20 @@ def _respond(request: Request, asset: _Asset, media_type: str) -> Response:
 
 @cache
 def _load(name: str, asks_for_token: bool) -> _Asset:
-    content = _GENERATED[name]() if name in _GENERATED else _FILES[name].read_bytes()
+    generated = {_PLOTLY: plotly_script, _RUNBOOK: _render_runbook}
+    content = generated[name]() if name in generated else _FILES[name].read_bytes()
     if asks_for_token:
         content = content.replace(b'data-token="unneeded"', b'data-token="needed"')
     return _Asset(content, gzip.compress(content, 4), f'W/"{hashlib.sha256(content).hexdigest()[:32]}"')
+
+
+def _render_runbook() -> bytes:
+    """The alerting manual as a page, so that an alert can link to its section."""
+    # The other pages of the manual are not served, so links to them become plain text.
+    text = re.sub(r"\[([^]]+)\]\((?!#|https?:)[^)]+\)", r"\1", RUNBOOK_FILE.read_text(encoding="utf-8"))
+    markdown = MarkdownIt("js-default")
+    tokens = markdown.parse(text)
+    for index, token in enumerate(tokens):
+        if token.type == "heading_open":
+            token.attrSet("id", re.sub(r"[^\w -]", "", tokens[index + 1].content.lower()).replace(" ", "-"))
+    return f"{_RUNBOOK_HEAD}{markdown.renderer.render(tokens, markdown.options, {})}".encode()
