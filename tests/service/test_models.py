@@ -6,7 +6,6 @@ import pytest
 
 import driftband
 from driftband import Client, Monitor
-from driftband.analysis.models import Scored, compare, difference
 from driftband_daemon.reads import status
 from tests.support.services import command
 from tests.support.streams import ROLLING, bounds, checkpoint, hour
@@ -136,27 +135,25 @@ def test_a_new_models_past_is_imported_in_its_own_order_and_compared(start, monk
     for name in ("error", "coverage", "width", "interval_score"):
         assert [getattr(item, name) for item in summary.comparison] == pytest.approx([item[name] for item in items])
     printed = command("compare", "s", "--url", service.url).stdout
-    assert "v2 against v1: interval score -" in printed
+    assert "v2 against v1, on the same targets: better. Error -" in printed
     assert printed.strip() in str(summary)
 
 
-@pytest.mark.parametrize(("persistence", "series"), [(0, 1), (0.9, 1), (0.98, 1), (0.5, 20)])
-def test_equal_models_seldom_differ_by_more_than_chance(persistence, series):
-    from scipy.signal import lfilter
-
-    rng, steps = np.random.default_rng(0), np.repeat(np.arange(400), series)
-    verdicts = []
-    for _ in range(300):
-        shared = lfilter([1], [1, -persistence], rng.normal(size=700))[300:]
-        verdicts.append(difference(shared[steps] + rng.normal(size=len(steps)), steps, 1).verdict)
-    assert verdicts.count("unclear") / 300 > 0.9
-    assert difference(rng.normal(0.3, 1, len(steps)), steps, 1).verdict == "worse"
-
-
-@pytest.mark.parametrize(("error", "verdict"), [(0.5, "unclear"), (1, "worse"), (2, "worse")])
-def test_a_canary_with_clearly_smaller_errors_is_not_called_worse_for_its_wide_intervals(error, verdict):
-    steps, canary = np.tile(np.arange(300), 2), np.repeat([False, True], 300)
-    errors, scores = np.where(canary, error, 1) * (1 + steps % 7), np.where(canary, 20.0, 10.0) + steps % 5
-    models = np.where(canary, "v2", "v1").astype(object)
-    _, item = compare(Scored(models, steps, steps, np.ones(600, int), errors, steps >= 0, scores, scores))
-    assert (item.interval_score_difference.verdict, item.verdict) == ("worse", verdict)
+def test_a_traffic_split_gets_one_verdict_from_the_service_and_the_backtest(start, monkeypatch):
+    rng = np.random.default_rng(0)
+    canary = (rng.random(3000) < 0.2) & (np.arange(3000) >= 1000)
+    columns = {"id": range(3000), "model": np.where(canary, "v2", "v1"), "outcome": np.zeros(3000)}
+    frame = pl.DataFrame(columns | {"prediction": rng.normal(size=3000) * np.where(canary, 0.6, 1)})
+    with Client(start().url) as client:
+        client.import_frame("s", frame)
+        _, served = client.models("s")
+        monkeypatch.setattr("driftband_daemon.reads.models.ROWS", 1000)
+        _, latest = client.models("s")
+    _, replayed = driftband.backtest(frame).summary.to_dict()["comparison"]
+    assert (served["verdict"], served["paired"], served) == ("better", False, replayed)
+    found = served["error_difference"]
+    assert found["lower"] < -0.4 * np.sqrt(2 / np.pi) < found["upper"] < 0
+    assert found["mean"] == pytest.approx(served["error"] - served["baseline"]["error"])
+    # Rows that have slid out of the window were chances to err too.
+    _, alone = driftband.backtest(frame[-1000:]).summary.comparison
+    assert latest["error_difference"]["p_value"] > 1.5 * alone.error_difference.p_value

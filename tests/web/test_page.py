@@ -163,11 +163,17 @@ def test_models_stand_side_by_side(page, start):
     for model, bias in (("old", 5), ("new", 0)):
         service.predict("s", [{"time": hour(n), "model": model, "prediction": bias} for n in range(100)])
     service.observe("s", [{"time": hour(n), "outcome": n % 3 / 10} for n in range(100)])
+    page.clock.install()
     page.goto(f"{service.url}/#/streams/s/models")
     expect(page.locator("tbody tr")).to_contain_text([re.compile(r"old.*baseline.*4\.9"), re.compile(r"new.*0\.099")])
+    expect(page.locator("tbody tr").last).to_contain_text(re.compile(r"better.*error .*% to .*on the same targets"))
+    service.predict("s", [{"time": hour(100), "model": model, "prediction": 0} for model in ("old", "new")])
+    service.observe("s", {"time": hour(100), "outcome": 0})
+    page.clock.fast_forward(6000)
+    expect(page.locator("tbody tr").last).to_contain_text("of 101")
     page.get_by_role("link", name="new").click()
     expect(page.get_by_role("heading", name="Intervals and outcomes")).to_contain_text("model new")
-    assert len(traces(page)["covered"]["x"]) == 100
+    assert len(traces(page)["covered"]["x"]) == 101
 
 
 def test_quantiles_are_a_fan_and_totals_stand_beside_their_parent(page, start):

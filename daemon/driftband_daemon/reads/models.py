@@ -11,7 +11,7 @@ from driftband.analysis.models import ModelItem, Scored
 from driftband.analysis.whole_runs import score_runs
 from driftband.engine.arrays import factorize
 from driftband.model.settings import parent_of
-from driftband_daemon.ledger import history, names, predictions
+from driftband_daemon.ledger import history, names, predictions, tallies
 from driftband_daemon.ledger.database import Database
 from driftband_daemon.reads import filters, tracks
 from driftband_daemon.reads.filters import FilterQuery
@@ -41,6 +41,7 @@ def read(database: Database, name: str, query: ModelsQuery) -> Models:
         numbers = history.numbers(connection, head.stream, editions, settled, ROWS, newest_first=True)
         stored = predictions.find(connection, head.stream, numbers)
         outcomes, known = tracks.outcomes_of(connection, head, stored), names.search(connection, head.stream, "model")
+        uses = tallies.uses(connection, head.stream)[head.stream] if len(numbers) == ROWS else {}
     level, batch = wanted.level or selection.settings.levels[0], stored.predictions
     # A total's id names its model too, so totals are paired by their runs.
     targets = zip(batch.series.tolist(), batch.issued_at.tolist(), strict=True) if parent_of(name) else batch.targets()
@@ -52,7 +53,9 @@ def read(database: Database, name: str, query: ModelsQuery) -> Models:
             scored = models.score(*own, settings.levels, index, settings.sides)._replace(pair=pairs[rows])
             by_run = settings.joint and not wanted.counts_steps()
             parts.append(score_runs(scored, *own, settings, index) if by_run else scored)
-    items = models.compare(Scored(*map(np.concatenate, zip(*parts, strict=True))), query.baseline) if parts else []
+    ever, items = {model: use.settled for model, use in uses.items()}, []
+    if parts:
+        items = models.compare(Scored(*map(np.concatenate, zip(*parts, strict=True))), query.baseline, ever)
     listed = {item.model or "" for item in items}
     nothing = dict.fromkeys(("error", "coverage", "width", "interval_score"))
     waiting = [model for model in known if model not in listed and query.model in (None, model)]

@@ -1,29 +1,29 @@
-"""Models side by side on the targets that they share, and whether they differ by more than chance."""
+"""Models side by side, on the targets that they share or over the period in which they split the traffic."""
 
-import math
-from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from msgspec import Struct
 
+from driftband.analysis.difference import Difference, Matched, Verdict, difference
 from driftband.engine.arrays import Array, Flags, Floats, Integers, factorize
 from driftband.engine.batch import Predictions
 from driftband.engine.issued import COVERED, Intervals, Issued, class_codes
 from driftband.model.errors import InputError
 from driftband.model.fields import NO_TIME
-from driftband.stream.tally import mean, share
+from driftband.stream.tally import mean
 from driftband.tables.terminal_text import align, figure, printable
 
-Verdict = Literal["better", "worse", "unclear"]
-_FEWEST_STEPS = 12  # With fewer, the variance of a mean cannot be estimated.
+_TURNS = 4  # In a traffic split, a cell ends once the model has changed this often from one row to the next.
 
 
 class Scored(NamedTuple):
-    """Settled predictions at one level, in order of issue. A figure is NaN where the interval was unbounded."""
+    """Settled predictions at one level, in order of issue. Width and score are NaN if unbounded or provisional."""
 
     model: Array
     pair: Integers  # Equal for the predictions of one target at one horizon.
+    series: Array
     time: Integers
     horizon: Integers
     error: Floats  # Absolute; for classes, the Brier score.
@@ -41,26 +41,17 @@ class Figures(Struct, kw_only=True):
     interval_score: float | None
 
 
-class Difference(Struct):
-    """A model's mean less the baseline's, so below 0 is better. `lower` and `upper` are its 95% interval."""
-
-    mean: float | None
-    lower: float | None = None
-    upper: float | None = None
-    p_value: float | None = None
-    verdict: Verdict = "unclear"
-
-
 class ModelItem(Figures, kw_only=True):
-    """The figures are over the `shared` predictions: those of a target and horizon that the baseline predicted too."""
+    """The figures are over the `shared` predictions, which are those that could be set against the baseline's."""
 
     model: str | None  # None for the predictions that name none.
     settled: int
     shared: int
-    baseline: Figures | None = None  # On the same targets. The baseline's own item has none, nor the differences.
+    paired: bool | None = None  # Compared on the same targets; if not, over the same period.
+    baseline: Figures | None = None  # On those. The baseline's own item has none, nor the differences.
     error_difference: Difference | None = None
     interval_score_difference: Difference | None = None
-    verdict: Verdict | None = None
+    verdict: Verdict | None = None  # That of the error, on which calibration has no bearing.
 
 
 def score(
@@ -75,8 +66,11 @@ def score(
         happened = class_codes(classes, outcomes)[:, None] == np.arange(len(classes))
         error = ((np.nan_to_num(probabilities) - happened) ** 2).sum(axis=1) + ~happened.any(axis=1)
     covered, width = issued.judge(outcomes)[:, index] == COVERED, issued.widths(sides, batch.prediction)[:, index]
+    if isinstance(issued, Intervals):
+        width[issued.provisional[:, index]] = np.nan
     scores = np.where(np.isnan(width), np.nan, interval_scores(issued, outcomes, levels, sides)[:, index])
-    return Scored(batch.model, np.zeros(len(batch), np.int64), batch.time, batch.horizon, error, covered, width, scores)
+    pair = np.zeros(len(batch), np.int64)
+    return Scored(batch.model, pair, batch.series, batch.time, batch.horizon, error, covered, width, scores)
 
 
 def interval_scores(issued: Issued, outcomes: Array, levels: Sequence[float], sides: str) -> Floats:
@@ -94,8 +88,11 @@ def interval_scores(issued: Issued, outcomes: Array, levels: Sequence[float], si
     return scores
 
 
-def compare(scored: Scored, baseline: str | None = None) -> list[ModelItem]:
-    """The baseline comes first. By default it is the model with the most rows, or the earliest of those."""
+def compare(scored: Scored, baseline: str | None = None, ever: Mapping[str, int] | None = None) -> list[ModelItem]:
+    """The baseline comes first. By default it is the model with the most rows, or the earliest of those.
+
+    If the rows are only the latest, `ever` says how many each model has settled in all.
+    """
     codes, names = factorize(scored.model.tolist())
     if baseline is not None and baseline not in names:
         raise InputError(
@@ -103,69 +100,34 @@ def compare(scored: Scored, baseline: str | None = None) -> list[ModelItem]:
         )
     if not names:
         return []
-    counts = np.bincount(codes)
+    counts, series = np.bincount(codes), factorize(scored.series.tolist())[0]
     first = int(counts.argmax()) if baseline is None else names.index(baseline)
     theirs = _last_of_each_pair(scored, codes == first)
-    items, compared = [], np.zeros(len(codes), bool)
+    items, weights = [], np.zeros(len(codes))
     for code, name in enumerate(names):
         if code != first:
-            ours = _last_of_each_pair(scored, codes == code)
-            shared = (ours >= 0) & (theirs >= 0)
-            items.append(_item(scored, name, int(counts[code]), ours[shared], theirs[shared]))
-            compared[theirs[shared]] = True
-    rows = np.flatnonzero(compared if compared.any() else codes == first)
-    own = ModelItem(model=names[first] or None, settled=int(counts[first]), shared=len(rows), **_figures(scored, rows))
-    return [own, *items]
-
-
-def difference(differences: Floats, steps: Integers, overlap: int) -> Difference:
-    """The test of Diebold and Mariano (1995), with rows that share a time step taken together.
-
-    The variance comes from the series' slowest cosines, with Student's t (Lazarus, Lewis, Stock and Watson, 2018).
-    It uses fewer cosines the longer the differences persist, or the further forecasts `overlap`.
-    """
-    from scipy.fft import dct
-    from scipy.special import stdtr, stdtrit
-
-    known = np.isfinite(differences)
-    average = mean(differences[known])
-    if average is None:
-        return Difference(None)
-    sums = np.bincount(np.unique(steps[known], return_inverse=True)[1], differences[known] - average)
-    count, size = len(sums), np.abs(sums).max()
-    if count < _FEWEST_STEPS or not np.isfinite(size):
-        return Difference(average)
-    sums = sums / (size or 1)
-    span = max(overlap, _span(sums, 1), _span(sums, max(count // 40, 1)))
-    cosines = int(max(min(0.4 * count ** (2 / 3), count / (4 * span)), 1))
-    error = size * math.sqrt(count * np.mean(dct(sums, norm="ortho")[1 : cosines + 1] ** 2)) / known.sum()
-    p_value = float(2 * stdtr(cosines, -abs(average) / error)) if error else float(average == 0)
-    margin = float(stdtrit(cosines, 0.975) * error)
-    verdict: Verdict = "unclear" if p_value >= 0.05 else "better" if average < 0 else "worse"
-    return Difference(average, average - margin, average + margin, p_value, verdict)
+            matched, paired = _match(scored, series, _last_of_each_pair(scored, codes == code), theirs)
+            windows = min(ever.get(names[one], 0) / int(counts[one]) for one in (code, first)) if ever else 1
+            items.append(_item(scored, name, int(counts[code]), matched, paired, max(windows, 1)))
+            rows, own = matched.row[~matched.ours], matched.weights()[~matched.ours]
+            weights[rows] = np.where(weights[rows] > 0, weights[rows], own / own.mean() if len(own) else 0)
+    weights = weights if weights.any() else (codes == first) * 1.0
+    rows = np.flatnonzero(weights)
+    figures: dict[str, Any] = {name: _mean(column[rows], weights[rows]) for name, column in _measures(scored).items()}
+    return [ModelItem(model=names[first] or None, settled=int(counts[first]), shared=len(rows), **figures), *items]
 
 
 def table(items: Sequence[ModelItem]) -> list[str]:
-    """Lines for a terminal. The baseline is shown again wherever the shared targets are not those of its own line."""
-    rows, sentences = [("Model", "Shared", "Error", "Coverage", "Width", "Interval score")], []
+    """Lines for a terminal. The baseline is shown again wherever its error is not that of its own line."""
+    rows, sentences = [("Model", "Compared", "Error", "Coverage", "Width", "Interval score")], []
     names = [printable(item.model or "(no name)") for item in items]
     for name, item in zip(names, items, strict=True):
         rows.append((name, f"{item.shared:,}", *_cells(item)))
-        if item.baseline and item.shared not in (0, items[0].shared):
-            rows.append((f"{names[0]}, on these", "", *_cells(item.baseline)))
+        if item.baseline and item.shared and _cells(item.baseline)[0] != _cells(items[0])[0]:
+            rows.append((f"{names[0]}, beside it", "", *_cells(item.baseline)))
         if item.baseline:
             sentences.append(_sentence(name, names[0], item))
     return [*align(rows), *[""] * bool(sentences), *sentences]
-
-
-def _span(series: Array, block: int) -> float:
-    """How many steps are worth one independent step, by the correlation of neighbouring blocks.
-
-    Long blocks show a slow swing that noise hides from single steps.
-    """
-    sums = series[: len(series) // block * block].reshape(-1, block).sum(axis=1)
-    correlation = float(sums[1:] @ sums[:-1] / (sums @ sums or 1))
-    return block * (1 + correlation) / (1 - correlation) if correlation > 2 / math.sqrt(len(sums)) else 1
 
 
 def _last_of_each_pair(scored: Scored, own: Flags) -> Integers:
@@ -174,39 +136,63 @@ def _last_of_each_pair(scored: Scored, own: Flags) -> Integers:
     return rows
 
 
-def _figures(scored: Scored, rows: Integers, bounded: Flags | None = None) -> dict[str, Any]:
-    measured = rows if bounded is None else rows[bounded]
-    return {
-        "error": mean(scored.error[rows]),
-        "coverage": share(int(scored.covered[rows].sum()), len(rows)),
-        "width": mean(scored.width[measured]),
-        "interval_score": mean(scored.score[measured]),
-    }
+def _match(scored: Scored, series: Integers, ours: Integers, theirs: Integers) -> tuple[Matched, bool]:
+    """By target if most of either model's rows can be, and otherwise by period. Both give each pair's row, or -1."""
+    timed = (scored.time != NO_TIME).all()
+    steps = scored.time if timed else np.arange(len(scored.time))
+    shared, own, other = (ours >= 0) & (theirs >= 0), ours[ours >= 0], theirs[theirs >= 0]
+    start, end = max(steps[own].min(), steps[other].min()), min(steps[own].max(), steps[other].max())
+    own, other = (rows[(start <= steps[rows]) & (steps[rows] <= end)] for rows in (own, other))
+    if paired := bool(2 * shared.sum() > min(len(own), len(other))):
+        own, other = ours[shared], theirs[shared]
+    rows, is_ours = np.concatenate([own, other]), np.repeat([True, False], [len(own), len(other)])
+    if paired:
+        return Matched(rows, is_ours, np.tile(np.arange(len(own)), 2), np.tile(steps[other], 2), series[rows]), True
+    order = np.lexsort((rows, steps[rows], scored.horizon[rows]))
+    rows, is_ours = rows[order], is_ours[order]
+    cells = _periods(is_ours, steps[rows], scored.horizon[rows])
+    return Matched(rows, is_ours, cells, steps[rows], series[rows]).only(np.ones(len(rows), bool)), False
 
 
-def _item(scored: Scored, name: str, settled: int, ours: Integers, theirs: Integers) -> ModelItem:
-    bounded = ~np.isnan(scored.width[ours] + scored.width[theirs])
-    steps = theirs if (scored.time[theirs] == NO_TIME).any() else scored.time[theirs]
-    overlap = int(scored.horizon[theirs].max(initial=1))
-    with np.errstate(invalid="ignore"):
-        by_error, by_score = (difference(x[ours] - x[theirs], steps, overlap) for x in (scored.error, scored.score))
+def _periods(ours: Flags, steps: Integers, horizons: Integers) -> Integers:
+    """Cells for rows in order of horizon and time: whole time steps of one horizon, just enough to hold both models.
+
+    Short cells keep a canary whose share grows from being blamed for a change that both models met.
+    """
+    new_horizon, new_step, turn = (np.diff(column, prepend=column[:1]) != 0 for column in (horizons, steps, ours))
+    turns = np.maximum.accumulate(np.where(new_step | new_horizon, turn.cumsum(), 0))
+    return np.cumsum(new_horizon | (np.diff(turns // _TURNS, prepend=0) > 0))
+
+
+def _measures(scored: Scored) -> dict[str, Array]:
+    return {"error": scored.error, "coverage": scored.covered, "width": scored.width, "interval_score": scored.score}
+
+
+def _mean(values: Array, weights: Floats) -> float | None:
+    known = ~np.isnan(values)
+    return mean(values[known] * (weights[known] / weights[known].mean())) if known.any() else None
+
+
+def _item(scored: Scored, name: str, settled: int, matched: Matched, paired: bool, windows: float) -> ModelItem:
+    own: dict[str, Any] = {}
+    other: dict[str, Any] = {}
+    for measure, column in _measures(scored).items():
+        known = matched.only(~np.isnan(column[matched.row]))
+        values, weights = column[known.row], known.weights()
+        own[measure], other[measure] = (_mean(values[side], weights[side]) for side in (known.ours, ~known.ours))
+    overlap = int(scored.horizon[matched.row].max(initial=1))
+    by_error, by_score = (difference(losses, matched, overlap, windows) for losses in (scored.error, scored.score))
     return ModelItem(
         model=name or None,
         settled=settled,
-        shared=len(ours),
-        baseline=Figures(**_figures(scored, theirs, bounded)),
+        shared=int(matched.ours.sum()),
+        paired=paired,
+        baseline=Figures(**other),
         error_difference=by_error,
         interval_score_difference=by_score,
-        verdict=_verdict(by_error, by_score),
-        **_figures(scored, ours, bounded),
+        verdict=by_error.verdict,
+        **own,
     )
-
-
-def _verdict(by_error: Difference, by_score: Difference) -> Verdict:
-    """A young calibration scores badly however good its model is, so the score does not overrule the errors."""
-    if by_score.mean is None:
-        return by_error.verdict
-    return "unclear" if {by_error.verdict, by_score.verdict} == {"better", "worse"} else by_score.verdict
 
 
 def _cells(figures: Figures) -> tuple[str, str, str, str]:
@@ -219,12 +205,12 @@ def _cells(figures: Figures) -> tuple[str, str, str, str]:
 
 
 def _sentence(name: str, baseline: str, item: ModelItem) -> str:
-    if not item.shared:
-        return f"{name} shares no settled target with {baseline}."
-    parts = []
-    for what, found in (("interval score", item.interval_score_difference), ("error", item.error_difference)):
-        if found and found.mean is not None:
-            verdict = "within chance" if found.verdict == "unclear" else found.verdict
-            doubt = "too few time steps to tell" if found.p_value is None else f"{verdict}, p = {found.p_value:.2g}"
-            parts.append(f"{what} {found.mean:+.3g} ({doubt})")
-    return f"{name} against {baseline}: {'; '.join(parts)}."
+    found = item.error_difference
+    if not found or found.mean is None:
+        return f"{name} shares neither a settled target nor a period with {baseline}."
+    basis = "on the same targets" if item.paired else "over the same period"
+    verdict = "no clear difference" if item.verdict == "unclear" else item.verdict
+    doubt = (
+        "too few time steps to tell" if found.lower is None else f"95% within {found.lower:+.3g} to {found.upper:+.3g}"
+    )
+    return f"{name} against {baseline}, {basis}: {verdict}. Error {found.mean:+.3g} ({doubt})."

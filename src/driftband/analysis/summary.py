@@ -71,7 +71,7 @@ class Summary(Struct, frozen=True, kw_only=True):
     runs: int | None  # With joint bands: the settled runs, which `levels` then count.
     quantiles: QuantileCalibration | None
     models: list[ModelSummary]  # Empty unless rows are keyed by model.
-    comparison: list[ModelItem]  # Several models at the first level, on the targets they share.
+    comparison: list[ModelItem]  # Several models at the first level.
     episodes: list[Episode]
     segments: list[Segment]
     order: list[str]  # What was assumed about the order of events.
@@ -95,7 +95,7 @@ class Summary(Struct, frozen=True, kw_only=True):
         if self.comparison:
             lines += [
                 "",
-                f"On the targets they share, at {percent(self.levels[0].level)}%",
+                f"Models side by side, at {percent(self.levels[0].level)}%",
                 *models.table(self.comparison),
             ]
         episodes = list(map(_episode, self.episodes[:_EPISODES_SHOWN]))

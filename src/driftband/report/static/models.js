@@ -1,9 +1,17 @@
-// A stream's models side by side, on the targets that each shares with the baseline.
+// A stream's models side by side, each against the baseline.
 import { h } from "./dom.js";
 import { amount, change, levelText, share, whole } from "./format.js";
 import { badge, card, table } from "./parts.js";
 
 const MODEL_VERDICTS = { better: ["good", "better"], worse: ["bad", "worse"], unclear: ["unsure", "no clear difference"] };
+
+/** The interval behind a verdict, as shares of the baseline's error. */
+function doubt({ shared, paired, baseline, error_difference: found }) {
+  if (!shared) return null;
+  const relative = (end) => (baseline.error ? change(end / baseline.error) : amount(end));
+  const range = found.lower == null ? "too few time steps" : `error ${relative(found.lower)} to ${relative(found.upper)}`;
+  return h("div.small.muted", `${range}, ${paired ? "on the same targets" : "over the same period"}`);
+}
 
 /** The baseline is the first of `items`. `link` gives the address of a model's charts, if any. */
 export function modelsCard(items, level, isClass, link = () => null) {
@@ -21,17 +29,17 @@ export function modelsCard(items, level, isClass, link = () => null) {
   ].filter(Boolean);
   const row = (item, index) => {
     const [name, href] = [item.model ?? h("em", "no name"), item.model && link(item.model)];
-    const verdict = MODEL_VERDICTS[item.shared && item.verdict] ?? ["unsure", "nothing shared"];
+    const verdict = MODEL_VERDICTS[item.shared && item.verdict] ?? ["unsure", "nothing to compare"];
     return h(
       "tr",
       h("td.name.lead", href ? h("a", { href }, name) : name),
-      h("td", index ? badge(...verdict) : h("span.badge", "baseline")),
+      h("td", index ? [badge(...verdict), doubt(item)] : h("span.badge", "baseline")),
       measures.map((measure) => figure(item, ...measure)),
-      h("td.number.muted", { "data-name": "Shared" }, whole(item.shared), h("div.small", `of ${whole(item.settled)}`)),
+      h("td.number.muted", { "data-name": "Compared" }, whole(item.shared), h("div.small", `of ${whole(item.settled)}`)),
     );
   };
-  const headings = ["Model", "Verdict", ...measures.map(([, heading]) => `${heading}#`), "Shared#"];
-  const note = `At ${levelText(level)}, on the targets that each shares with the baseline. Lower errors and scores are better.`;
-  const test = `The verdict is a Diebold–Mariano test of the ${isClass ? "Brier" : "interval"} score, at 5%.`;
+  const headings = ["Model", "Verdict", ...measures.map(([, heading]) => `${heading}#`), "Compared#"];
+  const note = `At ${levelText(level)}, each against the baseline. Lower errors and scores are better.`;
+  const test = `The verdict is on the ${isClass ? "Brier score" : "mean error"}, and its 95% interval holds however often you look.`;
   return card("Models", note, h("div.stacks", table(headings, items.map(row))), h("footer", test));
 }

@@ -16,12 +16,12 @@ import { select } from "./selection.js";
 import { skeleton, state } from "./states.js";
 import { whatIfTab } from "./whatif.js";
 
-// A tab that `follows` is drawn again when the stream changes. The others read too many rows for that.
+// A tab that `follows` is drawn again when the stream changes. What-if reads too many rows for that.
 const TABS = new Map([
   ["", { name: "Charts", open: chartsTab, plots: true, follows: true }],
   ["failures", { name: "Where it fails", open: failuresTab, follows: true }],
   ["history", { name: "History", open: historyTab, follows: true }],
-  ["models", { name: "Models", open: modelsTab, offered: (outline) => outline.models.length > 0 }],
+  ["models", { name: "Models", open: modelsTab, follows: true, offered: (outline) => outline.models.length > 0 }],
   ["whatif", { name: "What if", open: whatIfTab, plots: true }],
 ]);
 
