@@ -1,8 +1,84 @@
-"""Bring a ledger of 0.2.0 up to date."""
+"""Keep what was done to a stream in one journal."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+import sqlalchemy as sa
+from alembic import op
 
 revision = "0003"
 down_revision = "0002"
 
+KeyText = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
+# A stream, an action, a number, when it was, how many had been issued and settled, and the details.
+Entry = tuple[int, str, int, int | None, int, int, dict[str, Any]]
+
 
 def upgrade() -> None:
-    pass
+    _add_journal()
+    op.add_column("names", _zero("used_from"))
+    _rename("settlements", "run", "entries")
+
+
+def _add_journal() -> None:
+    journal = op.create_table(
+        "journal",
+        sa.Column("stream", sa.Integer(), primary_key=True, autoincrement=False),
+        sa.Column("action", KeyText, primary_key=True),
+        sa.Column("number", sa.BigInteger(), primary_key=True, autoincrement=False),
+        sa.Column("at", sa.BigInteger()),
+        sa.Column("actor", sa.Text(), nullable=False),
+        sa.Column("issued", sa.BigInteger(), nullable=False),
+        sa.Column("settled", sa.BigInteger(), nullable=False),
+        sa.Column("details", sa.Text(), nullable=False),
+        sa.Column("rows", sa.LargeBinary()),
+    )
+    op.add_column("heads", _zero("journal"))
+    names, last = ("stream", "action", "number", "at", "issued", "settled"), dict[int, int]()
+    rows = [dict(zip(names, entry, strict=False), actor="", details=json.dumps(entry[-1])) for entry in _entries()]
+    op.bulk_insert(journal, rows)
+    for stream, number in sorted((row["stream"], row["number"]) for row in rows):
+        last[stream] = number
+    for stream, number in last.items():
+        op.execute(f"UPDATE heads SET journal = {number} WHERE stream = {stream}")
+    for table in ("settings_changes", "voids", "rebuilds"):
+        op.drop_table(table)
+    op.execute("DELETE FROM names WHERE field = 'erased'")
+    op.execute("DELETE FROM notes WHERE name IN ('accepted', 'model starts', 'erased at the cut')")
+
+
+def _entries() -> Iterator[Entry]:
+    """From the tables and notes that each kind of action had. Not all of those recorded a time or a place."""
+    for row in _select("* FROM settings_changes"):
+        parsed = {"overrides": json.loads(row.overrides), "settings": json.loads(row.settings)}
+        yield row.stream, "settings", row.number, row.at, 0, 0, {"origin": row.origin, "file": row.file, **parsed}
+    for row in _select("* FROM voids"):
+        details = {"request": json.loads(row.request), "predictions": row.predictions, "outcomes": row.outcomes}
+        yield row.stream, "void", row.number, row.at, row.issued, row.settled, {"id": row.number, **details}
+        if row.undone_at is not None:
+            yield row.stream, "unvoid", row.number, row.undone_at, row.issued, row.settled, {"id": row.number}
+    for row in _select("* FROM rebuilds"):
+        yield row.stream, "swap", row.generation, row.at, row.issued, row.settled, {}
+    for number, row in enumerate(_select("* FROM names WHERE field = 'erased'")):
+        yield row.stream, "erase", number, None, 0, 0, {"digest": row.name}
+    for row in _select("* FROM notes WHERE name = 'accepted'"):
+        for number, (settled, alarm) in enumerate(json.loads(row.content)):
+            yield row.stream, "accept", number, None, 0, settled, {"alarm": alarm}
+    for row in _select("* FROM notes WHERE name = 'model starts'"):
+        query = f"model, min(series), max(series), min(number) FROM predictions WHERE stream = {row.stream} GROUP BY 1"
+        own = {(model, first): series for model, series, last, first in _select(query) if series == last}
+        for number, (model, first) in enumerate(json.loads(row.content).items()):
+            yield row.stream, "model", number, None, first, 0, {"model": model, "series": own.get((model, first))}
+
+
+def _select(query: str) -> list[Any]:
+    return list(op.get_bind().exec_driver_sql(f"SELECT {query}"))
+
+
+def _rename(table: str, old: str, new: str) -> None:
+    op.execute(f"ALTER TABLE {table} RENAME COLUMN {old} TO {new}")
+
+
+def _zero(name: str) -> sa.Column[Any]:
+    return sa.Column(name, sa.BigInteger(), nullable=False, server_default="0")

@@ -16,7 +16,7 @@ from driftband_daemon.base import clock
 from driftband_daemon.jobs import maintenance, segments
 from driftband_daemon.ledger import predictions, replays, schema
 from driftband_daemon.sources.pull import pull
-from driftband_daemon.writes import compaction, erasure, rebuild, replay, revisions
+from driftband_daemon.writes import erasure, rebuild, replay, revisions
 from tests.sources.support import Warehouse, lease_of, problems, pulled
 from tests.support.programs import eventually
 from tests.support.services import command
@@ -470,9 +470,9 @@ def test_erasing_keeps_the_voids_that_do_not_name_it(served):
     service, client = served
     teach(service, [1, 2, 3], prefix="")
     client.void("s", id=2, reason="sent in cents on the 12th")
-    client.void("s", id=0, reason="a copy of 1")
+    client.void("s", id=0, reason="a copy of id 1")
     client.erase("s", id=1)
-    assert [item["request"]["reason"][:7] for item in client.voids("s")] == ["sent in", "The fil"]
+    assert [item["request"]["reason"][:7] for item in client.voids("s")] == ["sent in", "The rea"]
 
 
 def test_a_retried_erasure_leaves_the_rebuild_of_the_first_try_to_go_on(database_url, start):
@@ -501,7 +501,7 @@ def test_a_retried_erasure_behind_the_cut_leaves_its_rebuild_to_go_on(database_u
     def finish():
         while writer.run("s", rebuild.step):
             pass
-        compaction.compact(service.database)
+        erasure.compact(service.database)
         return [name.encode() in everything(service) for name in names]
 
     first, second = map(erase, names)

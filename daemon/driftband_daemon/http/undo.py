@@ -14,7 +14,7 @@ from driftband_daemon.http.routes import Call, Route
 from driftband_daemon.reads import voids as listing
 from driftband_daemon.reads.filters import Query
 from driftband_daemon.reads.voids import VoidItem, Voids
-from driftband_daemon.writes import compaction, erasure, voids
+from driftband_daemon.writes import erasure, voids
 
 Rebuilding = Annotated[bool, Meta(description="The rebuild takes over 30 s, and goes on in the background.")]
 
@@ -75,12 +75,12 @@ async def delete_stream(call: Call[DeleteQuery]) -> Deleted:
         raise InputError("is blank; name what to erase", field="series" if series == "" else "id")
     await waiting.started(service)
     if series is None and id is None:
-        for total in await asyncio.wrap_future(service.writer.submit(call.stream, erasure.delete)):
-            await asyncio.wrap_future(service.writer.submit(total, erasure.delete))
+        await asyncio.wrap_future(service.writer.submit(call.stream, erasure.delete))
+        await asyncio.to_thread(erasure.compact, service.database)
         return Deleted(None, None, rebuilding=False)
     erased = await asyncio.wrap_future(service.writer.submit(call.stream, partial(erasure.erase, series=series, id=id)))
     if is_rebuilt := await waiting.rebuilt(service, call.stream):
-        await asyncio.to_thread(compaction.compact, service.database)
+        await asyncio.to_thread(erasure.compact, service.database)
     return Deleted(*erased, rebuilding=not is_rebuilt)
 
 

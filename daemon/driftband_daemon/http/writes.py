@@ -23,7 +23,7 @@ from driftband_daemon.http import waiting
 from driftband_daemon.http.problems import drop_traceback
 from driftband_daemon.http.routes import Call, Route
 from driftband_daemon.http.skipping import Rejected, RowsQuery, write_rows
-from driftband_daemon.ledger import rebuilds, replays, served, streams
+from driftband_daemon.ledger import journal, replays, served, streams
 from driftband_daemon.ledger.settings_versions import SettingsVersions
 from driftband_daemon.notify.episodes import Episode
 from driftband_daemon.reads.filters import Query
@@ -177,7 +177,8 @@ def get_rebuild(call: Call[Query]) -> Rebuilding:
     with call.service.database.read() as connection:
         head = streams.read(connection, call.stream)
         following = replays.read(connection, head.stream, "next")
-        swaps = [Swap(format_time(at), *place) for at, *place in rebuilds.latest(connection, head.stream, 100)]
+        latest = reversed(journal.read(connection, head.stream, "swap", 100))
+    swaps = [Swap(format_time(swap.at), swap.issued, swap.settled) for swap in latest]
     return Rebuilding(following is not None, *rebuild.progress(following or head, head), swaps)
 
 

@@ -7,7 +7,7 @@ from driftband.model.times import SECOND
 from driftband_daemon.base.tasks import Task
 from driftband_daemon.jobs import segments
 from driftband_daemon.ledger import replays, streams
-from driftband_daemon.writes import compaction, rebuild, retention, settle
+from driftband_daemon.writes import erasure, rebuild, retention, settle
 from driftband_daemon.writes.writer import Writer
 
 
@@ -28,7 +28,7 @@ def rebuild_streams(writer: Writer, task: Task, now: int) -> None:
         with writer.database.read() as connection:
             names = replays.rebuilding(connection)
         if not any(task.each(names, lambda name: writer.run_unless_held(name, rebuild.step))):
-            compaction.compact(writer.database)
+            erasure.compact(writer.database)
             return
 
 

@@ -89,6 +89,7 @@ class SettingsKeeper:
             if stamp == self._stamp:
                 return
             adopted, changes = settings_files.latest(connection), settings_changes.latest_of_all(connection)
+            self._writer.keep_only(changes)
             own, content = self.file, adopted.content
             in_ledger = content.streams | {name: change.settings for name, change in changes.items()}
             sources = {name: settings.source for name, settings in own.streams.items()}

@@ -1,6 +1,7 @@
 """Alerts: each is one episode of an alarm, from when it fired until it resolved."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import msgspec
@@ -120,13 +121,12 @@ def page(
     return [(row.name, _alert(row)) for row in rows]
 
 
-def delete_about(connection: Connection, stream: int, name: str) -> list[Alert]:
-    """Delete the alerts whose subject is a series or a label value of exactly this name, and return them."""
-    deleted = []
-    for alert in map(_alert, connection.execute(select(alerts).filter_by(stream=stream)).all()):
-        if alert.evidence.get("value") == name and alert.evidence.get("dimension") != "horizon":
-            connection.execute(alerts.delete().filter_by(stream=stream, number=alert.number))
-            deleted.append(alert)
+def delete_where(connection: Connection, stream: int, is_about: Callable[[dict[str, Any]], bool]) -> list[Alert]:
+    """Delete the alerts whose evidence passes the test, and return them."""
+    rows = connection.execute(select(alerts).filter_by(stream=stream)).all()
+    deleted = [alert for alert in map(_alert, rows) if is_about(alert.evidence)]
+    for alert in deleted:
+        connection.execute(alerts.delete().filter_by(stream=stream, number=alert.number))
     return deleted
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from itertools import islice
 
-from sqlalchemy import Connection, literal, select
+from sqlalchemy import Connection, func, literal, select
 
 from driftband.engine.state import Page
 from driftband_daemon.ledger import bulk
@@ -32,11 +32,17 @@ def read_pages(connection: Connection, checkpoint: Checkpoint, since: int) -> It
             yield Page(part[index][0], part[index][1], data if isinstance(data, bytes) else b"")
 
 
-def copy(connection: Connection, source: Checkpoint, generation: int) -> None:
-    for table in (pages, tickets):
+def copy(connection: Connection, source: Checkpoint, generation: int, *, only_tickets: bool = False) -> None:
+    for table in (tickets,) if only_tickets else (pages, tickets):
         columns = [literal(generation) if column.name == "generation" else column for column in table.c]
         rows = select(*columns).where(table.c.stream == source.stream, table.c.generation == source.generation)
         connection.execute(table.insert().from_select(table.c.keys(), rows))
+
+
+def size(connection: Connection, checkpoint: Checkpoint) -> int:
+    """In bytes."""
+    queries = (select(func.sum(func.length(table.c.data))).filter_by(**checkpoint.key()) for table in (pages, tickets))
+    return sum(connection.scalar(query) or 0 for query in queries)
 
 
 def delete(connection: Connection, checkpoint: Checkpoint) -> None:

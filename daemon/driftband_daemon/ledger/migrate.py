@@ -6,7 +6,7 @@ from alembic import command
 from alembic.config import Config
 from alembic.runtime.migration import MigrationContext
 from alembic.script import ScriptDirectory
-from sqlalchemy import Connection, inspect, text
+from sqlalchemy import Connection, LargeBinary, Text, inspect, text
 
 from driftband.model.errors import DriftbandError
 from driftband_daemon.base.files import MIGRATIONS_FOLDER
@@ -59,6 +59,8 @@ def migrate(database: Database) -> str | None:
             config = _config()
             config.attributes.update(connection=connection, metadata=schema.metadata, version_table=VERSION_TABLE)
             command.upgrade(config, "head")
+            if not database.path:
+                _forbid_samples(connection)
         if not database.path:
             _distribute(connection)
     return before
@@ -69,6 +71,19 @@ def _revision(connection: Connection) -> str | None:
     if found and found not in {script.revision for script in _scripts().walk_revisions()}:
         raise DriftbandError(f"the database is newer than this program (schema {found}); upgrade driftband")
     return found
+
+
+def _forbid_samples(connection: Connection) -> None:
+    """PostgreSQL's statistics sample each column, and would outlive an erasure. No plan needs samples of text."""
+    for table in schema.metadata.sorted_tables:
+        changes = []
+        for column in table.c:
+            if isinstance(column.type, Text | LargeBinary):  # Setting its type again deletes the samples taken so far.
+                kind = column.type.compile(connection.dialect)
+                changes += [f'ALTER "{column.name}" {change}' for change in (f"TYPE {kind}", "SET STATISTICS 0")]
+                changes += [f'ALTER "{column.name}" SET STORAGE EXTERNAL'] * column.info.get("uncompressed", False)
+        if changes:
+            connection.execute(text(f"ALTER TABLE {table.name} {', '.join(changes)}"))
 
 
 def _distribute(connection: Connection) -> None:

@@ -116,9 +116,9 @@ def by_key(connection: Connection, stream: int, batch: Predictions) -> tuple[Int
     return rows, numbers
 
 
-def by_target(connection: Connection, stream: int, batch: Batch) -> tuple[Integers, Integers]:
-    """Each row with the numbers of its target's predictions that are not void: by row, then in order of issue."""
-    return _match(connection, target_keys(stream, batch) | {"void": 0})
+def by_target(connection: Connection, stream: int, batch: Batch, with_void: bool = False) -> tuple[Integers, Integers]:
+    """Each row with the numbers of its target's predictions: by row, then in order of issue."""
+    return _match(connection, target_keys(stream, batch) | ({} if with_void else {"void": 0}))
 
 
 def by_run(connection: Connection, stream: int, batch: Predictions) -> tuple[Integers, Integers, Integers]:

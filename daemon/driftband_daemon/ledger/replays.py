@@ -1,27 +1,75 @@
 """Checkpoints that follow a stream's history behind the one in force."""
 
-from dataclasses import asdict, dataclass
-from typing import Literal
+from dataclasses import asdict, dataclass, fields
 
 from sqlalchemy import Connection, select
 
-from driftband_daemon.ledger import bulk
+from driftband_daemon.ledger import bulk, checkpoints
 from driftband_daemon.ledger.schema import replays, streams
-from driftband_daemon.ledger.streams import Checkpoint
+from driftband_daemon.ledger.streams import Checkpoint, Head
 
-# `next` takes over when it has caught up. `cut` stands where retention has cut the history, and replay starts there.
-Role = Literal["next", "cut"]
+_SPACING = 10_000  # Settlements between copies, at least.
+_BYTES_EACH = 200  # A larger checkpoint is copied less often, so as to write no more than this for each settlement.
+_REACH = 30_000  # Copies are kept until a later one lies this far behind the newest.
 
 
 @dataclass
 class Replay(Checkpoint):
-    role: Role = "next"
+    # `next` takes over when it has caught up. `cut` stands where retention has cut the history. Any other is a copy
+    # of an earlier checkpoint that no correction has outdated. A rebuild starts from the latest copy, or the cut.
+    role: str = "next"
     as_revised: bool = False  # Otherwise outcomes are replayed as they were first learned.
 
+    @property
+    def is_copy(self) -> bool:
+        return self.role not in ("next", "cut")
 
-def read(connection: Connection, stream: int, role: Role) -> Replay | None:
+
+def read(connection: Connection, stream: int, role: str) -> Replay | None:
     row = connection.execute(select(replays).filter_by(stream=stream, role=role)).one_or_none()
     return Replay(**row._asdict()) if row else None
+
+
+def read_all(connection: Connection, stream: int) -> list[Replay]:
+    """In the order of the history."""
+    found = [Replay(**row._asdict()) for row in connection.execute(select(replays).filter_by(stream=stream))]
+    return sorted(found, key=lambda replay: replay.settled)
+
+
+def new_generation(head: Head, others: list[Replay]) -> int:
+    return 1 + max(checkpoint.generation for checkpoint in (head, *others))
+
+
+def copy_if_due(connection: Connection, head: Head, checkpoint: Checkpoint, since: int) -> None:
+    """Keep a copy now and then. The checkpoint, which is in force or `next`, has just been written from `since` on."""
+    if checkpoint.settled // _SPACING == since // _SPACING or head.rebuild_at is not None:
+        return
+    others = read_all(connection, head.stream)
+    if checkpoint is head and any(other.role == "next" for other in others):  # What is in force is outdated.
+        return
+    copies = [other for other in others if other.is_copy]
+    settled_since = checkpoint.settled - (copies[-1].settled if copies else 0)
+    if settled_since * _BYTES_EACH < checkpoints.size(connection, checkpoint):
+        return
+    generation, place = new_generation(head, others), {f.name: getattr(checkpoint, f.name) for f in fields(Checkpoint)}
+    checkpoints.copy(connection, checkpoint, generation)
+    save(connection, Replay(**place | {"generation": generation}, role=f"copy {generation}"))
+    for copy in [copy for copy in copies if copy.settled <= checkpoint.settled - _REACH][:-1]:
+        discard(connection, copy)
+
+
+def outdate_copies(connection: Connection, stream: int, number: int = -1) -> int:
+    """Discard the copies made after this prediction was issued, or all. Returns `issued` of the last left, or 0."""
+    copies = [replay for replay in read_all(connection, stream) if replay.is_copy]
+    for copy in copies:
+        if copy.issued > number:
+            discard(connection, copy)
+    return max((copy.issued for copy in copies if copy.issued <= number), default=0)
+
+
+def discard(connection: Connection, replay: Replay) -> None:
+    checkpoints.delete(connection, replay)
+    delete(connection, replay)
 
 
 def save(connection: Connection, replay: Replay) -> None:

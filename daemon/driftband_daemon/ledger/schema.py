@@ -27,6 +27,11 @@ def _zero(name: str, kind: Any) -> Column[Any]:
     return Column(name, kind, nullable=False, server_default="0")
 
 
+def _uncompressed(name: str) -> Column[Any]:
+    """For bytes that are rewritten often: compressing them would take a fifth of PostgreSQL's time."""
+    return Column(name, LargeBinary, nullable=False, info={"uncompressed": True})
+
+
 def _by_stream(name: str, *parts: Any, large_rows: bool = False) -> Table:
     # SQLite keeps small rows best inside their primary key's tree, and large ones outside it.
     return Table(name, metadata, _key("stream", Integer), *parts, sqlite_with_rowid=large_rows)
@@ -37,6 +42,7 @@ def _target() -> list[Column[Any]]:
     return [_key("moment", BigInteger), _key("id", KeyText), _key("series", KeyText)]
 
 
+# A deleted stream keeps its row, under a name that no stream can have. So its number is never used again.
 streams = Table(
     "streams",
     metadata,
@@ -65,6 +71,7 @@ heads = _by_stream(
     _required("frontier", BigInteger),
     Column("stale_from", BigInteger),
     _zero("settings_change", Integer),
+    _zero("journal", BigInteger),
     Column("last_predicted_at", BigInteger),
     Column("idle_from", BigInteger),
     *(_zero(name, BigInteger) for name in ("edits", "settled_seeds", "removed", "struck")),
@@ -75,26 +82,32 @@ heads = _by_stream(
     Column("rebuild_at", BigInteger),
 )
 
-# Described in `ledger.settings_files` and `ledger.settings_changes`. Settings are JSON.
+# Described in `ledger.settings_files`. Settings are JSON.
 settings_files = Table(
     "settings_files", metadata, _key("number", Integer), _required("adopted_at", BigInteger), _required("content", Text)
 )
-settings_changes = _by_stream(
-    "settings_changes",
-    _key("number", Integer),
+
+# Described in `ledger.journal`.
+journal = _by_stream(
+    "journal",
+    _key("action", KeyText),
+    _key("number", BigInteger),
     Column("at", BigInteger),
-    _required("origin", Text),
-    _required("file", Integer),
-    _required("overrides", Text),
-    _required("settings", Text),
+    _required("actor", Text),
+    _required("issued", BigInteger),
+    _required("settled", BigInteger),
+    _required("details", Text),  # JSON
+    Column("rows", LargeBinary),  # Little-endian 64-bit numbers of predictions.
+    large_rows=True,
 )
 
 # Each version of the settings that has calibrated a stream, as JSON. An edition is the number of a version.
 editions = _by_stream("editions", _key("edition", Integer), _required("settings", Text))
 
-# The series, groups, classes, and label and feature names that a stream has seen. A name is marked doubtful
-# when rows that used it are voided or erased. The next rebuild deletes it, unless another row uses it.
-names = _by_stream("names", _key("field", KeyText), _key("name", KeyText), _zero("doubtful", Boolean))
+# Described in `ledger.names`.
+names = _by_stream(
+    "names", _key("field", KeyText), _key("name", KeyText), _zero("doubtful", Boolean), _zero("used_from", BigInteger)
+)
 
 # Described in `ledger.job_state`.
 notes = _by_stream("notes", _key("name", KeyText), _required("content", Text), large_rows=True)
@@ -188,11 +201,11 @@ revisions = _by_stream(
     _zero("by_source", Boolean),  # The stream's source replaced it.
 )
 
-# The order of settling: runs of predictions with their outcomes, each ending just before the position `stop`.
+# The order of settling: lists of predictions with their outcomes, each ending just before the position `stop`.
 settlements = _by_stream(
     "settlements",
     _key("stop", BigInteger),
-    _required("run", LargeBinary),  # MessagePack
+    _required("entries", LargeBinary),  # MessagePack
     _required("queued_at", BigInteger),
     large_rows=True,
 )
@@ -216,21 +229,6 @@ models = _by_stream(
     "models", _key("model", KeyText), _required("settled", BigInteger), _required("last_settled_at", BigInteger)
 )
 
-# Described in `ledger.voids`.
-voids = _by_stream(
-    "voids",
-    _key("number", Integer),
-    _required("request", Text),  # JSON
-    *(_required(name, BigInteger) for name in ("at", "issued", "settled", "predictions", "outcomes")),
-    Column("undone_at", BigInteger),
-    _required("struck", LargeBinary),  # Little-endian 64-bit positions.
-    large_rows=True,
-)
-
-rebuilds = _by_stream(
-    "rebuilds", _key("generation", Integer), *(_required(name, BigInteger) for name in ("at", "issued", "settled"))
-)
-
 # A checkpoint is one generation's pages and tickets. The head names the generation in force, and `replays` the others.
 pages = _by_stream(
     "pages",
@@ -238,7 +236,7 @@ pages = _by_stream(
     _key("name", KeyText),
     _key("number", Integer),
     _required("settled", BigInteger),  # The checkpoint's version, so that a replica reads only newer pages.
-    _required("data", LargeBinary),
+    _uncompressed("data"),
     Index("pages_by_settled", "stream", "generation", "settled"),
     large_rows=True,
 )
@@ -250,7 +248,7 @@ tickets = _by_stream(
     _key("span", BigInteger),
     _key("number", BigInteger),  # Of the first.
     _required("numbers", LargeBinary),
-    _required("data", LargeBinary),
+    _uncompressed("data"),
     large_rows=True,
 )
 

@@ -8,10 +8,11 @@ import numpy as np
 from sqlalchemy import Connection
 
 from driftband.engine.arrays import Array, Integers
+from driftband.stream.replay import Settlements
 from driftband_daemon.ledger import bulk, schema
 from driftband_daemon.ledger.streams import Head
 
-_RUN = 1000  # Entries in one row of the table, at most.
+_MOST = 1000  # Entries in one row of the table, at most.
 _ERASED = -(2**62)
 # Numbers, outcomes, and each `known_at` less `queued_at`, which is mostly 0 and then takes one byte.
 _DECODER = msgspec.msgpack.Decoder(tuple[list[int], list[float | str], list[int]])
@@ -29,11 +30,11 @@ def enqueue(
 ) -> None:
     if not len(numbers):
         return
-    starts, parts = range(0, len(numbers), _RUN), (numbers, outcomes, known_at - now)
+    starts, parts = range(0, len(numbers), _MOST), (numbers, outcomes, known_at - now)
     columns = {
         "stream": head.stream,
-        "stop": [head.queued + min(start + _RUN, len(numbers)) for start in starts],
-        "run": [msgspec.msgpack.encode([part[start : start + _RUN].tolist() for part in parts]) for start in starts],
+        "stop": [head.queued + min(start + _MOST, len(numbers)) for start in starts],
+        "entries": [msgspec.msgpack.encode([part[at : at + _MOST].tolist() for part in parts]) for at in starts],
         "queued_at": now,
     }
     bulk.insert(connection, schema.settlements, len(starts), columns)
@@ -42,10 +43,12 @@ def enqueue(
 
 def read(connection: Connection, head: Head, start: int, stop: int) -> Queued:
     """The positions from `start` up to `stop`, as far as retention has left them."""
-    statement = "SELECT stop, run, queued_at FROM settlements WHERE stream = ? AND stop > ? AND stop < ? ORDER BY stop"
+    statement = (
+        "SELECT stop, entries, queued_at FROM settlements WHERE stream = ? AND stop > ? AND stop < ? ORDER BY stop"
+    )
     columns: list[list[object]] = [[], [], [], []]
-    for end, run, queued_at in bulk.run(connection, statement, head.stream, start, stop + _RUN):
-        parts: Sequence[Sequence[object]] = _DECODER.decode(run)
+    for end, entries, queued_at in bulk.run(connection, statement, head.stream, start, stop + _MOST):
+        parts: Sequence[Sequence[object]] = _DECODER.decode(entries)
         first = end - len(parts[0])
         if first >= stop:
             break
@@ -57,58 +60,50 @@ def read(connection: Connection, head: Head, start: int, stop: int) -> Queued:
     )
 
 
-def strike(connection: Connection, head: Head, numbers: Integers, since: int, blank: bool) -> Integers:
-    """Strike out these predictions' entries, none of which is before `since`, and return their positions."""
-    struck, wanted = [np.zeros(0, np.int64)], set(numbers.tolist())
-    if blank:
-        wanted |= set((~numbers).tolist())
-    for first, (listed, outcomes, lags) in _runs(connection, head, since if wanted else head.queued):
+def standing(connection: Connection, head: Head, start: int, stop: int) -> Settlements:
+    """As `read`, without the entries that are struck out."""
+    numbers, outcomes, known_at, _ = read(connection, head, start, stop)
+    kept = np.flatnonzero(numbers >= 0)
+    return Settlements(numbers[kept], outcomes[kept], known_at[kept], start + kept)
+
+
+def strike(connection: Connection, head: Head, numbers: Integers, since: int, blank: bool) -> None:
+    """Strike out these predictions' entries, none of which is before `since`. `blank` leaves nothing of them."""
+    wanted = set(numbers.tolist()) | set((~numbers).tolist() if blank else ())
+    for stop, (listed, outcomes, lags) in _rows(connection, head, since if wanted else head.queued):
         if places := [place for place, number in enumerate(listed) if number in wanted]:
             for place in places:
                 listed[place] = _ERASED if blank else ~listed[place]
                 if blank:
                     outcomes[place], lags[place] = "" if head.kind == "class" else 0.0, 0
-            _rewrite(connection, head, first, [listed, outcomes, lags])
-            struck.append(first + np.array(places))
-    return np.concatenate(struck)
+            _rewrite(connection, head, stop, [listed, outcomes, lags])
 
 
-def struck_numbers(connection: Connection, head: Head, positions: Integers) -> Integers:
-    """The predictions whose entries at these ascending positions are struck out."""
-    parts = [~np.array(run[0])[places] for _, run, places in _runs_at(connection, head, positions)]
-    return np.concatenate([np.zeros(0, np.int64), *parts])
-
-
-def restore(connection: Connection, head: Head, positions: Integers) -> None:
-    for first, run, places in _runs_at(connection, head, positions):
-        for place in places.tolist():
-            run[0][place] = ~run[0][place]
-        _rewrite(connection, head, first, run)
+def restore(connection: Connection, head: Head, numbers: Integers, since: int) -> Integers:
+    """Let each prediction's last struck entry from `since` on stand again. Returns those that had one."""
+    wanted, last = set((~numbers).tolist()), dict[int, int]()
+    for stop, (listed, _, _) in _rows(connection, head, since if wanted else head.queued):
+        last |= {number: position for position, number in enumerate(listed, stop - len(listed)) if number in wanted}
+    positions = {position for position in last.values() if position >= since}
+    for stop, (listed, outcomes, lags) in _rows(connection, head, min(positions, default=head.queued)):
+        if not positions.isdisjoint(places := range(stop - len(listed), stop)):
+            restored = [~number if place in positions else number for place, number in zip(places, listed, strict=True)]
+            _rewrite(connection, head, stop, [restored, outcomes, lags])
+    return np.array([~number for number, position in last.items() if position >= since], np.int64)
 
 
 def delete_before(connection: Connection, stream: int, position: int) -> None:
     bulk.run(connection, "DELETE FROM settlements WHERE stream = ? AND stop <= ?", stream, position)
 
 
-def _runs(connection: Connection, head: Head, since: int) -> Iterator[tuple[int, Any]]:
-    """Each run that ends after this position, with the position of its first entry."""
-    statement = "SELECT stop, run FROM settlements WHERE stream = ? AND stop > ? ORDER BY stop LIMIT 200"
+def _rows(connection: Connection, head: Head, since: int) -> Iterator[tuple[int, Any]]:
+    """The `stop` and the entries of each row of the table that ends after this position."""
+    statement = "SELECT stop, entries FROM settlements WHERE stream = ? AND stop > ? ORDER BY stop LIMIT 200"
     while rows := bulk.run(connection, statement, head.stream, since):
-        for since, run in rows:
-            decoded = _DECODER.decode(run)
-            yield since - len(decoded[0]), decoded
+        for since, entries in rows:
+            yield since, _DECODER.decode(entries)
 
 
-def _runs_at(connection: Connection, head: Head, positions: Integers) -> Iterator[tuple[int, Any, Integers]]:
-    """As `_runs`, for those that hold any of these ascending positions, with the places of those in the run."""
-    for first, run in _runs(connection, head, int(positions[0]) if len(positions) else head.queued):
-        start, stop = np.searchsorted(positions, [first, first + len(run[0])])
-        if start == len(positions):
-            return
-        if stop > start:
-            yield first, run, positions[start:stop] - first
-
-
-def _rewrite(connection: Connection, head: Head, first: int, run: Any) -> None:
-    statement = "UPDATE settlements SET run = ? WHERE stream = ? AND stop = ?"
-    bulk.run(connection, statement, msgspec.msgpack.encode(run), head.stream, first + len(run[0]))
+def _rewrite(connection: Connection, head: Head, stop: int, entries: Any) -> None:
+    statement = "UPDATE settlements SET entries = ? WHERE stream = ? AND stop = ?"
+    bulk.run(connection, statement, msgspec.msgpack.encode(entries), head.stream, stop)

@@ -40,9 +40,10 @@ class Checkpoint:
 class Head(Counters, Checkpoint):
     """The checkpoint in force, and the stream's other counters."""
 
-    settings_change: int = 0  # The number of its latest row in `settings_changes`.
+    journal: int = 0  # The number of its latest entry in the journal,
+    settings_change: int = 0  # and of the latest that changed its settings.
     unsaved: int = 0  # How many of the latest settlements are not yet in the pages; see `writes.unsaved`.
-    ticketed: int = 0  # Each pending prediction before this number has its ticket in the ledger; see `writes.recent`.
+    ticketed: int = 0  # Each pending prediction before this number has its ticket in the ledger; likewise.
     has_models: bool = False  # A prediction has named its model.
     unlearned: float = 0  # The size of the revisions since the last rebuild began.
     rebuild_at: int | None = None  # When a rebuild is due to take them in.
@@ -64,6 +65,18 @@ def find(connection: Connection, name: str) -> int | None:
     return int(rows[0][0]) if rows else None
 
 
+def namesakes(connection: Connection, stream: int) -> list[int]:
+    """The stream, and the deleted ones that had its name."""
+    names = schema.streams.c.name
+    name = connection.scalar(select(names).filter_by(stream=stream))
+    return list(connection.scalars(select(schema.streams.c.stream).where(names >= name, names < f"{name}!")))
+
+
+def original_name(stored: str) -> str:
+    """A stream's name from its row in `streams`, whether or not it has been deleted."""
+    return stored.partition(" ")[0]
+
+
 def totals_of(connection: Connection, parent: str) -> list[str]:
     """The names of the totals that the stream has, or once had."""
     name, start = schema.streams.c.name, f"{parent}.total-"
@@ -73,7 +86,7 @@ def totals_of(connection: Connection, parent: str) -> list[str]:
 
 def create(connection: Connection, name: str) -> bool:
     """Add a stream, unless another replica just has."""
-    if connection.execute(select(func.count()).select_from(schema.streams)).scalar_one() >= limits.STREAMS:
+    if connection.execute(select(func.count()).select_from(schema.heads)).scalar_one() >= limits.STREAMS:
         raise LimitError(f"a ledger holds at most {limits.STREAMS:,} streams; use `series` for entities of one model")
     created = bulk.insert_new(connection, schema.streams, 1, {"name": name})
     if created and (stream := find(connection, name)) is not None:
@@ -102,9 +115,11 @@ def _wait_for_lock(connection: Connection, stream: int) -> bulk.Rows:
     return rows
 
 
-def delete(connection: Connection, stream: int) -> None:
+def delete(connection: Connection, stream: int, name: str) -> None:
+    """All but its journal, and its notifications that are still to be sent."""
+    connection.execute(schema.streams.update().filter_by(stream=stream), {"name": f"{name} (deleted {stream})"})
     for table in schema.metadata.sorted_tables:
-        if "stream" in table.c and table is not schema.outbox:
+        if "stream" in table.c and table not in (schema.streams, schema.journal, schema.outbox):
             connection.execute(table.delete().filter_by(stream=stream))
 
 

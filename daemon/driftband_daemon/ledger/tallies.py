@@ -71,6 +71,11 @@ def add_use(connection: Connection, stream: int, model: str, use: Use) -> None:
     bulk.run(connection, statement, stream, model, *use)
 
 
+def delete_model(connection: Connection, stream: int, model: str) -> None:
+    for table in (models, model_tallies):
+        connection.execute(table.delete().filter_by(stream=stream, model=model))
+
+
 def uses(connection: Connection, stream: int | None = None) -> defaultdict[int, dict[str, Use]]:
     """By stream and model, the latest used first: for all streams, or for the one given."""
     query = select(models).order_by(models.c.last_settled_at.desc(), models.c.model)

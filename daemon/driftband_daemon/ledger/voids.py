@@ -1,52 +1,14 @@
-"""The record of voids, and the marks that they leave on predictions and outcomes."""
+"""The marks that voids leave on predictions and outcomes. The voids themselves are in the journal."""
 
-from typing import NamedTuple
-
-import msgspec
 import numpy as np
-from sqlalchemy import Connection, func, select
+from sqlalchemy import Connection, select
 
 from driftband.engine.arrays import Integers
-from driftband.model.voids import Void
 from driftband_daemon.ledger import block_counts, bulk, numbered
-from driftband_daemon.ledger.schema import outcomes, predictions, revisions, voids
+from driftband_daemon.ledger.schema import outcomes, predictions, revisions
 
 _PAGE = 10_000
 _KEY = ("moment", "id", "series", "horizon", "claimed", "model")
-
-
-class Record(NamedTuple):
-    number: int  # The void's id, from 1.
-    request: Void
-    at: int
-    issued: int  # Where it stands in the recorded order: after so many predictions, and so many settlements.
-    settled: int
-    predictions: int
-    outcomes: int
-    undone_at: int | None = None
-
-
-def next_number(connection: Connection, stream: int) -> int:
-    return 1 + (connection.scalar(select(func.max(voids.c.number)).filter_by(stream=stream)) or 0)
-
-
-def save(connection: Connection, stream: int, record: Record, struck: Integers) -> None:
-    """`struck` are the positions that the void has struck out of the order of settling."""
-    encoded = {"request": msgspec.json.encode(record.request).decode(), "struck": struck.astype("<i8").tobytes()}
-    bulk.upsert(connection, voids, 1, record._asdict() | encoded | {"stream": stream})
-
-
-def read_all(connection: Connection, stream: int) -> list[Record]:
-    query = select(*(voids.c[name] for name in Record._fields)).filter_by(stream=stream).order_by(voids.c.number)
-    return [
-        Record(number, msgspec.json.decode(text, type=Void), *rest) for number, text, *rest in connection.execute(query)
-    ]
-
-
-def struck(connection: Connection, stream: int, number: int) -> Integers:
-    return np.frombuffer(
-        connection.scalar(select(voids.c.struck).filter_by(stream=stream, number=number)) or b"", "<i8"
-    )
 
 
 def mark_predictions(connection: Connection, stream: int, numbers: Integers, void: int) -> None:

@@ -12,7 +12,7 @@ from sqlalchemy import select
 from driftband.analysis.marks import Mark, new_model, set_aside
 from driftband.analysis.trend import Period
 from driftband.model.errors import InputError
-from driftband_daemon.ledger import alert_positions, alerts, history, job_state, model_starts, voids
+from driftband_daemon.ledger import alert_positions, alerts, history, job_state, journal
 from driftband_daemon.ledger.alert_positions import Position
 from driftband_daemon.ledger.history import PLACED, Filter, row
 from driftband_daemon.ledger.job_state import Summary
@@ -47,7 +47,7 @@ def marks(rows: Selected) -> list[Mark]:
 
 def _voids(rows: Selected) -> Iterator[Mark]:
     """A void that has a range of times covers its rows. Any other stands where it was made."""
-    standing = [record for record in voids.read_all(rows.connection, rows.head.stream) if record.undone_at is None]
+    standing = [one for one in journal.voids(rows.connection, rows.head.stream).values() if one.undone_at is None]
     for record in standing[-_MOST:]:
         request, wanted = record.request, rows.wanted
         pairs = (request.series, wanted.series), (request.model, wanted.model)
@@ -58,10 +58,10 @@ def _voids(rows: Selected) -> Iterator[Mark]:
         text = f"Voided {count:,} {noun}{'s' * (count != 1)}"
         text += f" of {request.series}" * bool(request.series) + f": {request.reason}" * bool(request.reason)
         ends = _void_ends(rows, record)
-        yield Mark("void", text, ends[0], ends[-1] if len(ends) > 1 else None, record.number)
+        yield Mark("void", text, ends[0], ends[-1] if len(ends) > 1 else None, record.id)
 
 
-def _void_ends(rows: Selected, record: voids.Record) -> list[float]:
+def _void_ends(rows: Selected, record: journal.VoidRecord) -> list[float]:
     ends: list[float] = []
     try:
         bounds = record.request.bounds(rows.editions[rows.head.edition].timezone)
@@ -76,8 +76,8 @@ def _void_ends(rows: Selected, record: voids.Record) -> list[float]:
 
 
 def _models(rows: Selected) -> Iterator[Mark]:
-    starts = sorted(model_starts.read(rows.connection, rows.head.stream).items(), key=lambda pair: pair[1])
-    return (new_model(name, _place(rows, number)) for name, number in starts[-_MOST:] if number)
+    starts = journal.read(rows.connection, rows.head.stream, "model", _MOST)
+    return (new_model(start.details["model"], _place(rows, start.issued)) for start in starts if start.issued)
 
 
 def _settings(rows: Selected) -> Iterator[Mark]:

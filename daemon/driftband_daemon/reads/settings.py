@@ -42,10 +42,10 @@ def read_changes(database: Database, name: str) -> Changes:
     with database.read() as connection:
         changes = settings_changes.read(connection, streams.read(connection, name).stream)
     before, items = StreamSettings(), []
-    for change in changes:
+    for at, change in changes:
         values = shown(change.settings)
         changed = {key: values.get(key) for key in differences(before, change.settings)}
-        items.append(Change(format_time(change.at), change.origin, changed, change.overrides))
+        items.append(Change(format_time(at), change.origin, changed, change.overrides))
         before = change.settings
     return Changes(items)
 

@@ -4,9 +4,9 @@ from msgspec import Struct
 
 from driftband.model.times import format_time
 from driftband.model.voids import Void
-from driftband_daemon.ledger import streams, voids
+from driftband_daemon.ledger import journal, streams
 from driftband_daemon.ledger.database import Database
-from driftband_daemon.ledger.voids import Record
+from driftband_daemon.ledger.journal import VoidRecord
 
 
 class VoidItem(Struct):
@@ -28,9 +28,9 @@ class Voids(Struct):
 
 def read(database: Database, name: str) -> Voids:
     with database.read() as connection:
-        return Voids(list(map(item, voids.read_all(connection, streams.read(connection, name).stream))))
+        return Voids(list(map(item, journal.voids(connection, streams.read(connection, name).stream).values())))
 
 
-def item(record: Record) -> VoidItem:
+def item(record: VoidRecord) -> VoidItem:
     number, request, at, issued, settled, predictions, outcomes, undone_at = record
     return VoidItem(number, request, format_time(at), issued, settled, predictions, outcomes, format_time(undone_at))

@@ -9,7 +9,7 @@ from driftband.engine.arrays import Flags, Integers
 from driftband.engine.batch import Outcomes
 from driftband.model.fields import NO_TIME
 from driftband.stream.deduplicate import Revise, admit_outcomes, admit_predictions
-from driftband_daemon.ledger import erased, outcomes
+from driftband_daemon.ledger import journal, outcomes
 from driftband_daemon.ledger.database import Database
 from driftband_daemon.ledger.store import SqlStore
 from driftband_daemon.ledger.streams import Head
@@ -30,8 +30,8 @@ class Comparison:
         """The places among the part's steps of the new rows, and of the revised outcomes."""
         issue, (learn, revised) = self._new_predictions(part), self._changed_outcomes(part)
         with self._database.read() as connection:
-            issue &= ~erased.among(connection, self._head.stream, part.predictions)
-            learn &= ~erased.among(connection, self._head.stream, part.outcomes)
+            issue &= ~journal.erased_rows(connection, self._head.stream, part.predictions)
+            learn &= ~journal.erased_rows(connection, self._head.stream, part.outcomes)
         if (cut := self._head.cut_time) is not None:  # Rows that `retain` has deleted stay deleted.
             times = part.predictions.axis_times()
             deleted = issue & (times <= cut) & (times != NO_TIME)

@@ -20,7 +20,7 @@ from driftband.stream.deduplicate import Revise
 from driftband.stream.events import Events, apply_events
 from driftband_daemon.base import clock
 from driftband_daemon.base.errors import NotFoundError
-from driftband_daemon.ledger import erased, settings_versions, source_state, streams
+from driftband_daemon.ledger import journal, settings_versions, source_state, streams
 from driftband_daemon.ledger.source_state import BadRow, Progress
 from driftband_daemon.ledger.store import SqlStore
 from driftband_daemon.sources.changes import Comparison
@@ -80,7 +80,7 @@ class _Pull:
         # The source may still hold an erased name, which must not come back into the ledger.
         about = {text: names for one in self._readings for text, names in one.about.items()}
         pairs = [*about.values(), *((name, "") for name in progress.long_series)]
-        gone = erased.among_names(stream.connection, stream.id, pairs)
+        gone = journal.erased_names(stream.connection, stream.id, pairs)
         progress.long_series = {name: labels for name, labels in progress.long_series.items() if (name, "") not in gone}
         progress.error = error
         if error:

@@ -14,7 +14,7 @@ from driftband.model.fields import NO_TIME, Kind
 from driftband.model.sections import seconds
 from driftband.model.settings import StreamSettings
 from driftband.model.source_settings import SourceSettings
-from driftband_daemon.ledger.erased import Names
+from driftband_daemon.ledger.journal import Names
 from driftband_daemon.ledger.source_state import Progress
 
 ResultT = TypeVar("ResultT")

@@ -5,7 +5,6 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-import structlog
 from msgspec.structs import asdict, replace
 from sqlalchemy import Connection
 
@@ -17,21 +16,19 @@ from driftband.model.settings import STREAM_NAME, Span, StreamSettings, parent_o
 from driftband_daemon.ledger import settings_changes, settings_files, settings_versions, streams
 from driftband_daemon.ledger.settings_changes import Origin, SettingsChange
 from driftband_daemon.ledger.settings_files import Content
+from driftband_daemon.ledger.streams import Head
 from driftband_daemon.writes import rebuild
 from driftband_daemon.writes.transaction import StreamTransaction
 
 Overrides = dict[str, Any]
 MOST_BYTES = 65_536  # Of the settings in a request, as JSON.
 
-log = structlog.get_logger()
 
-
-def set_up(connection: Connection, stream: int, name: str, now: int) -> None:
+def set_up(connection: Connection, head: Head, name: str, now: int) -> None:
     """Give a new stream its first settings."""
     file = settings_files.latest(connection)
     settings = file.content.stream(name)
-    settings_versions.add(connection, stream, 0, settings)
-    settings_changes.add(connection, stream, SettingsChange(0, now, "created", file.number, {}, settings))
+    _add_first(connection, head, now, SettingsChange("created", file.number, {}, settings))
     _add_totals(connection, name, settings, now)
 
 
@@ -98,18 +95,14 @@ def _change(
     latest = settings_changes.latest(connection, head)
     if (settings, overrides) != (latest.settings, latest.overrides):
         _check_suits(stream.name, settings, head.kind)
-        head.settings_change += 1
-        file = settings_files.latest(connection).number
-        change = SettingsChange(head.settings_change, stream.now, origin, file, overrides, settings)
-        settings_changes.add(connection, stream.id, change)
+        change = SettingsChange(origin, settings_files.latest_number(connection), overrides, settings)
+        stream.entries.append(settings_changes.add(connection, head, stream.now, change))
         stream.configured = replace(stream.configured, streams={stream.name: settings})
         if settings.calibration() != latest.settings.calibration():
             rebuild.begin(stream, settings)
         _add_totals(connection, stream.name, settings, stream.now)
-        stream.memory.totals.clear()  # SQLite may have given a new one the number of one that was deleted.
         for span in settings.spans():
             _change(stream.total(span), origin, *_of_total(settings, span))
-        log.info("settings_changed", stream=stream.name, origin=origin)
     return settings
 
 
@@ -125,9 +118,14 @@ def _add_totals(connection: Connection, parent: str, settings: StreamSettings, n
     for span in settings.spans():
         name, (own, overrides) = span.stream(parent), _of_total(settings, span)
         if streams.find(connection, name) is None and streams.create(connection, name):
-            number, file = streams.read(connection, name).stream, settings_files.latest_number(connection)
-            settings_versions.add(connection, number, 0, own)
-            settings_changes.add(connection, number, SettingsChange(0, now, "created", file, overrides, own))
+            first = SettingsChange("created", settings_files.latest_number(connection), overrides, own)
+            _add_first(connection, streams.read(connection, name), now, first)
+
+
+def _add_first(connection: Connection, head: Head, now: int, first: SettingsChange) -> None:
+    settings_versions.add(connection, head.stream, 0, first.settings)
+    settings_changes.add(connection, head, now, first)
+    streams.save(connection, head)
 
 
 def _may_override(file: Content, name: str, key: str) -> bool:

@@ -13,7 +13,7 @@ from driftband.engine.alarms.signals import Change
 from driftband.engine.state import DamagedStateError
 from driftband.model.alarms import ENGINE_ALARMS
 from driftband.model.settings import StreamSettings
-from driftband_daemon.ledger import alerts, names, rebuilds, replays, settings_versions
+from driftband_daemon.ledger import alerts, names, replays, settings_versions
 from driftband_daemon.ledger.replays import Replay
 from driftband_daemon.ledger.streams import Checkpoint
 from driftband_daemon.writes import deadline, replay, settle
@@ -30,11 +30,18 @@ class Progress(NamedTuple):
 
 
 def begin(stream: StreamTransaction, settings: StreamSettings | None = None) -> None:
-    """Start a rebuild that takes in revisions, under new settings or those that the stream has or is moving to."""
-    edition = _target_edition(stream)
-    if settings and settings.calibration() != stream.editions(edition)[edition]:
+    """Start a rebuild of the whole history, under new settings or those that the stream has or is moving to."""
+    edition = None
+    if settings and settings.calibration() != stream.editions(target := _target_edition(stream))[target]:
         edition = 1 + max(settings_versions.read(stream.connection, stream.id))
         settings_versions.add(stream.connection, stream.id, edition, settings)
+    replays.outdate_copies(stream.connection, stream.id)
+    take_in_corrections(stream, edition)
+
+
+def take_in_corrections(stream: StreamTransaction, edition: int | None = None) -> None:
+    """Start a rebuild from the latest copy that still holds."""
+    edition = _target_edition(stream) if edition is None else edition
     stream.head.unlearned, stream.head.rebuild_at = 0, None
     if stream.head.kind is None:  # Nothing has been predicted.
         stream.head.edition = edition
@@ -45,12 +52,13 @@ def begin(stream: StreamTransaction, settings: StreamSettings | None = None) -> 
 def begin_if_idle(stream: StreamTransaction) -> None:
     """Start the rebuild that revisions have asked for. One under way ends first, or it might never end."""
     if stream.head.rebuild_at is not None and not replays.read(stream.connection, stream.id, "next"):
-        begin(stream)
+        take_in_corrections(stream)
 
 
 def begin_recovery(stream: StreamTransaction) -> None:
     """Start to remake the state exactly as it was, unless a rebuild is about to replace it anyway."""
     if not replays.read(stream.connection, stream.id, "next"):
+        replays.outdate_copies(stream.connection, stream.id)
         replay.start(stream, "next", stream.head.edition)
 
 
@@ -66,6 +74,7 @@ def step(stream: StreamTransaction) -> Progress | None:
         replay.advance(stream, following, head.settled)
     except DamagedStateError as error:  # Raised before the step has written anything that a fresh start would miss.
         log.error("checkpoint_damaged", stream=stream.name, cause=str(error))
+        replays.outdate_copies(stream.connection, stream.id)
         following = replay.start(stream, "next", following.edition, following.as_revised)
     if (following.issued, following.settled) != (head.issued, head.settled):
         return progress(following, head)
@@ -87,7 +96,7 @@ def _take_over(stream: StreamTransaction, following: Replay) -> None:
     replays.delete(stream.connection, following)
     head.edition, head.generation, head.size = following.edition, following.generation, following.size
     head.edits, head.unsaved, head.ticketed = following.edits, 0, head.issued
-    rebuilds.add(stream.connection, head, stream.now)
+    stream.note("swap")
     if names.has_doubts(stream.connection, stream.id):
         names.remove_doubtful(stream.connection, stream.id)
     engine = stream.engine()

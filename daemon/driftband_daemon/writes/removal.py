@@ -1,5 +1,6 @@
 """What voiding and erasing share: taking predictions out of the counts, the order of settling and the state."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -10,7 +11,7 @@ from driftband.stream import runs
 from driftband.stream.ingest import issue, names_in
 from driftband.stream.stored import PENDING, Stored
 from driftband.stream.verdicts import judge
-from driftband_daemon.ledger import history, names, run_verdicts, settlements, tickets
+from driftband_daemon.ledger import history, names, replays, run_verdicts, settlements, tickets
 from driftband_daemon.ledger.history import Filter
 from driftband_daemon.writes import counting, rebuild
 from driftband_daemon.writes.store import StreamStore
@@ -35,10 +36,12 @@ class Removal:
         self._struck, self._since = [np.zeros(0, np.int64)], stream.head.settled
         self.follows_runs = any(settings.has_runs() for settings in stream.editions().values())
         self._changed: list[Stored] = []
+        self._changed_numbers, self._names = [np.zeros(0, np.int64)], defaultdict[str, set[str]](set)
         self._runs_out: set[int] = set()
 
     def will_change(self, stored: Stored) -> None:
         """Call before any change to these predictions or their outcomes, so that their runs and totals follow."""
+        self._changed_numbers.append(stored.number)
         if self.follows_runs:
             self._changed.append(stored)
             self._count_runs(stored, -1, self._runs_out)
@@ -79,7 +82,8 @@ class Removal:
         self.unsettle(stored)
         self.drop_tickets(stored.number[stored.missed == PENDING])
         stream.head.removed += int((~stored.seed).sum())
-        names.doubt(stream.connection, stream.id, names_in(stored.predictions, stream.settings.group_by))
+        for field, used in names_in(stored.predictions, stream.settings.group_by).items():
+            self._names[field] |= used
 
     def drop_tickets(self, numbers: Integers) -> None:
         tickets.drop(self._stream.connection, self._stream.head, numbers)
@@ -92,9 +96,9 @@ class Removal:
             tickets.write(stream.connection, stream.head, stored.number, issue(stream, stored.predictions)[1])
 
     def finish(self, *, blank: bool = False) -> Integers:
-        """Start the rebuild, and return the positions that were struck out. `blank` leaves nothing of them."""
-        stream, head = self._stream, self._stream.head
-        struck = settlements.strike(stream.connection, head, np.concatenate(self._struck), self._since, blank)
+        """Start the rebuild, and return the predictions that have changed. `blank` leaves nothing of them."""
+        stream, head, changed = self._stream, self._stream.head, np.concatenate(self._changed_numbers)
+        settlements.strike(stream.connection, head, np.concatenate(self._struck), self._since, blank)
         runs_back: set[int] = set()
         for stored in self._changed:
             self._count_runs(stored, 1, runs_back)
@@ -104,5 +108,8 @@ class Removal:
         # `stale` waits for the predictions from the frontier on, and must not wait for those that are gone.
         awaited = history.page(stream.connection, stream.id, {}, Filter(first=head.frontier, seeds=True), 1)
         head.frontier = int(awaited.number[0]) if len(awaited) else head.issued
-        rebuild.begin(stream)
-        return struck
+        first = -1 if blank else int(changed.min(initial=head.issued))
+        replayed_from = replays.outdate_copies(stream.connection, stream.id, first)
+        names.doubt(stream.connection, stream.id, self._names, replayed_from)
+        rebuild.take_in_corrections(stream)
+        return changed

@@ -5,35 +5,36 @@ from functools import partial
 import numpy as np
 
 from driftband.engine.state import DamagedStateError
+from driftband.model.alarms import ENGINE_ALARMS
+from driftband.stream.engine import Engine
 from driftband.stream.ingest import names_in
-from driftband_daemon.ledger import checkpoints, names, predictions, replays, tickets
-from driftband_daemon.ledger.replays import Replay, Role
-from driftband_daemon.writes import accept
-from driftband_daemon.writes.replay_step import play
+from driftband.stream.replay import replay_stored
+from driftband_daemon.ledger import checkpoints, journal, names, predictions, replays, settlements, tickets
+from driftband_daemon.ledger.replays import Replay
 from driftband_daemon.writes.settle import STEP
 from driftband_daemon.writes.transaction import StreamTransaction
 
 
-def start(stream: StreamTransaction, role: Role, edition: int, as_revised: bool = False) -> Replay:
-    """A checkpoint at the start of the history that is kept, in place of any other with this role."""
-    connection = stream.connection
-    cut, superseded = replays.read(connection, stream.id, "cut"), replays.read(connection, stream.id, role)
-    others = [stream.head, cut, replays.read(connection, stream.id, "next")]
-    generation = 1 + max(other.generation for other in others if other)
-    replay = Replay(stream.id, edition, generation, role=role, as_revised=as_revised)
-    if cut:
-        replay.issued, replay.settled = cut.issued, cut.settled
-        if cut.edition == edition and is_whole(stream, cut):
-            checkpoints.copy(connection, cut, generation)
-            replay.size, replay.edits = cut.size, cut.edits
+def start(stream: StreamTransaction, role: str, edition: int, as_revised: bool = False) -> Replay:
+    """A checkpoint in place of any other with this role. `next` starts at the latest copy, if there is one."""
+    connection, others = stream.connection, replays.read_all(stream.connection, stream.id)
+    replay = Replay(stream.id, edition, replays.new_generation(stream.head, others), role=role, as_revised=as_revised)
+    cut = next((other for other in others if other.role == "cut"), None)
+    copies = [other for other in others if other.is_copy and role == "next"]
+    if origin := copies[-1] if copies else cut:
+        replay.issued, replay.settled = origin.issued, origin.settled
+        if copies or (origin.edition == edition and is_whole(stream, origin)):
+            checkpoints.copy(connection, origin, replay.generation)
+            replay.size, replay.edits = origin.size, origin.edits
         else:  # What was learned before the cut is lost to these settings, which start there from nothing.
-            numbers = tickets.holders(connection, cut)
+            numbers = tickets.holders(connection, origin)
             for first in range(0, len(numbers), STEP):
                 pending = predictions.load(connection, stream.id, numbers[first : first + STEP])
                 _, held = stream.engine(replay).issue(pending.predictions)
                 tickets.write(connection, replay, pending.number, held)
-    if superseded:
-        stream.discard(superseded)
+    for other in others:
+        if other.role == role:
+            stream.discard(other)
     replays.save(connection, replay)
     return replay
 
@@ -52,24 +53,30 @@ def advance(stream: StreamTransaction, replay: Replay, until: int) -> None:
     engine = stream.engine(replay, to_change=True)
     # Each step writes the pages that it changes, so a larger state takes longer steps.
     step = STEP * min(1 + engine.size() // 500, 4)
-    last, accepted = min(replay.issued + step, head.issued), accept.recorded(stream)
-    stop = min(until, replay.settled + step, *(position for position, _ in accepted if position > replay.settled))
+    last, accepted = min(replay.issued + step, head.issued), journal.read(connection, stream.id, "accept")
+    stop = min(until, replay.settled + step, *(entry.settled for entry in accepted if entry.settled > replay.settled))
     later = predictions.first_issued_after(connection, stream.id, range(replay.issued, last), stop)
     last = last if later is None else later
     ahead = predictions.find(connection, stream.id, np.arange(replay.issued, last))
     if later is None and last < head.issued:  # Settle nothing that came after a prediction not yet read.
         stop = min(stop, int(ahead.settled_before.max(initial=replay.settled)))
-    new = ahead[ahead.void == 0]
-    accept.repeat(engine, accepted, replay.settled)  # It may have come since the last step.
-    take, stretch = partial(tickets.take, connection, replay), range(replay.settled, stop)
-    played = play(stream, engine, stream.editions(), new, stretch, take, replay.as_revised)
-    accept.repeat(engine, accepted, stop)
+    new, standing = ahead[ahead.void == 0], settlements.standing(connection, head, replay.settled, stop)
+    take, editions = partial(tickets.take, connection, replay), stream.editions()
+    _accept_again(engine, accepted, replay.settled)  # It may have come since the last step.
+    judgement, waiting, held = replay_stored(stream, engine, editions, new, standing, take, replay.as_revised)
+    _accept_again(engine, accepted, stop)
 
     if replay.as_revised:
-        predictions.mark_learned(connection, stream.id, played.settled)
+        predictions.mark_learned(connection, stream.id, judgement.stored)
     if replay.role == "next" and names.has_doubts(connection, stream.id):
-        names.doubt(connection, stream.id, names_in(new.predictions, engine.settings.group_by), doubtful=False)
-    tickets.write(connection, replay, played.waiting, played.tickets)
+        names.confirm(connection, stream.id, names_in(new.predictions, engine.settings.group_by), replay.issued)
+    tickets.write(connection, replay, waiting, held)
     replay.issued = last
     stream.keep(replay, engine, stop - replay.settled)
     replays.save(connection, replay)
+
+
+def _accept_again(engine: Engine, accepted: list[journal.Entry], position: int) -> None:
+    for entry in accepted:
+        if entry.settled == position and entry.details["alarm"] in ENGINE_ALARMS:
+            engine.accept(entry.details["alarm"])

@@ -5,10 +5,11 @@ import numpy as np
 from driftband.engine.answers.open_runs import steps_in
 from driftband.engine.arrays import Flags, Integers
 from driftband.model.settings import Span
+from driftband.model.times import SECOND
 from driftband.stream import runs
 from driftband.stream.stored import Stored
 from driftband.stream.times import newest
-from driftband_daemon.ledger import history, outcomes, predictions, replays, settlements, tickets
+from driftband_daemon.ledger import history, journal, outcomes, predictions, replays, settlements, tickets
 from driftband_daemon.ledger.history import Filter
 from driftband_daemon.ledger.replays import Replay
 from driftband_daemon.ledger.source_state import is_replaying
@@ -38,6 +39,10 @@ def move_cut(stream: StreamTransaction, before: int) -> bool:
         cut = replay.start(stream, "cut", head.edition)
     replay.advance(stream, cut, first + passed)
     settlements.delete_before(connection, stream.id, cut.settled)
+    journal.delete_revisions(connection, stream.id, cut.settled)
+    for copy in replays.read_all(connection, stream.id):
+        if copy.is_copy and (copy.settled < cut.settled or copy.issued < cut.issued):
+            replays.discard(connection, copy)
     return True
 
 
@@ -53,14 +58,26 @@ def sweep(stream: StreamTransaction, before: int, after: int | None) -> int | No
     expired = rows[_is_passed(stream, cut, rows.number) & (rows.predictions.axis_times() < before)]
     expired = expired[~_in_later_runs(stream, cut, expired)]
     predictions.delete(connection, stream.id, expired.number)
-    still_predicted, _ = predictions.by_target(connection, stream.id, expired.predictions)
+    still_predicted, _ = predictions.by_target(connection, stream.id, expired.predictions, with_void=True)
     targets = expired.predictions[np.setdiff1d(np.arange(len(expired)), still_predicted)]
     if expired.void.any():  # An outcome that came after its predictions were voided counts as unmatched.
         found = stream.find_outcomes(targets)
         head.unmatched -= len(set(targets[found.rows[~found.matched & (found.void == 0)]].targets()))
     outcomes.delete(connection, stream.id, targets)
     head.cut_time = newest(head.cut_time, expired.predictions.axis_times())
+    if len(expired):
+        _note(stream, len(expired))
     return int(rows.number[-1]) if len(rows) == STEP else None
+
+
+def _note(stream: StreamTransaction, count: int) -> None:
+    """Rows go in many small steps, so those of one hour share an entry in the journal."""
+    latest = journal.read(stream.connection, stream.id, "retain", 1)
+    if latest and stream.now - (latest[0].at or 0) < 3600 * SECOND:
+        latest[0].details["predictions"] += count
+        journal.save(stream.connection, latest[0])
+    else:
+        stream.note("retain", predictions=count)
 
 
 def _is_passed(stream: StreamTransaction, cut: Replay, numbers: Integers) -> Flags:

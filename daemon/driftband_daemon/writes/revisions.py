@@ -10,7 +10,7 @@ from driftband.stream import runs
 from driftband.stream.store import Found
 from driftband.stream.stored import PENDING
 from driftband.stream.verdicts import Judgement, judge
-from driftband_daemon.ledger import outcomes, predictions, rebuilds, run_verdicts
+from driftband_daemon.ledger import journal, outcomes, predictions, replays, run_verdicts
 from driftband_daemon.writes import counting
 from driftband_daemon.writes.transaction import StreamTransaction
 
@@ -35,6 +35,7 @@ def revise(stream: StreamTransaction, batch: Outcomes, before: Found) -> None:
     again = was_void[rows]  # A void outcome left its predictions pending.
     stream.enqueue(numbers[again], batch.outcome[rows[again]], known_at[rows[again]])
 
+    stream.note("revise", numbers)
     stored = stream.load(numbers)
     if (stored.missed == PENDING).any():
         stream.save_tickets()
@@ -47,6 +48,7 @@ def revise(stream: StreamTransaction, batch: Outcomes, before: Found) -> None:
         old, new = (judge(stored, values[rows], stream.editions()) for values in (before.outcome, batch.outcome))
         predictions.mark(connection, stream.id, stored.number, new.missed)
         counting.revise(stream, old, new, known_at[rows])
+        replays.outdate_copies(connection, stream.id, int(stored.number.min()))
         _plan_rebuild(stream, _size(new, old.outcomes))
 
 
@@ -70,6 +72,6 @@ def _plan_rebuild(stream: StreamTransaction, size: float) -> None:
     head.unlearned += size
     due = stream.now + min(head.issued * _AFTER_SMALL, _LONGEST)
     if head.unlearned >= 1:
-        last = max((swap.at for swap in rebuilds.latest(stream.connection, stream.id, 1)), default=0)
+        last = max((swap.at or 0 for swap in journal.read(stream.connection, stream.id, "swap", 1)), default=0)
         due = min(last + head.issued * _AFTER_LARGE, due)
     head.rebuild_at = due if head.rebuild_at is None else min(due, head.rebuild_at)

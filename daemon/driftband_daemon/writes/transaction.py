@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from dataclasses import dataclass, field
-from typing import Self
+from typing import Any, Self
 
 from msgspec.structs import replace
 from sqlalchemy import Connection
@@ -19,9 +19,10 @@ from driftband_daemon.base.errors import NotFoundError
 from driftband_daemon.ledger import (
     alert_positions,
     checkpoints,
-    model_starts,
+    journal,
     names,
     predictions,
+    replays,
     settings_changes,
     settings_versions,
     settlements,
@@ -34,7 +35,7 @@ from driftband_daemon.ledger.streams import Checkpoint, Head
 from driftband_daemon.ledger.tallies import Use
 from driftband_daemon.notify.notifications import Announcer
 from driftband_daemon.writes import unsaved
-from driftband_daemon.writes.recent import Recent
+from driftband_daemon.writes.unsaved import Recent
 
 
 @dataclass
@@ -71,6 +72,8 @@ class StreamTransaction(SqlStore, ABC):
         self.configured = configured  # With the stream's latest settings. `settings` has those that calibrate it now.
         self._saved = vars(head).copy()
         self._totals: dict[str, Self] = {}
+        self.entries: list[journal.Entry] = []  # Added to the journal, and logged once they are committed.
+        self.is_deleted = False
         self.is_source = False  # Whether the rows of this transaction come from the stream's source.
         self._unconfirmed: set[int] = set()  # Generations whose engine may differ from the ledger after a rollback.
 
@@ -115,6 +118,10 @@ class StreamTransaction(SqlStore, ABC):
         for total in self._totals.values():
             total.save_heads()
 
+    def note(self, action: journal.Action, rows: Integers | None = None, **details: Any) -> None:
+        """Add to the journal. `rows` are the numbers of the predictions that were changed."""
+        self.entries.append(journal.add(self.connection, self.head, action, self.now, details, rows))
+
     def editions(self, needed: int = 0) -> SettingsVersions:
         if max(needed, self.head.edition) not in self.memory.editions:
             self.memory.editions = settings_versions.read(self.connection, self.id)
@@ -149,6 +156,7 @@ class StreamTransaction(SqlStore, ABC):
 
     def keep(self, checkpoint: Checkpoint, engine: Engine, settled: int) -> None:
         """Move a checkpoint on by so many settled predictions, and write the state that has changed."""
+        since = checkpoint.settled - (self.head.unsaved if checkpoint is self.head else 0)
         checkpoint.settled += settled
         checkpoint.edits += not settled
         checkpoint.size = engine.size()
@@ -158,6 +166,8 @@ class StreamTransaction(SqlStore, ABC):
             self.head.unsaved += settled
             self._recent().write_tickets(self.connection, self.head)
             unsaved.forget(self)
+        if settled and getattr(checkpoint, "role", None) != "cut":
+            replays.copy_if_due(self.connection, self.head, checkpoint, since)
 
     def keep_later(self, engine: Engine, settled: int) -> None:
         """As `keep` for the head, where these predictions were issued in an earlier change. The pages may wait."""
@@ -203,7 +213,7 @@ class StreamTransaction(SqlStore, ABC):
         if not (unseen := values - self.memory.names[field]):
             return 0
         self.memory.names[field] |= unseen
-        return names.add(self.connection, self.id, field, sorted(unseen))
+        return names.add(self.connection, self.id, field, sorted(unseen), self.head.issued)
 
     def add_predictions(self, stored: Stored, stated: Integers) -> None:
         predictions.insert(self.connection, self.id, stored, stated, self.settings.has_runs())
@@ -213,9 +223,11 @@ class StreamTransaction(SqlStore, ABC):
             self.head.has_models = True
             use = Use(self.head.settled - self.head.settled_seeds, self.head.last_settled_at or self.now)
             tallies.start_models(self.connection, self.id, use)
-        if self.head.has_models and (unseen := set(stored.predictions.model.tolist()) - self.memory.names["started"]):
-            self.memory.names["started"] |= unseen
-            model_starts.add(self.connection, self.id, stored)
+        if self.head.has_models and not self.memory.names["shared"].issuperset(stored.predictions.model.tolist()):
+            pairs = set(map("\0".join, zip(stored.predictions.model, stored.predictions.series, strict=True)))
+            if not pairs <= self.memory.names["model and series"]:
+                self.memory.names["model and series"] |= pairs
+                self.memory.names["shared"] |= journal.add_models(self.connection, self.head, stored, self.now)
 
     def enqueue(self, numbers: Integers, outcomes: Array, known_at: Integers) -> None:
         settlements.enqueue(self.connection, self.head, numbers, outcomes, known_at, self.now)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import msgspec
 import numpy as np
 
 from driftband.engine.arrays import Flags, Integers
@@ -13,9 +14,9 @@ from driftband.model.voids import Bounds, Void
 from driftband.stream import ingest
 from driftband.stream.stored import PENDING, Stored
 from driftband_daemon.base.errors import NotFoundError
-from driftband_daemon.ledger import outcomes, predictions, replays, settlements, tickets, voids
+from driftband_daemon.ledger import journal, names, outcomes, predictions, replays, settlements, tickets, voids
 from driftband_daemon.ledger.history import Filter
-from driftband_daemon.ledger.voids import Record
+from driftband_daemon.ledger.journal import VoidRecord
 from driftband_daemon.writes import configure
 from driftband_daemon.writes.removal import PAGE, Removal, pages
 from driftband_daemon.writes.store import StreamStore
@@ -33,7 +34,7 @@ def void(stream: StreamStore, request: Void) -> Marked:
     connection, head = stream.connection, stream.head
     bounds, removal = request.bounds(stream.settings.timezone), Removal(stream)
     _refuse_before_cut(stream, bounds)
-    number = None if request.dry_run else voids.next_number(connection, stream.id)
+    number = None if request.dry_run else 1 + max(journal.voids(connection, stream.id), default=0)
     predicted, known, behind_cut = 0, 0, 0
     seen: set[tuple[int, str, str]] = set()  # A target's predictions may lie in several pages.
 
@@ -69,14 +70,15 @@ def void(stream: StreamStore, request: Void) -> Marked:
         raise ConflictError("these rows lie behind the cut that `retain` has made, and cannot be voided")
     if not (number and (predicted or known)):
         return Marked(None, predicted, known, behind_cut)
-    record = Record(number, request, stream.now, head.issued, head.settled, predicted, known)
-    voids.save(connection, stream.id, record, removal.finish())
+    stream.note(
+        "void", removal.finish(), id=number, request=msgspec.to_builtins(request), predictions=predicted, outcomes=known
+    )
     return Marked(number, predicted, known, behind_cut)
 
 
 def void_totals(stream: StreamStore, stored: Stored, number: int, only_outcomes: bool) -> None:
     """Void rows of a total under the id of its parent's void, which may have taken others already."""
-    connection, head, removal = stream.connection, stream.head, Removal(stream)
+    removal = Removal(stream)
     stored = stream.load(stored.number)  # Some may just have settled.
     if not len(stored := stored[~_behind_cut(stream, stored.number)]):
         return
@@ -85,20 +87,17 @@ def void_totals(stream: StreamStore, stored: Stored, number: int, only_outcomes:
     else:
         _mark_predictions(stream, removal, stored, number)
     request = Void(only="outcomes" if only_outcomes else None, reason=f"Void {number} of the parent took a step.")
-    record = _find(stream, number) or Record(number, request, stream.now, head.issued, head.settled, 0, 0)
-    earlier = voids.struck(connection, stream.id, number) if record.predictions else np.zeros(0, np.int64)
-    known = record.outcomes + len(stored) * only_outcomes
-    record = record._replace(predictions=record.predictions + len(stored), outcomes=known)
-    voids.save(connection, stream.id, record, np.union1d(earlier, removal.finish()))
+    counts = {"predictions": len(stored), "outcomes": len(stored) * only_outcomes}
+    stream.note("void", removal.finish(), id=number, request=msgspec.to_builtins(request), **counts)
 
 
-def take_back(stream: StreamStore, number: int) -> Record:
+def take_back(stream: StreamStore, number: int) -> VoidRecord:
     """A void that has already been taken back stays so."""
     configure.refuse_total(stream.name)
     return _take_back(stream, number)
 
 
-def _take_back(stream: StreamStore, number: int) -> Record:
+def _take_back(stream: StreamStore, number: int) -> VoidRecord:
     connection, head, removal = stream.connection, stream.head, Removal(stream)
     if (record := _find(stream, number)) is None:
         raise NotFoundError(stream.name, f"void {number}")
@@ -112,7 +111,7 @@ def _take_back(stream: StreamStore, number: int) -> Record:
 
     known = outcomes.voided(connection, stream.id, number)
     reopened = stream.by_target(known)[1]
-    for stored in _loaded(stream, np.union1d(numbers, reopened)) if removal.follows_runs else ():
+    for stored in _loaded(stream, np.union1d(numbers, reopened)):
         removal.will_change(stored)
     for total in stream.totals():
         if _find(total, number):
@@ -123,24 +122,17 @@ def _take_back(stream: StreamStore, number: int) -> Record:
     removal.drop_tickets(reopened)
     voids.mark_predictions(connection, stream.id, numbers, 0)
 
-    positions = voids.struck(connection, stream.id, number)
-    positions = positions[positions >= (cut.settled if cut else 0)]
-    struck = settlements.struck_numbers(connection, head, positions)
-    restored = [np.zeros(0, np.int64)]
     for stored in _loaded(stream, np.union1d(numbers, reopened)):
         head.removed -= int((np.isin(stored.number, numbers) & ~stored.seed).sum())
         ingest.register_names(stream, stored.predictions)
-        restored.append(_reinstate(stream, removal, stored, struck))
-    settlements.restore(connection, head, positions[np.isin(struck, np.concatenate(restored))])
-
-    removal.finish()
-    record = record._replace(undone_at=stream.now)
-    voids.save(connection, stream.id, record, positions[:0])
-    return record
+        _reinstate(stream, removal, stored, cut.settled if cut else 0)
+    names.bring_back(connection, stream.id, int(numbers.min(initial=head.issued)))
+    stream.note("unvoid", removal.finish(), id=number)
+    return record._replace(undone_at=stream.now)
 
 
-def _find(stream: StreamStore, number: int) -> Record | None:
-    return next((record for record in voids.read_all(stream.connection, stream.id) if record.number == number), None)
+def _find(stream: StreamStore, number: int) -> VoidRecord | None:
+    return journal.voids(stream.connection, stream.id).get(number)
 
 
 def _mark_outcomes(stream: StreamStore, removal: Removal, stored: Stored, targets: Batch, number: int) -> None:
@@ -170,19 +162,19 @@ def _with_outcomes(stream: StreamStore, page: Stored, seen: set[tuple[int, str, 
     return batch[np.array(list(firsts.values()), np.int64)]
 
 
-def _reinstate(stream: StreamStore, removal: Removal, stored: Stored, struck: Integers) -> Integers:
-    """Let predictions count again. Returns the numbers of those that take their old place in the order of settling."""
+def _reinstate(stream: StreamStore, removal: Removal, stored: Stored, first: int) -> None:
+    """Let predictions count again. Those that had a place in the order of settling, from `first` on, take it again."""
     connection, found = stream.connection, ingest.match_early_outcomes(stream, stored.predictions)
     revised = found.only(found.revisions > 0)
     predictions.set_revised(connection, stream.id, stored.number[revised.rows], revised.outcome)
-    in_place = np.isin(stored.number[found.rows], struck)
+    known, since = stored.number[found.rows], max(int(stored.settled_before.min()), first)
+    in_place = np.isin(known, settlements.restore(connection, stream.head, known, since))
     settled, pending = stored[found.rows[in_place]], stored[np.delete(np.arange(len(stored)), found.rows[in_place])]
     predictions.mark(connection, stream.id, settled.number, removal.count(settled, 1))
     predictions.mark_pending(connection, stream.id, pending.number)
     removal.issue_tickets(pending)
     late = found.only(~in_place)  # Their outcomes came while they were void.
     stream.enqueue(stored.number[late.rows], late.outcome, late.known_at)
-    return settled.number
 
 
 def _loaded(stream: StreamStore, numbers: Integers) -> Iterator[Stored]:

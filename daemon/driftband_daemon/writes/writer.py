@@ -6,8 +6,9 @@ Requests that wait together are committed together, so that many clients share o
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextvars import Context, copy_context
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -20,7 +21,7 @@ from driftband.model.errors import InputError
 from driftband.model.settings import Settings
 from driftband_daemon.base import clock
 from driftband_daemon.base.errors import LedgerError, LockedError, NotFoundError, UnavailableError
-from driftband_daemon.ledger import streams
+from driftband_daemon.ledger import journal, streams
 from driftband_daemon.ledger.database import Database
 from driftband_daemon.ledger.streams import Head
 from driftband_daemon.writes import configure, rebuild
@@ -54,6 +55,7 @@ class _Job:
     finish: Callable[[Any], Any] | None = None
     optional: bool = False  # Dropped if another replica holds the stream.
     future: Future[Any] = field(default_factory=Future)
+    context: Context = field(default_factory=copy_context)  # The sender's, which tells the journal who is asking.
     since: float = field(default_factory=time.monotonic)
 
     def merges_with(self, other: "_Job") -> bool:
@@ -113,6 +115,11 @@ class Writer:
     ) -> Future[ResultT]:
         """For rows that are worth a commit of their own. `finish` makes the result while that waits for the disk."""
         return self._submit(_Job(name, work, None, create=True, size=rows, finish=finish))
+
+    def keep_only(self, names: Container[str]) -> None:
+        """Drop what is remembered of any other stream, since another replica has deleted it."""
+        with self._lock:
+            self._queues = {name: queue for name, queue in self._queues.items() if queue.active or name in names}
 
     def close(self) -> None:
         """Finish the transactions in hand, and refuse the rest."""
@@ -215,7 +222,9 @@ class Writer:
         first = jobs[0]
         arguments = () if first.rows is None else ([row for job in jobs for row in job.rows or ()],)
         try:
-            result = self._transact(queue, lambda stream: first.work(stream, *arguments), first.create, first.finish)
+            result = first.context.run(
+                self._transact, queue, lambda stream: first.work(stream, *arguments), first.create, first.finish
+            )
         except _StreamHeldError:
             raise
         except DamagedStateError as error:
@@ -264,7 +273,7 @@ class Writer:
                     if number is None or (head := streams.lock(connection, number)) is None:
                         raise NotFoundError(name)
                     if created:
-                        configure.set_up(connection, number, name, clock.now())
+                        configure.set_up(connection, head, name, clock.now())
                     memory = Memory(number)
                 configured = self._configured(connection, name, head, memory)
                 stream = StreamStore(name, connection, head, memory, configured, clock.now())
@@ -286,7 +295,11 @@ class Writer:
                 self.last_outage = time.monotonic()
                 queue.memory = None  # It may come back as another copy of the database.
             raise
-        queue.memory, self.last_commit = memory, time.monotonic()
+        queue.memory, self.last_commit = None if stream.is_deleted else memory, time.monotonic()
+        for entry in stream.entries:
+            if entry.action in journal.AUDITED:
+                counts = {key: value for key, value in entry.details.items() if key in journal.SHOWN}
+                log.info("audit", stream=name, action=entry.action, actor=entry.actor, **counts)
         return finishing.result() if finishing else result
 
     def _configured(self, connection: Connection, name: str, head: Head, memory: Memory) -> Settings:

@@ -169,9 +169,13 @@ class Engine:
         facts: list[Any] = [model.calibrator.method.describe() for model in self.models.values() if model is not but]
         return [stretch for own in facts for stretch in own.get("set_aside", ())]
 
-    def forget(self, series: str) -> None:
-        for model in self.models.values():
-            model.state.forget(series)
+    def forget(self, series: str | None, models: set[str]) -> bool:
+        """Drop a series, and these models. Returns whether the state, which has no unsaved changes, had any of them."""
+        dropped = [self.models.pop(name) for name in models & self.models.keys()]
+        if series is not None:
+            for model in self.models.values():
+                model.state.forget(series)
+        return bool(dropped or self.changed_bytes())
 
     def size(self) -> int:
         return sum(model.state.size() for model in self.models.values())

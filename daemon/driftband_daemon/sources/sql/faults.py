@@ -10,7 +10,7 @@ from driftband.engine.arrays import Flags, Integers
 from driftband.model.errors import InputError
 from driftband.tables.column_mapping import field_of
 from driftband.tables.table import quote
-from driftband_daemon.ledger.erased import Names
+from driftband_daemon.ledger.journal import Names
 from driftband_daemon.sources.source import MOST_NAMED, SourceError
 
 ResultT = TypeVar("ResultT")
