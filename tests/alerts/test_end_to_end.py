@@ -32,7 +32,7 @@ def arrivals(receiver, name="DriftbandCoverageLow"):
 
 def test_a_broken_model_reaches_a_person_and_the_dashboard(start, inbox, run, tmp_path):
     person, direct, rng = inbox(), inbox(), np.random.default_rng(0)
-    settings = notify(webhook=[direct.url]) + "\n[streams.demand]\nexport_bands = true"
+    settings = notify(webhook=[direct.url]) + '\n[streams.demand]\nexport_bands = true\nalert_labels = {team = "shop"}'
     service = start(settings, token="writer", metrics_token="scraper")
     rules = tmp_path / "rules.yml"
     rules.write_text(RULES_FILE.read_text().replace("offset 1m", "offset 2s"))  # promtool tests that minute.
@@ -60,12 +60,17 @@ def test_a_broken_model_reaches_a_person_and_the_dashboard(start, inbox, run, tm
 
     dashboard = json.loads((DEPLOY / "grafana/driftband.json").read_text())
     queries = [target["expr"] for panel in dashboard["panels"] for target in panel["targets"]]
-    metric, label = re.fullmatch(r"label_values\((\w+), (\w+)\)", dashboard["templating"]["list"][1]["query"]).groups()
-    assert [sample["metric"][label] for sample in prometheus.query(metric)] == ["demand"]
+
+    def shown(query, team="shop"):
+        return prometheus.query(query.replace("$stream", ".+").replace("$team", team).replace("$__rate_interval", "1m"))
+
+    for variable, value in zip(dashboard["templating"]["list"][1:], ("shop", "demand"), strict=True):
+        metric, label = re.fullmatch(r"label_values\((.+), (\w+)\)", variable["query"]).groups()
+        assert [sample["metric"][label] for sample in shown(metric)] == [value]
+    assert not any(shown(query, team="other") for query in queries if "$stream" in query)
 
     def without_data():
-        found = {q: prometheus.query(q.replace("$stream", ".+").replace("$__rate_interval", "1m")) for q in queries}
-        return [query for query, samples in found.items() if all(sample["value"][1] == "NaN" for sample in samples)]
+        return [query for query in queries if all(sample["value"][1] == "NaN" for sample in shown(query))]
 
     eventually(lambda: not without_data())
 

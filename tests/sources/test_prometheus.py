@@ -1,13 +1,13 @@
 """Prometheus as a source: a real one for the whole way, and a stand-in for replies that are hard to cause."""
 
 import json
-import math
+import re
 import subprocess
 import threading
 import time
 import tomllib
 from contextlib import closing
-from http.server import BaseHTTPRequestHandler, HTTPServer
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import parse_qsl
 
@@ -23,16 +23,16 @@ from driftband.model.errors import SettingsError
 from driftband.model.times import SECOND, parse_time
 from driftband_daemon.base import clock, label_sets
 from driftband_daemon.sources.check import try_sources
-from driftband_daemon.sources.prometheus.forecast import Forecaster
-from driftband_daemon.sources.prometheus.source import WARM_UP_STEPS
+from driftband_daemon.sources.prometheus.baseline import Baseline
 from driftband_daemon.sources.pull import pull
 from driftband_daemon.sources.source import SourceError, open_source
 from tests.sources.support import counts, lease_of, problems, pulled
 from tests.support.programs import eventually, require
-from tests.support.prometheus import Prometheus, fill
+from tests.support.prometheus import Prometheus, VictoriaMetrics, fill
 from tests.support.streams import ROLLING
 
 NOW = 1_790_000_040  # A whole minute, in the past.
+DAY = 1440  # Minutes.
 RULES = Path(__file__).parents[2] / "daemon/deploy/band_rules.yml"
 
 
@@ -50,12 +50,13 @@ def gauges(service, name="driftband_band{"):
     return {key: value for key, value in service.metrics().items() if key.startswith(name)}
 
 
-class StandIn(HTTPServer):
+class StandIn(ThreadingHTTPServer):
     """`queries` maps an expression to its series: pairs of labels, and a function from minutes to a value or None."""
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url, self.asked, self.extra = f"http://127.0.0.1:{self.server_port}", [], {}
+        self.pause = lambda steps: 0  # Seconds before the reply.
         self.queries, self.minute = {"load": [({"__name__": "load", "zone": "a"}, lambda minute: minute % 7)]}, 0
 
 
@@ -64,6 +65,7 @@ class _Handler(BaseHTTPRequestHandler):
         form = dict(parse_qsl(self.rfile.read(int(self.headers["content-length"])).decode()))
         self.server.asked.append((self.path, self.headers, form))
         start, end, step = (int(float(form[name])) for name in ("start", "end", "step"))
+        time.sleep(self.server.pause((end - start) // step + 1))
         result = []
         for labels, function in self.server.queries[form["query"]]:
             values = [(at, function((at - NOW) // 60)) for at in range(start, end + 1, step)]
@@ -98,7 +100,8 @@ def test_a_real_prometheus_joins_a_calibrated_band_to_its_series(start, tmp_path
     }
     fill(tmp_path, series)
     service = start()
-    with closing(Prometheus(tmp_path, [service])) as prometheus:
+    replicas = [service, service.url.replace("127.0.0.1", "localhost")]
+    with closing(Prometheus(tmp_path, replicas)) as prometheus:
         service.reload(source(prometheus.url, "", backfill="9d"))  # More steps than one query may have.
         status = eventually(
             lambda: (one := service.http.get("/v1/streams/s").json()).get("source", {}).get("up") and one
@@ -107,11 +110,12 @@ def test_a_real_prometheus_joins_a_calibrated_band_to_its_series(start, tmp_path
         assert status["settled"] == pytest.approx(2 * 2880 + 100, abs=10)
         assert status["levels"][0]["coverage"] == pytest.approx(0.9, abs=0.02)
         assert any("infinite" in problem for problem in problems(status))
-        width = 'driftband_band{side="upper"} - ignoring (side) driftband_band{side="lower"}'
-        shares = eventually(lambda: prometheus.query(f"({width}) / on (zone) group_left load"))
+        eventually(lambda: len(prometheus.query("count by (instance) (driftband_band)")) == 2)
+        upper, lower = (f'max by (zone) (driftband_band{{side="{side}"}})' for side in ("upper", "lower"))
+        shares = prometheus.query(f"({upper} - {lower}) / on (zone) load")
         assert {one["metric"]["zone"] for one in shares} == {"a", 'b"c'}
         assert all(0.01 < float(one["value"][1]) < 0.12 for one in shares)
-        assert len(prometheus.query('driftband_outside_band{exported_level="x"}')) == 1
+        assert len(prometheus.query('driftband_outside_band{exported_level="x"}')) == 2
 
         trial = try_sources(service.service.settings, {})["s"]
         assert (trial.outcomes, trial.bad_rows) == (pytest.approx(198, abs=4), [])
@@ -122,23 +126,89 @@ def test_a_real_prometheus_joins_a_calibrated_band_to_its_series(start, tmp_path
                 )
 
 
-def test_an_outage_leaves_no_gap_and_a_restart_reads_the_seasons_again(idle, server, database_url):
+def test_an_outage_leaves_no_gap_and_a_restart_reads_the_usual_values_again(idle, server, database_url):
+    server.queries["load"] = [({}, lambda minute: 100 + minute % 7 if minute < 490 else 0)]
     service = idle(source(server.url, backfill="1h"))
     kept = open_source(lease_of(service).source)
-    for server.minute, server.extra in [(0, {}), (1, {"status": "error", "error": "down"}), (500, {}), (501, {})]:
-        if server.extra:
-            with pytest.raises(SourceError, match="down"):
-                pull(lease_of(service), kept)
-        else:
-            pull(lease_of(service), kept)
+    pull(lease_of(service), kept)
+    server.minute, server.extra, server.asked = 1, {"status": "error", "error": "down"}, []
+    with pytest.raises(SourceError, match="down"):
+        pull(lease_of(service), kept)
+    assert len(server.asked) <= 2
+    server.extra = {}
+    for server.minute in (500, 501):
+        pull(lease_of(service), kept)
     assert minutes(service) == list(range(-59, 503))
-    assert min(float(form["start"]) for *_, form in server.asked) == NOW - 3600  # It kept what it had learned.
+    assert min(float(form["start"]) for *_, form in server.asked) > NOW - 3600  # It kept what it had learned.
     server.minute = 502
     status = pulled(service)
     assert (counts(status), status["source"]["bad_rows"]) == ((563, 562, 0), 0)
-    forecaster, read = Forecaster(60 * SECOND), np.arange(502 - 10 - WARM_UP_STEPS, 504)
-    expected = forecaster.run(forecaster.start(), NOW // 60 + int(read[0]), read % 7.0)[-1]
-    assert service.history("s")[-1]["prediction"] == expected
+    assert [item["prediction"] for item in service.history("s")[-2:]] == pytest.approx([103, 103], abs=7)
+
+
+def test_a_range_that_takes_too_long_is_read_in_shorter_ones(idle, server):
+    server.queries["expected"], server.pause = [({}, lambda minute: 3)], lambda steps: 2.5 * (steps > 60)
+    service = idle(source(server.url, backfill="3h", predictions="expected", timeout="2s"))
+    assert counts(pulled(service)) == (181, 181, 0)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["prometheus", "victoria"])
+def test_steps_at_which_a_join_fails_are_bad_rows_and_long_ranges_are_cut(idle, tmp_path, kind):
+    times = (int(time.time()) // 60 + np.arange(-600, 1)) * 60
+    series = {
+        'load{pod="a"}': zip(times, np.random.default_rng(0).normal(size=len(times)), strict=True),
+        'info{pod="a",node="old"}': [(at, 1) for at in times[:500]],
+        'info{pod="a",node="new"}': [(at, 1) for at in times[497:]],
+        'twice{pod="a",copy="1"}': [(at, 1) for at in times],
+        'twice{pod="a",copy="2"}': [(at, 1) for at in times],
+    }
+    if kind == "prometheus":
+        fill(tmp_path, series)
+        server = Prometheus(tmp_path, [], arguments=["--query.max-samples=15000"])
+    else:
+        server = VictoriaMetrics(tmp_path, series, ["-search.maxPointsPerTimeseries=5000"])
+    with closing(server):
+        service = idle(source(server.url, backfill="3h", outcomes="load * on (pod) group_left twice"))
+        with pytest.raises(SourceError, match="duplicate"):
+            pulled(service)
+        service.reload(source(server.url, backfill="3h", outcomes="load * on (pod) group_left info"))
+        status = pulled(service)
+    assert 3 <= status["source"]["bad_rows"] <= 8  # The old series shows for up to five minutes more.
+    assert status["settled"] + status["source"]["bad_rows"] == 180
+    assert "duplicate" in problems(status)[0]
+
+
+@pytest.mark.slow
+def test_the_default_delay_passes_over_the_values_that_victoriametrics_repeats(idle, tmp_path):
+    times = (int(time.time()) + np.arange(-600, 120)).tolist()
+    with closing(VictoriaMetrics(tmp_path, {"load": [(at, at % 10_000) for at in times]})) as server:
+        service = idle(source(server.url, step="15s", backfill="5m"))
+        assert pulled(service)["settled"] == 20
+    for item in service.history("s")[:-1]:
+        assert item["outcome"] == parse_time(item["time"]) // SECOND % 10_000
+
+
+def test_a_series_that_repeats_its_samples_is_refused_with_the_step_to_use(idle, server):
+    noise = np.random.default_rng(0).normal(size=1000)
+    slow = ({"zone": "slow"}, lambda minute: noise[minute // 5 % 1000])
+    server.queries["load"] = [slow]
+    service = idle(source(server.url, backfill="1h"))
+    for attempt in (lambda: try_sources(service.service.settings, {}), lambda: pulled(service)):
+        with pytest.raises(SourceError, match='step = "5m"'):
+            attempt()
+    server.queries["load"] = [
+        slow,
+        ({"zone": "constant"}, lambda minute: 1),
+        ({"zone": "on and off"}, lambda minute: minute // 30 % 2),
+        ({"zone": "rare"}, lambda minute: sum(noise[(minute - np.arange(5)) % 1000] > 1.5)),
+        ({"zone": "hourly job"}, lambda minute: noise[minute // 60 % 1000] * (minute % 60 < 5)),
+    ]
+    status = pulled(service)
+    assert (status["settled"], ['"slow"' in problem for problem in problems(status)]) == (4 * 60, [True])
+    server.queries["load"] = [slow]
+    service.reload(source(server.url, backfill="1h", step="5m"))
+    assert pulled(service)["source"]["up"]
 
 
 def test_late_samples_are_filled_in_and_corrected(idle, server):
@@ -182,7 +252,7 @@ def test_a_partial_reply_is_not_learned_but_a_remark_is_only_shown(idle, server,
     with pytest.raises(SourceError, match="partial"):
         pulled(service)
     assert service.status("s")["predictions"] == 0
-    server.extra = {"warnings": ["PromQL info: metric might not be a counter"]}
+    server.extra = {"warnings": ["PromQL info: metric might not be a counter", "3 more warning annotations omitted"]}
     assert "might not be a counter" in problems(pulled(service))[0]
 
 
@@ -213,6 +283,13 @@ def test_a_label_set_too_long_for_a_name_keeps_its_labels(idle, server):
     assert sum("x" * 600 in name for name in gauges(service)) == 4
 
 
+def test_merging_replicas_keeps_series_apart_that_differ_only_by_instance(idle, server):
+    server.queries["load"] = [({"instance": name}, lambda minute: minute % 7) for name in "ab"]
+    service = idle(source(server.url, backfill="1h"))
+    pulled(service)
+    assert len({re.sub(r'(?<={)instance="\w",', "", name) for name in gauges(service)}) == 4
+
+
 def test_any_stream_can_export_its_bands_up_to_the_limit(start, database_url, monkeypatch):
     service = start(ROLLING + "[streams.s]\nexport_bands = true")
     for stream in ("s", "other"):
@@ -237,7 +314,11 @@ def test_the_rule_fires_for_a_run_of_misses_and_not_for_scattered_ones(tmp_path)
         '{__name__="ALERTS", alertname="DriftbandOutsideBand", alertstate="firing", severity="warning", zone="run"}'
     )
     test = {
-        "input_series": [{"series": f'driftband_outside_band{{zone="{z}"}}', "values": v} for z, v in values.items()],
+        "input_series": [
+            {"series": f'driftband_outside_band{{zone="{zone}", instance="{replica}"}}', "values": own}
+            for zone, own in values.items()
+            for replica in "ab"
+        ],
         "promql_expr_test": [{"expr": "ALERTS", "eval_time": "31m", "exp_samples": [{"labels": firing, "value": 1}]}],
     }
     (tmp_path / "test.yml").write_text(
@@ -262,9 +343,9 @@ def test_settings_that_need_more_than_a_number_for_each_step_are_refused(line):
 
 
 def test_a_stream_that_can_take_no_row_shows_as_down_and_loses_no_step(server, idle):
-    service = idle(source(server.url, ROLLING + 'score = "scaled"\n', backfill="1h"))
+    service = idle(source(server.url, ROLLING + 'score = "quantile"\n', backfill="1h"))
     for attempt in (lambda: try_sources(service.service.settings, {}), lambda: pulled(service)):
-        with pytest.raises(SourceError, match="prediction_scale"):
+        with pytest.raises(SourceError, match="prediction_lower"):
             attempt()
     status = service.status("s")
     assert (status["source"]["up"], counts(status)) == (False, (0, 0, 0))
@@ -284,15 +365,38 @@ def test_a_name_gives_back_its_labels(labels):
         lambda t: 0 * t,
         lambda t: 30 * (t % 60 < 10),
         lambda t: 50 * np.sin(t / 1440 * 2 * np.pi),
-        lambda t: 1e9 + 60 * t,
+        lambda t: 1e6 + 60 * t,
     ],
     ids=["flat", "hourly job", "daily", "counter"],
 )
-def test_forecasts_come_near_the_noise_and_never_look_ahead(shape):
-    steps, forecaster = np.arange(3000), Forecaster(60 * SECOND)
+def test_predictions_know_what_every_day_does_and_never_look_ahead(shape):
+    steps = np.arange(14 * DAY)
     values = shape(steps) + np.random.default_rng(0).normal(0, 1, len(steps))
-    forecasts = forecaster.run(forecaster.start(), 0, values)
-    assert math.sqrt(np.mean((values - forecasts)[1500:] ** 2)) < 1.3  # The last value alone gives 1.41 or more.
-    state = forecaster.start()
-    forecaster.run(state, 0, values[:2000])
-    assert forecaster.run(state, 2000, np.array([np.nan]))[0] == forecasts[2000]
+    predictions, _ = Baseline(60 * SECOND).run(0, values)
+    assert np.std((values - predictions)[-DAY:]) < 2
+    assert abs(np.mean((values - predictions)[-DAY:])) < 2
+    baseline = Baseline(60 * SECOND)
+    baseline.run(0, values[:-100])
+    baseline.branch().run(len(steps) - 100, np.full(50, 1e6))
+    assert baseline.run(len(steps) - 100, np.array([np.nan]))[0] == predictions[-100]
+
+
+@pytest.mark.parametrize("step", [15, 60, 300, 3600])
+def test_the_prediction_follows_a_blip_but_not_an_outage_until_it_has_lasted_a_day(step):
+    hour, day = 3600 // step, 86_400 // step
+    steps = np.arange(30 * day)
+    usual = 100 + 40 * np.sin(steps / day * 2 * np.pi)
+    values = usual + np.random.default_rng(0).normal(0, 1, len(steps))
+    values[12 * day : 12 * day + 240 // step] *= 3
+    values[15 * day : 15 * day + 12 * hour] = 0
+    values[19 * day :] += 500
+    predictions, scales = Baseline(step * SECOND).run(0, values)
+    gross = np.abs(values - predictions) > 8 * scales
+    lasting = gross & np.roll(gross, 1) & np.roll(gross, 2)
+    outage = slice(15 * day + max(600 // step, 3), 15 * day + 12 * hour)
+    assert lasting[outage].all()
+    assert np.abs(predictions - usual)[outage].max() < 5
+    assert lasting[19 * day + 18 * hour]
+    assert not lasting[day : 15 * day].any()
+    assert not lasting[15 * day + 13 * hour : 19 * day].any()  # It has no echo on the next days,
+    assert not lasting[20 * day :].any()  # and nor has the new level.

@@ -1,4 +1,4 @@
-"""A Prometheus and an Alertmanager of the tests' own, on loopback."""
+"""A Prometheus, a VictoriaMetrics and an Alertmanager of the tests' own, on loopback."""
 
 import subprocess
 from pathlib import Path
@@ -15,11 +15,15 @@ class _Server:
         name, address = Path(program).name, f"127.0.0.1:{port or free_port()}"
         settings, self.log = Path(folder, f"{name}.yml"), Path(folder, f"{name}.log")
         settings.write_text(yaml.safe_dump(config))
+        options = (
+            [f"--config.file={settings}", f"--web.listen-address={address}"]
+            if config
+            else [f"-httpListenAddr={address}"]
+        )
         self.url = f"http://{address}"
         self.http = httpx.Client(base_url=self.url, timeout=60, verify=False, trust_env=False)
         with self.log.open("a") as log:
-            line = [program, f"--config.file={settings}", f"--web.listen-address={address}", *arguments]
-            self._process = subprocess.Popen(line, stdout=log, stderr=log)
+            self._process = subprocess.Popen([program, *options, *arguments], stdout=log, stderr=log)
         try:
             eventually(self._is_ready)
         except BaseException:
@@ -68,6 +72,16 @@ class Prometheus(_Server):
         response = self.http.post("/api/v1/query", data={"query": expression})
         assert response.status_code == 200, response.text
         return response.json()["data"]["result"]
+
+
+class VictoriaMetrics(_Server):
+    def __init__(self, folder, series, arguments=()):
+        """`series` is as for `fill`."""
+        program = require("victoria-metrics", package="victoria-metrics")
+        self._start(folder, program, None, f"-storageDataPath={Path(folder, 'victoria-data')}", *arguments)
+        lines = (f"{name} {value} {int(time) * 1000}\n" for name, samples in series.items() for time, value in samples)
+        self.http.post("/api/v1/import/prometheus", content="".join(lines)).raise_for_status()
+        self.http.get("/internal/force_flush").raise_for_status()
 
 
 class Alertmanager(_Server):

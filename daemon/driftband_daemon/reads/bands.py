@@ -21,6 +21,7 @@ from driftband_daemon.ledger.streams import Head
 SEARCHED = 100_000  # The newest predictions, among which a stream without a Prometheus source has its bands.
 LOOKBACK = 300  # Seconds. Prometheus, too, shows a series for this long after its last sample.
 _OURS = ("stream", "level", "side")
+_REPLICA = {"instance", "pod", "node"}  # The labels that the rules drop to merge replicas.
 
 
 class Sample(NamedTuple):
@@ -64,6 +65,11 @@ def read(connection: Connection, head: Head, settings: StreamSettings, now: int)
                             yield Sample("band", own | {"side": side}, value)
 
 
+def _escaped(name: str) -> str:
+    """As a scraper gets it that does not take UTF-8 names."""
+    return re.sub(r"[^A-Za-z0-9_]|^[0-9]", "_", name)
+
+
 def _lifetime(source: SourceSettings) -> int:
     behind = source.delay_seconds() + source.interval_seconds()
     return int((behind + max(LOOKBACK, 2 * source.step_seconds())) * SECOND)
@@ -80,10 +86,10 @@ def _labels(
             labels = {"series": series, "horizon": "" if horizon == NO_HORIZON else str(horizon), "model": model}
         else:
             labels = {}
-            for name, value in theirs.items():
-                name = re.sub(r"[^A-Za-z0-9_]|^(?=[0-9])", "_", name)
+            # A series that only such labels tell from the others also gets its name, which merging keeps.
+            for name, value in [*theirs.items(), *[("series", series)] * bool(_REPLICA & theirs.keys())]:
                 # As Prometheus renames a scraped label that clashes with one of its own.
-                while name in labels or name in taken or name.startswith("__"):
+                while _escaped(name) in (*map(_escaped, labels), *taken) or _escaped(name).startswith("__"):
                     name = f"exported_{name}"
                 labels[name] = value
         listed.append({name: value for name, value in labels.items() if value})

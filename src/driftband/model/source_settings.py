@@ -37,17 +37,19 @@ class SourceSettings(Section, kw_only=True, frozen=True):
         return seconds(self.overlap) if self.overlap else default
 
     def delay_seconds(self) -> float:
-        """With half a step, the band that is exported at any moment is that of the nearest step."""
-        return seconds(self.delay) if self.delay else min(self.step_seconds() / 2, 60)
+        """With half a step, the exported band is that of the nearest step.
+
+        VictoriaMetrics repeats an older value for the last 30 seconds, and its clock may differ from ours.
+        """
+        return seconds(self.delay) if self.delay else min(max(self.step_seconds() / 2, 35), 60)
 
     def problem(self) -> Problem | None:
         if [self.url, self.url_env, self.prometheus].count(None) != 2:
             return Problem(
                 "url", "give one of `url`, `url_env` (the name of a variable that holds it) and `prometheus`"
             )
-        for key in ("url_env", "token_env", "password_env"):
-            if (name := getattr(self, key)) is not None and not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
-                return Problem(key, "is the name of a variable, such as SOURCE_SECRET, and not the value itself")
+        if problem := self._bad_variable("url_env", "token_env", "password_env"):
+            return problem
         durations = self._bad_duration("interval", "overlap", "sweep", "timeout", "step", "backfill", "delay")
         return durations or (self._sql_problem() if self.prometheus is None else self._prometheus_problem())
 

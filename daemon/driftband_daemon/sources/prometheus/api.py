@@ -18,13 +18,15 @@ from driftband_daemon.sources.source import SourceError
 
 REPLY_BYTES = 32 * 2**20
 # The engine's remarks on an expression start like this. Any other warning says that some data could not be read.
-_REMARKS = ("PromQL info", "PromQL warning")
+_REMARK = re.compile(r"PromQL (info|warning)|\d+ more \w* ?annotations omitted")
+# How Prometheus and VictoriaMetrics say that labels are ambiguous, as they are for some steps when a pod moves.
+_AMBIGUOUS = re.compile(r"duplicate (output )?(time ?)?series|multiple matches for labels|the same labelset")
 
 Labels = dict[str, str]
 
 
-class TooLargeError(SourceError):
-    """A shorter range may succeed."""
+class AmbiguousError(SourceError):
+    """The expression fails on the series of some step in the range. Other steps may work."""
 
 
 class _Series(msgspec.Struct, gc=False):
@@ -59,7 +61,7 @@ class RangeQuery:
         reply = self._reply()
         warnings = reply.warnings or []
         self.remarks = [self._clean(f"the `{self._query}` query: {text}") for text in warnings]
-        if missing := [text for text in warnings if not text.startswith(_REMARKS)] + ["isPartial"] * reply.is_partial:
+        if missing := [text for text in warnings if not _REMARK.match(text)] + ["isPartial"] * reply.is_partial:
             raise self._error(f"the reply is partial, and is not used ({missing[0]})")
         return [(series.metric, self._values(series)) for series in (reply.data and reply.data.result) or ()]
 
@@ -75,8 +77,8 @@ class RangeQuery:
             text = body[:200].decode(errors="replace").strip()
             raise self._error(f"the reply is {status} {text!r}, not Prometheus's JSON{hint.get(status, '')}") from None
         if reply.status != "success":
-            too_large = re.search(r"too many samples|exceeded|exceeds|timed out", reply.error)
-            raise self._error(reply.error or f"the reply is {status}", TooLargeError if too_large else SourceError)
+            kind = AmbiguousError if _AMBIGUOUS.search(reply.error) else SourceError
+            raise self._error(reply.error or f"the reply is {status}", kind)
         return reply
 
     def _post(self) -> tuple[int, bytes]:
@@ -88,14 +90,12 @@ class RangeQuery:
             url = httpx.URL(settings.prometheus or "")
             options = self._credentials(url)
             url = url.copy_with(userinfo=b"", path=f"{url.path.rstrip('/')}/api/v1/query_range")
-            with httpx.stream(
-                "POST", url, data=form, timeout=timeout + 1, verify=_certificates(), **options
-            ) as response:
+            with httpx.stream("POST", url, data=form, timeout=timeout, verify=_certificates(), **options) as response:
                 body = bytearray()
                 for chunk in response.iter_bytes():
                     body += chunk
                     if self._aborted or len(body) > REPLY_BYTES:
-                        raise self._error(f"the reply is over {REPLY_BYTES >> 20} MiB; aggregate it", TooLargeError)
+                        raise self._error(f"the reply is over {REPLY_BYTES >> 20} MiB; aggregate it")
         except (httpx.HTTPError, httpx.InvalidURL) as error:
             raise self._error(f"no reply from Prometheus ({str(error) or type(error).__name__})") from None
         return response.status_code, bytes(body)

@@ -1,0 +1,195 @@
+"""Predictions for a series that comes with none: its last value while that is usual, and otherwise its usual value.
+
+The *usual value* is the median at this time on like days, which are weekdays or weekend days. The *baseline* moves as
+the usual value does, and is drawn towards the series over about an hour. The *limit* is a few times the furthest that
+the series gets from the baseline on a typical day. A series that is beyond it for some minutes is *held*: the baseline
+learns nothing and is the prediction, so the errors are large for as long as an outage lasts, and `drift` fires.
+Finer forecasting is left to the stream's method.
+"""
+
+import copy
+import math
+from typing import Any
+
+import numpy as np
+
+from driftband.engine.arrays import Array, Floats
+from driftband.engine.compiled import jit, kernel
+from driftband.model.times import SECOND
+
+MINUTE, HOUR, DAY = 60 * SECOND, 3600 * SECOND, 86_400 * SECOND
+DAYS = 14  # The history that is used. Prometheus keeps 15 days by default.
+LIKE_DAYS = 5  # The most that are used. From three on, one of them can be an outage.
+LIMIT = 3.0  # In a typical day's furthest distances.
+BLOCK = 15 * MINUTE  # Distances are averaged over this, and a job may run this much early or late.
+WAIT = 5 * MINUTE  # Under `rate(...[5m])`, a blip of a second lasts this long.
+ADOPT = 0.9  # Days after which a change is the new normal. `drift` must see that before its own day is over.
+FLOOR = 0.25  # A size that varies with the time of day never falls below this share of its mean.
+ROUNDING = 1e-6  # The history is kept in single precision.
+
+Record = Any  # One element of an array of `_STATE`, whose fields compiled code reads as attributes.
+_STATE = np.dtype(
+    [
+        ("seen", "i8"),  # Values so far.
+        ("last", "f8"),
+        ("baseline", "f8"),
+        ("mean", "f8"),  # Of the values' sizes.
+        ("error", "f8"),  # The size of the last one-step error,
+        ("recent_error", "f8"),  # its mean over half an hour,
+        ("daily_error", "f8"),  # and over a day.
+        ("unusual", "i8"),  # Steps in a row.
+        ("held", "?"),
+        ("block", "f8"),  # The mean distance in the open block.
+        ("furthest", "f8", 2 * (DAYS + 1)),  # Blocks, below and then above the baseline: today's, then by day.
+        ("limits", "f8", 2),  # Below and above.
+        ("room", "f8", DAYS),  # For medians, since a kernel cannot allocate.
+    ],
+    align=True,
+)
+
+
+class Baseline:
+    """Of one series, whose step is in microseconds."""
+
+    def __init__(self, step: int) -> None:
+        self._step, self._state = step, np.zeros(1, _STATE)
+        self._past = np.full((DAYS + 1) * DAY // max(step, MINUTE) + 2, np.nan, np.float32)
+        self.last_step = 0  # With a value.
+
+    def run(self, first: int, values: Floats) -> tuple[Floats, Floats]:
+        """Each value's prediction from those before it, and the size that its error is expected to have.
+
+        `first` counts steps since 1970, and follows the last call's. NaN is no value, or no prediction.
+        """
+        predictions, scales = np.full((2, len(values)), np.nan)
+        _run(self._state, self._past, self._step, first, values, predictions, scales)
+        if len(known := np.flatnonzero(~np.isnan(values))):
+            self.last_step = first + int(known[-1])
+        return predictions, scales
+
+    def branch(self) -> "Baseline":
+        """A copy for steps that this one will be given later. They share the history, which each writes by time."""
+        other = copy.copy(self)
+        other._state = self._state.copy()
+        return other
+
+
+@kernel
+def _run(states: Array, past: Array, step: int, first: int, values: Floats, predicted: Floats, scales: Floats) -> None:
+    state, slot = states[0], max(step, MINUTE)
+    hour, day = max(HOUR // step, 4), max(DAY // step, 24)  # In steps, of which an average needs several.
+    for index in range(len(values)):
+        time, value = (first + index) * step, values[index]
+        usual, change, agreed = _like_days(past, slot, time, state.room)
+        state.baseline += change * step / slot
+        followed = state.last + agreed * step / slot
+        if state.seen:
+            predicted[index], scales[index] = state.baseline if state.held else followed, _scale(state)
+        elif not math.isnan(value):
+            state.baseline = followed = value
+        if not math.isnan(value):
+            unit = (abs(usual) / state.mean + FLOOR) if state.mean and not math.isnan(usual) else 1 + FLOOR
+            distance = (value - state.baseline) / unit
+            limit = math.inf
+            if state.seen >= day and not math.isnan(usual):
+                limit = unit * state.limits[int(distance > 0)] + ROUNDING * abs(value)
+            if _judge(state, past, step, time, value, usual, limit, day):
+                _learn(state, value, abs(value - followed), hour, day)
+            state.seen, state.last, state.error = state.seen + 1, value, abs(value - followed)
+            _measure(state, distance, max(BLOCK // step, 1), day)
+        past[time // slot % len(past)] = value
+
+
+@jit
+def _scale(state: Record) -> float:
+    """With the last error in it, a shift that `rate` spreads over several steps gives one large scaled error."""
+    scale = state.recent_error + FLOOR * state.daily_error + (0.0 if state.held else state.error)
+    # A series that has never moved has no errors to go by.
+    return float(max(scale, ROUNDING * abs(state.last)) if scale else (abs(state.last) or 1.0) / 100)
+
+
+@jit
+def _judge(
+    state: Record, past: Array, step: int, time: int, value: float, usual: float, limit: float, day: int
+) -> bool:
+    """Hold or release the series, and return whether to learn from this value.
+
+    A value is unusual if it is over half the limit from the baseline, from last week's value, and from the usual
+    values around this time. The wait counts from there, since `rate` takes minutes to show all of a change.
+    """
+    slot, distance = max(step, MINUTE), abs(value - state.baseline)
+    unusual = distance > limit / 2 and not abs(value - past[(time - 7 * DAY) // slot % len(past)]) <= limit / 2
+    if unusual:
+        before, after = (
+            _like_days(past, slot, time - BLOCK, state.room),
+            _like_days(past, slot, time + BLOCK, state.room),
+        )
+        unusual = max(min(usual, before[0], after[0]) - value, value - max(usual, before[0], after[0])) > limit / 2
+    state.unusual = state.unusual + 1 if unusual else 0
+    state.held = unusual and (state.held or (distance > limit and state.unusual * step >= WAIT))
+    if state.unusual > ADOPT * day or (distance > limit and not unusual):
+        state.baseline, state.unusual, state.held = value, 0, False
+        return True
+    return not state.held and distance <= limit
+
+
+@jit
+def _learn(state: Record, value: float, error: float, hour: int, day: int) -> None:
+    state.baseline += (value - state.baseline) / min(state.seen + 1, hour)
+    state.mean += (abs(value) - state.mean) / min(state.seen + 1, day)
+    if state.seen:
+        state.recent_error += (error - state.recent_error) / min(state.seen, hour // 2)
+        state.daily_error += (error - state.daily_error) / min(state.seen, day)
+
+
+@jit
+def _measure(state: Record, distance: float, block: int, day: int) -> None:
+    """Keep each day's furthest block on either side, and make the limits from their medians."""
+    state.block += distance / block
+    if state.seen % block == 0:
+        today = int(state.block > 0) * (DAYS + 1)
+        state.furthest[today], state.block = max(state.furthest[today], abs(state.block)), 0.0
+    if state.seen % day == 0:
+        days = state.seen // day
+        for side in range(2):
+            today = side * (DAYS + 1)
+            state.furthest[today + 1 + (days - 1) % DAYS], state.furthest[today] = state.furthest[today], 0.0
+            for one in range(DAYS):
+                state.room[one] = state.furthest[today + 1 + one]
+            state.limits[side] = LIMIT * _median(state.room, 0, min(days, DAYS))
+        # A series that only grows is never below its baseline, which says little about how far below it may get.
+        state.limits[0] = max(state.limits[0], state.limits[1] / 2)
+        state.limits[1] = max(state.limits[1], state.limits[0] / 2)
+
+
+@jit
+def _like_days(past: Array, slot: int, time: int, room: Floats) -> tuple[float, float, float]:
+    """The usual value, NaN if there is none; its change since the slot before; and the change that all agree on."""
+    count, least, most = 0, math.inf, -math.inf
+    for days in range(1, DAYS + 1):
+        then = time - days * DAY
+        value, before = float(past[then // slot % len(past)]), float(past[(then // slot - 1) % len(past)])
+        if _is_weekend(then) == _is_weekend(time) and abs(value - before) < math.inf:
+            room[count], room[LIKE_DAYS + count] = value, before
+            count, least, most = count + 1, min(least, value - before), max(most, value - before)
+            if count == LIKE_DAYS:
+                break
+    if not count:
+        return math.nan, 0.0, 0.0
+    usual = _median(room, 0, count)
+    return usual, usual - _median(room, LIKE_DAYS, count), min(max(0.0, least), most) if count >= 3 else 0.0
+
+
+@jit
+def _is_weekend(time: int) -> bool:
+    return (time // DAY + 3) % 7 >= 5  # 1 January 1970 was a Thursday.
+
+
+@jit
+def _median(values: Floats, start: int, count: int) -> float:
+    """It sorts them in place."""
+    for end in range(start + 1, start + count):
+        for place in range(end, start, -1):
+            if values[place] < values[place - 1]:
+                values[place], values[place - 1] = values[place - 1], values[place]
+    return float(values[start + (count - 1) // 2] + values[start + count // 2]) / 2
