@@ -44,12 +44,12 @@ def latest_runs(result, count):
 
 
 def test_the_backtest_and_its_report_count_runs(result):
-    summary, run = result.summary, result._simulation
+    summary, simulation = result.summary, result._simulation
     assert by_hand(result) == {None: (summary.runs, summary.levels[0].covered)}
     assert {item.model: (item.shared, round(item.coverage * 120)) for item in summary.comparison} == by_hand(
         result, "model"
     )
-    [shown] = content("", run, summary, compare(run)).levels
+    [shown] = content("", simulation, summary, compare(simulation)).levels
     for by in ("series", "model", "label_parity"):
         groups = {group.value: (group.settled, round(group.coverage * group.settled)) for group in shown.groups[by]}
         table = result.coverage(by).select(by, "settled", (pl.col("coverage") * pl.col("settled")).round())

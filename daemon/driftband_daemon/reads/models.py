@@ -6,9 +6,8 @@ from typing import Annotated
 import numpy as np
 from msgspec import Meta, Struct
 
-from driftband.analysis import models
+from driftband.analysis import counted, models
 from driftband.analysis.models import ModelItem, Scored
-from driftband.analysis.whole_runs import score_runs
 from driftband.engine.arrays import factorize
 from driftband.model.settings import parent_of
 from driftband_daemon.ledger import history, names, predictions, tallies
@@ -49,10 +48,9 @@ def read(database: Database, name: str, query: ModelsQuery) -> Models:
     parts = []
     for rows, settings, issued in stored.by_edition(editions):
         if level in settings.levels:
-            own, index = (batch[rows], outcomes[rows], issued), settings.levels.index(level)
-            scored = models.score(*own, settings.levels, index, settings.sides)._replace(pair=pairs[rows])
-            by_run = settings.joint and not wanted.counts_steps()
-            parts.append(score_runs(scored, *own, settings, index) if by_run else scored)
+            steps = counted.steps_of(batch[rows], np.arange(len(rows)), settings, wanted.counts_steps())
+            index = settings.levels.index(level)
+            parts.append(counted.score(batch[rows], outcomes[rows], issued, settings, index, pairs[rows], steps))
     ever, items = {model: use.settled for model, use in uses.items()}, []
     if parts:
         items = models.compare(Scored(*map(np.concatenate, zip(*parts, strict=True))), query.baseline, ever)

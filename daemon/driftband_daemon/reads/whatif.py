@@ -11,13 +11,14 @@ import numpy as np
 from msgspec import Meta, Struct, structs
 from sqlalchemy import Connection
 
-from driftband.analysis import trend, whole_runs
+from driftband.analysis import counted, trend
 from driftband.analysis.band import Band, band
 from driftband.analysis.chart_rows import Axis, ChartRows
 from driftband.analysis.scores import Scores, histogram
 from driftband.engine.arrays import Array, Flags, Integers
 from driftband.engine.batch import Predictions, absent
 from driftband.engine.calibrator import Calibrator
+from driftband.engine.issued import COVERED
 from driftband.engine.events import interleave, settled_rows
 from driftband.model import limits
 from driftband.model.config import stream_settings
@@ -202,15 +203,10 @@ def _side(
     issued = engine.replay(batch, outcomes, events, engine.calibrator.blank_tickets(len(batch)))
     places, is_settled = tracks.places(stored, axis), stored.missed != PENDING
     chart = ChartRows.of(places, is_settled, batch, issued, index, outcomes, settings.sides)
-    units = np.flatnonzero(compared & is_settled)[:, None]  # What coverage counts: single rows, or whole runs.
-    if unit == "run":
-        units = whole_runs.complete(batch, units[:, 0], settings)
-    counted = replace(chart, verdict=whole_runs.on_last_steps(chart.verdict, units))
-    whole, own = ChartRows.concat([counted[compared]]), ChartRows.concat([chart[compared & drawn]])
-    figures = (
-        mean(np.logical_and.reduce(chart.covered[units], axis=1)),
-        mean((chart.width[units] / units.shape[1]).sum(axis=1)),
-        mean(np.logical_or.reduce(chart.unbounded[units], axis=1)),
-    )
+    steps = counted.steps_of(batch, np.flatnonzero(compared & is_settled), settings, single_steps=unit == "step")
+    verdicts, widths, unbounded, _ = counted.judge(batch, outcomes, issued, settings, steps)[0]
+    figures = mean(verdicts[:, index] == COVERED), mean(widths[:, index]), mean(unbounded[:, index])
+    whole = ChartRows.concat([replace(chart, verdict=counted.on_last_steps(chart.verdict, steps))[compared]])
+    own = ChartRows.concat([chart[compared & drawn]])
     rolling = trend.coverage(trend.count(whole), level, unit)
-    return Side(settings.method, level, *figures, len(units) if unit == "run" else None, band(own[-POINTS:]), rolling)
+    return Side(settings.method, level, *figures, len(steps) if unit == "run" else None, band(own[-POINTS:]), rolling)

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
+from driftband.analysis import counted
 from driftband.analysis.simulation import Simulation
-from driftband.analysis.summary import LevelSummary, summarize_rows, summarize_runs
-from driftband.analysis.whole_runs import whole_runs
+from driftband.analysis.summary import LevelSummary, summarize_levels
 from driftband.engine.arrays import Array, factorize
 from driftband.model.errors import InputError
 from driftband.model.fields import NO_HORIZON
@@ -22,14 +22,13 @@ def breakdown(result: Simulation, by: str | Sequence[str]) -> pl.DataFrame:
     names = list(dict.fromkeys(map(str, by))) if isinstance(by, list | tuple) and by else [str(by)]
     columns = [_column(result, name) for name in names]
     by_horizon = any(column is result.history.predictions.horizon for column in columns)
-    whole = whole_runs(result) if result.settings.joint and not by_horizon else None
-    counted = whole.steps[:, -1] if whole else result.settled
-    codes, groups = factorize(zip(*(column[counted].tolist() for column in columns), strict=True))
+    steps = counted.steps_in(result, single_steps=by_horizon)
+    codes, groups = factorize(zip(*(column[steps[:, -1]].tolist() for column in columns), strict=True))
     members = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
     rows = [
         (*(None if key in ("", NO_HORIZON) else key for key in group), len(own), *(getattr(level, f) for f in _FIGURES))
         for group, own in sorted(zip(groups, members, strict=False), key=lambda pair: pair[0])
-        for level in (summarize_runs(result, whole.only(own)) if whole else summarize_rows(result, counted[own]))
+        for level in summarize_levels(result, steps[own])
     ]
     names = [f"label_{name}" if name in ("settled", *_FIGURES) else name for name in names]
     return pl.DataFrame(rows, [*names, "settled", *_FIGURES], orient="row", infer_schema_length=None)

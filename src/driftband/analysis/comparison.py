@@ -11,11 +11,11 @@ import numpy as np
 import polars as pl
 from msgspec import Struct
 
+from driftband.analysis import counted
 from driftband.analysis.simulation import Progress, Simulation, simulate
-from driftband.analysis.summary import interval_scores, summarize_levels
+from driftband.analysis.summary import summarize_levels
 from driftband.analysis.trend import window_for
-from driftband.analysis.whole_runs import whole_runs
-from driftband.engine.arrays import Flags, Floats, factorize
+from driftband.engine.arrays import Flags, Floats, Integers, factorize
 from driftband.engine.issued import COVERED, UNJUDGED, Intervals
 from driftband.model.errors import InputError
 from driftband.model.settings import MethodName, percent
@@ -67,14 +67,14 @@ class Comparison(Struct):
 
 def compare(chosen: Simulation, progress: Progress | None = None) -> list[Comparison]:
     """One for each level. `progress` is told of each of `METHODS`."""
-    settled = len(_covered(chosen))
-    stretch = min(settled, window_for(settled))
+    steps = counted.steps_in(chosen)
+    stretch = min(len(steps), window_for(len(steps)))
     method, classes = chosen.settings.method, chosen.history.predictions.kind == "class"
     comparisons = [Comparison(level, method, classes, stretch, []) for level in chosen.settings.levels]
-    base = _losses(chosen)
+    _, base = _covered_and_losses(chosen, steps)
     for name, rival in _rivals(chosen, progress):
-        losses, covered = _losses(rival), _covered(rival)
-        for index, (comparison, level) in enumerate(zip(comparisons, summarize_levels(rival), strict=True)):
+        covered, losses = _covered_and_losses(rival, steps)
+        for index, (comparison, level) in enumerate(zip(comparisons, summarize_levels(rival, steps), strict=True)):
             both = ~np.isnan(losses[:, index]) & ~np.isnan(base[:, index])
             own, other = mean(losses[both, index]), mean(base[both, index])
             relative = own / other - 1 if own is not None and other else None
@@ -117,6 +117,8 @@ def _rivals(chosen: Simulation, progress: Progress | None) -> Iterator[tuple[str
     """One at a time, since each simulation is as large as the history."""
     for method in METHODS:
         with suppress(InputError):  # The method does not suit this history.
+            if method == "given" and chosen.history.columns.mapping.off_level:
+                raise InputError("the model's band is at another level")
             settings = msgspec.structs.replace(chosen.settings, method=method)
             yield method, chosen if settings == chosen.settings else simulate(chosen.history, settings, alarms=False)
         if progress:
@@ -125,19 +127,7 @@ def _rivals(chosen: Simulation, progress: Progress | None) -> Iterator[tuple[str
         yield "naive", naive(chosen)
 
 
-def _covered(result: Simulation) -> Flags:
-    """For each level, and each settled prediction or, with joint bands, each settled run."""
-    return whole_runs(result).covered if result.settings.joint else result.verdicts[result.settled] == COVERED
-
-
-def _losses(result: Simulation) -> Floats:
-    """Like `_covered`: the interval score or the set's size. NaN where it was unbounded."""
-    if result.settings.joint:
-        return whole_runs(result).scores
-    issued = result.issued[result.settled]
-    losses = (
-        interval_scores(result)
-        if isinstance(issued, Intervals)
-        else issued.widths(result.settings.sides, result.history.predictions.prediction[result.settled])
-    )
-    return np.where(issued.unbounded(result.settings.sides), np.nan, losses)
+def _covered_and_losses(result: Simulation, steps: Integers) -> tuple[Flags, Floats]:
+    """A loss is the interval score or the set's size, and NaN where it was unbounded."""
+    figures, scores = counted.figures_in(result, steps)
+    return figures.verdicts == COVERED, scores if isinstance(result.issued, Intervals) else figures.widths

@@ -6,11 +6,10 @@ import msgspec
 import numpy as np
 from msgspec import Struct
 
-from driftband.analysis import models
+from driftband.analysis import counted, models
 from driftband.analysis.models import ModelItem
 from driftband.analysis.segments import MOST_ROWS, Segment, find_segments
 from driftband.analysis.simulation import Simulation
-from driftband.analysis.whole_runs import WholeRuns, counted_verdicts, score_runs, whole_runs
 from driftband.engine.answers.quantile_tally import QuantileCalibration, QuantileTally, ready_quantiles
 from driftband.engine.arrays import Floats, Integers, factorize
 from driftband.engine.issued import COVERED, UNJUDGED, Intervals
@@ -107,7 +106,7 @@ class Summary(Struct, frozen=True, kw_only=True):
 
 
 def summarize(result: Simulation) -> Summary:
-    history = result.history
+    history, steps = result.history, counted.steps_in(result)
     renamed = [f"The column {quote(old)} becomes {quote(new)} in the result." for old, new in result.renamed().items()]
     return Summary(
         method=result.settings.method,
@@ -117,67 +116,37 @@ def summarize(result: Simulation) -> Summary:
         settled=len(result.settled),
         pending=len(history.predictions) - len(result.settled),
         warming_up=int(result.issued.warming.any(axis=1).sum()),
-        levels=summarize_levels(result),
-        runs=len(whole_runs(result).covered) if result.settings.joint else None,
+        levels=summarize_levels(result, steps),
+        runs=len(steps) if result.settings.joint else None,
         quantiles=_quantiles(result),
         models=_models(result),
         comparison=compare_models(result),
         episodes=episodes(result),
-        segments=_segments(result),
+        segments=_segments(result, steps),
         order=list(history.order.assumed),
         notes=[*history.notes, *renamed],
         passed_through=list(history.columns.mapping.passed_through),
     )
 
 
-def summarize_levels(result: Simulation, rows: Integers | None = None) -> list[LevelSummary]:
-    """Over these settled predictions, or all. With joint bands, over the whole runs among them."""
-    return summarize_runs(result, whole_runs(result, rows)) if result.settings.joint else summarize_rows(result, rows)
-
-
-def summarize_rows(result: Simulation, rows: Integers | None) -> list[LevelSummary]:
-    rows, sums = result.settled if rows is None else rows, np.zeros((4, len(result.settings.levels)))
-    for start in range(0, len(rows), _ROWS_AT_A_TIME):
-        part = rows[start : start + _ROWS_AT_A_TIME]
-        issued, scores = result.issued[part], interval_scores(replace(result, settled=part))
-        bounded = ~issued.unbounded(result.settings.sides)
-        widths = issued.widths(result.settings.sides, result.history.predictions.prediction[part])
+def summarize_levels(result: Simulation, steps: Integers | None = None) -> list[LevelSummary]:
+    """Over all that coverage counts, or over these from `counted.steps_in`."""
+    steps, sums = counted.steps_in(result) if steps is None else steps, np.zeros((4, len(result.settings.levels)))
+    for start in range(0, len(steps), size := _ROWS_AT_A_TIME // steps.shape[1]):
+        (verdicts, widths, unbounded, _), scores = counted.figures_in(result, steps[start : start + size])
         with np.errstate(over="ignore", invalid="ignore"):
-            figures = (
-                result.verdicts[part] == COVERED,
-                bounded,
-                np.where(bounded, widths, 0),
-                np.where(bounded, scores, 0),
-            )
+            figures = verdicts == COVERED, ~unbounded, np.where(unbounded, 0, widths), np.where(unbounded, 0, scores)
             sums += [[column.sum() for column in values.T] for values in figures]
     return [
         LevelSummary(
             level,
             int(covered),
-            share(covered, len(rows)),
+            share(covered, len(steps)),
             share(width, int(count)),
             share(score, int(count)),
-            share(len(rows) - count, len(rows)),
+            share(len(steps) - count, len(steps)),
         )
         for level, (covered, count, width, score) in zip(result.settings.levels, sums.T.tolist(), strict=True)
-    ]
-
-
-def summarize_runs(result: Simulation, whole: WholeRuns) -> list[LevelSummary]:
-    count, bounded = len(whole.covered), ~np.isnan(whole.widths)
-    with np.errstate(over="ignore", invalid="ignore"):
-        parts = whole.covered, bounded, np.where(bounded, whole.widths, 0), np.where(bounded, whole.scores, 0)
-        columns = zip(result.settings.levels, *(part.sum(axis=0).tolist() for part in parts), strict=True)
-    return [
-        LevelSummary(
-            level,
-            hits,
-            share(hits, count),
-            share(width, measured),
-            share(score, measured),
-            share(count - measured, count),
-        )
-        for level, hits, measured, width, score in columns
     ]
 
 
@@ -191,12 +160,6 @@ def _quantiles(result: Simulation) -> QuantileCalibration | None:
     return tally.figures()
 
 
-def interval_scores(result: Simulation) -> Floats:
-    """For each of `result.settled` and each level."""
-    settings, rows = result.settings, result.settled
-    return models.interval_scores(result.issued[rows], result.history.outcomes[rows], settings.levels, settings.sides)
-
-
 def compare_models(result: Simulation) -> list[ModelItem]:
     """At the first level. Empty unless there are several models."""
     history, settings = result.history, result.settings
@@ -205,9 +168,8 @@ def compare_models(result: Simulation) -> list[ModelItem]:
     issues = history.order.events[history.order.events >= 0]
     rows = issues[result.verdicts[issues, 0] != UNJUDGED]
     batch, outcomes, issued = history.predictions[rows], history.outcomes[rows], result.issued[rows]
-    scored = models.score(batch, outcomes, issued, settings.levels, 0, settings.sides)
-    scored = scored._replace(pair=first_rows(history.target[rows], batch.horizon))
-    return models.compare(score_runs(scored, batch, outcomes, issued, settings, 0) if settings.joint else scored)
+    pairs, steps = first_rows(history.target[rows], batch.horizon), counted.steps_of(batch, np.arange(len(rows)), settings)
+    return models.compare(counted.score(batch, outcomes, issued, settings, 0, pairs, steps))
 
 
 def episodes(result: Simulation) -> list[Episode]:
@@ -231,13 +193,13 @@ def _models(result: Simulation) -> list[ModelSummary]:
     codes, names = factorize(result.history.predictions.model.tolist())
     settled = (result.settled[codes[result.settled] == code] for code in range(len(names)))
     return [
-        ModelSummary(name or None, count, len(rows), summarize_levels(result, rows))
+        ModelSummary(name or None, count, len(rows), summarize_levels(result, counted.steps_in(result, rows)))
         for name, count, rows in zip(names, np.bincount(codes).tolist(), settled, strict=True)
     ]
 
 
-def _segments(result: Simulation) -> list[Segment]:
-    segments, verdicts = [], counted_verdicts(result)
+def _segments(result: Simulation, steps: Integers) -> list[Segment]:
+    segments, verdicts = [], counted.on_last_steps(result.verdicts, steps)
     for index, level in enumerate(result.settings.levels):
         usable = (verdicts[:, index] != UNJUDGED) & ~result.issued.warming[:, index]
         rows = result.settled[usable[result.settled]][-MOST_ROWS:]

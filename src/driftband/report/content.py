@@ -14,7 +14,7 @@ from driftband.analysis.headline import Headline, describe
 from driftband.analysis.marks import Mark, new_model, set_aside
 from driftband.analysis.simulation import Simulation
 from driftband.analysis.summary import Summary
-from driftband.analysis.whole_runs import counted_verdicts
+from driftband.analysis.counted import on_last_steps, steps_in
 from driftband.engine.arrays import Floats, Integers, factorize
 from driftband.engine.issued import UNJUDGED
 from driftband.model.fields import NO_HORIZON, NO_TIME, Kind
@@ -118,7 +118,7 @@ def _level(
     fan = list(map(result.settings.quantiles.index, fan_of(result.settings.quantiles)))
     outcomes, sides = result.history.outcomes, result.settings.sides
     chart = ChartRows.of(at, verdicts != UNJUDGED, batch, result.issued, index, outcomes, sides, fan)[order]
-    counted, unit = counted_verdicts(result)[:, index], trend.unit_of(result.settings)
+    counted, unit = on_last_steps(verdicts, steps_in(result)), trend.unit_of(result.settings)
     counts, figures = trend.count(replace(chart, verdict=counted[order])), summary.levels[index]
     sentence = describe(
         comparison.level,
