@@ -16,9 +16,19 @@ Entry = tuple[int, str, int, int | None, int, int, dict[str, Any]]
 
 
 def upgrade() -> None:
+    _mark_totals()
     _add_journal()
     op.add_column("names", _zero("used_from"))
     _rename("settlements", "run", "entries")
+
+
+def _mark_totals() -> None:
+    """A stream is a total if its parent has ever had that range. Others with such a name are from 0.1.0."""
+    op.add_column("heads", sa.Column("total_of", sa.Text()))
+    mark = sa.text("UPDATE heads SET total_of = :parent WHERE stream = (SELECT stream FROM streams WHERE name = :name)")
+    for parent, settings in _select("name, settings FROM streams JOIN settings_changes USING (stream)"):
+        for first, last in json.loads(settings).get("totals") or ():
+            op.execute(mark.bindparams(parent=parent, name=f"{parent}.total-{first}-{last}"))
 
 
 def _add_journal() -> None:

@@ -6,11 +6,13 @@ from random import Random
 
 import polars as pl
 import pytest
+from sqlalchemy import NullPool, create_engine
 
-from driftband import Client, Monitor
+from driftband import Client, DriftbandError, Monitor
 from driftband.model.times import parse_time
 from driftband_daemon.jobs import maintenance
 from tests.answers.support import day, totals
+from tests.release.support import restore
 
 TOTAL = "s.total-1-2"
 
@@ -101,6 +103,23 @@ def test_retention_keeps_a_run_until_its_last_step_has_settled(service):
     assert sums(service) == [(3, 12)]
     delete_before(7)
     assert service.history("s") == service.history(TOTAL) == []
+
+
+def test_a_stream_of_the_first_release_that_is_named_like_a_total_is_an_ordinary_one(start, database_url):
+    restore(database_url)
+    ledger = create_engine(database_url.replace("postgresql:", "postgresql+psycopg:"), poolclass=NullPool)
+    with ledger.begin() as connection:
+        connection.exec_driver_sql(f"UPDATE streams SET name = '{TOTAL}' WHERE name = 'numbers'")
+    service = start(f'[streams."{TOTAL}"]\nretain = "100y"')
+    with Client(service.url) as client:
+        assert (client.settings(TOTAL).retain, client.status(TOTAL)["total_of"]) == ("100y", None)
+        client.predict(TOTAL, id="mine", prediction=1)
+        assert client.erase(TOTAL, id="mine")["predictions"] == 1
+        with pytest.raises(DriftbandError, match="another has that name"):
+            client.configure("s", totals=[[1, 2]])
+        client.predict("s", prediction=1)
+        client.delete("s")
+        assert client.status(TOTAL)["predictions"]
 
 
 def test_a_run_that_lacks_a_horizon_is_named(service):

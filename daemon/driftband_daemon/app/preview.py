@@ -31,7 +31,7 @@ def effects(connection: Connection, file: Content, now: int) -> list[Effect]:
     """Refuses a file that does not suit a stream."""
     heads, latest, wanted = streams.read_all(connection), settings_changes.latest_of_all(connection), {}
     for name in configure.changed_by(connection, file):
-        settings = wanted[name] = configure.under_file(file, name, latest[name].overrides)[0]
+        settings = wanted[name] = configure.under_file(file, name, heads[name], latest[name].overrides)[0]
         wanted |= {span.stream(name): settings.of_total(span) for span in settings.spans()}
     found = []
     for name in sorted(wanted.keys() & latest.keys()):

@@ -10,7 +10,7 @@ from driftband.model.settings import Settings
 from driftband_daemon.base import clock
 from driftband_daemon.base.meters import Meters
 from driftband_daemon.base.tasks import Task
-from driftband_daemon.ledger import settings_changes, settings_files
+from driftband_daemon.ledger import settings_changes, settings_files, streams
 from driftband_daemon.ledger.settings_files import Adopted, Content
 from driftband_daemon.notify import receivers
 from driftband_daemon.writes import configure
@@ -93,14 +93,16 @@ class SettingsKeeper:
             own, content = self.file, adopted.content
             in_ledger = content.streams | {name: change.settings for name, change in changes.items()}
             sources = {name: settings.source for name, settings in own.streams.items()}
-            streams = {name: replace(settings, source=sources.get(name)) for name, settings in in_ledger.items()}
-            self._writer.settings = replace(own, defaults=content.defaults, patterns=content.patterns, streams=streams)
+            in_force = {name: replace(settings, source=sources.get(name)) for name, settings in in_ledger.items()}
+            self._writer.settings = replace(own, defaults=content.defaults, patterns=content.patterns, streams=in_force)
             self._writer.file_in_force = own.has_file and content_of(own).agrees_with(content)
             self._meters.settings_disagree.set(own.has_file and adopted.number > 0 and not self._writer.file_in_force)
+            heads = streams.read_all(connection)
             self._behind = [
                 name
                 for name, change in changes.items()
                 if change.file < adopted.number
-                and configure.under_file(content, name, change.overrides) != (change.settings, change.overrides)
+                and configure.under_file(content, name, heads[name], change.overrides)
+                != (change.settings, change.overrides)
             ]
             self._stamp = stamp

@@ -80,6 +80,7 @@ heads = _by_stream(
     _zero("has_models", Boolean),
     _zero("unlearned", Double),
     Column("rebuild_at", BigInteger),
+    Column("total_of", Text),
 )
 
 # Described in `ledger.settings_files`. Settings are JSON.

@@ -8,7 +8,6 @@ from sqlalchemy import Connection, func, select
 
 from driftband.model import limits
 from driftband.model.errors import LimitError
-from driftband.model.settings import parent_of
 from driftband.stream.store import Counters
 from driftband_daemon.base.errors import NotFoundError
 from driftband_daemon.ledger import bulk, schema
@@ -53,6 +52,7 @@ class Head(Counters, Checkpoint):
     stale_from: int | None = None  # `stale` cannot fire before this; None until more outcomes settle.
     last_predicted_at: int | None = None  # When live predictions last came.
     idle_from: int | None = None  # As `stale_from`, for `idle`.
+    total_of: str | None = None  # The stream that feeds it. The name does not tell: 0.1.0 allowed any.
 
 
 _FIELDS = [field.name for field in fields(Head)]
@@ -80,8 +80,8 @@ def original_name(stored: str) -> str:
 def totals_of(connection: Connection, parent: str) -> list[str]:
     """The names of the totals that the stream has, or once had."""
     name, start = schema.streams.c.name, f"{parent}.total-"
-    found = connection.scalars(select(name).where(name > start, name < f"{start}:").order_by(name))
-    return [total for total in found if parent_of(total) == parent]
+    found = list(connection.scalars(select(name).where(name > start, name < f"{start}:").order_by(name)))
+    return [total for total in found if total == original_name(total) and read(connection, total).total_of == parent]
 
 
 def create(connection: Connection, name: str) -> bool:

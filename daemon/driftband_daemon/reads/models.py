@@ -9,7 +9,6 @@ from msgspec import Meta, Struct
 from driftband.analysis import counted, models
 from driftband.analysis.models import ModelItem, Scored
 from driftband.engine.arrays import factorize
-from driftband.model.settings import parent_of
 from driftband_daemon.ledger import history, names, predictions, tallies
 from driftband_daemon.ledger.database import Database
 from driftband_daemon.reads import filters, tracks
@@ -43,7 +42,7 @@ def read(database: Database, name: str, query: ModelsQuery) -> Models:
         uses = tallies.uses(connection, head.stream)[head.stream] if len(numbers) == ROWS else {}
     level, batch = wanted.level or selection.settings.levels[0], stored.predictions
     # A total's id names its model too, so totals are paired by their runs.
-    targets = zip(batch.series.tolist(), batch.issued_at.tolist(), strict=True) if parent_of(name) else batch.targets()
+    targets = zip(batch.series.tolist(), batch.issued_at.tolist(), strict=True) if head.total_of else batch.targets()
     pairs, _ = factorize(zip(targets, batch.horizon.tolist(), strict=True))
     parts = []
     for rows, settings, issued in stored.by_edition(editions):

@@ -13,7 +13,6 @@ from driftband.engine.alarms.signals import OverdueFigures
 from driftband.engine.answers.quantile_tally import QuantileCalibration
 from driftband.engine.issued import ABOVE, BELOW, OUTSIDE
 from driftband.model.fields import Kind
-from driftband.model.settings import parent_of
 from driftband.model.times import format_time
 from driftband.stream.replies import Incomplete, incomplete_runs
 from driftband_daemon.ledger import alerts, job_state, replays, settings_versions, source_state, streams, tallies
@@ -173,7 +172,7 @@ def read(connection: Connection, name: str | None = None) -> list[Status]:
             quantiles=summaries[head.stream].quantiles,
             joint=settings[head.stream].joint,
             totals=[span.stream(name) for span in settings[head.stream].spans()],
-            total_of=parent_of(name),
+            total_of=head.total_of,
             incomplete=[] if only is None else incomplete_runs(SqlStore(connection, head), settings[head.stream]),
         )
         for name, head in heads.items()

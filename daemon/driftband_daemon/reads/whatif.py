@@ -18,8 +18,8 @@ from driftband.analysis.scores import Scores, histogram
 from driftband.engine.arrays import Array, Flags, Integers
 from driftband.engine.batch import Predictions, absent
 from driftband.engine.calibrator import Calibrator
-from driftband.engine.issued import COVERED
 from driftband.engine.events import interleave, settled_rows
+from driftband.engine.issued import COVERED
 from driftband.model import limits
 from driftband.model.config import stream_settings
 from driftband.model.errors import DriftbandError, InputError

@@ -32,15 +32,15 @@ def set_up(connection: Connection, head: Head, name: str, now: int) -> None:
     _add_totals(connection, name, settings, now)
 
 
-def refuse_total(name: str) -> None:
-    """Only its parent changes a total, or the two would disagree."""
-    if parent := parent_of(name):
+def refuse_total(name: str, head: Head | None) -> None:
+    """Only its parent changes a total, or the two would disagree. Nor may a new stream, with no head, take its name."""
+    if parent := head.total_of if head else parent_of(name):
         raise ConflictError(f"{name} is the name of a total, which follows the stream {parent}; send this to {parent}")
 
 
-def under_file(file: Content, name: str, overrides: Overrides) -> tuple[StreamSettings, Overrides]:
+def under_file(file: Content, name: str, head: Head, overrides: Overrides) -> tuple[StreamSettings, Overrides]:
     """A stream's settings under this file, and the overrides that it keeps."""
-    if parent_of(name):  # Its overrides are all that its parent has given it.
+    if head.total_of:  # Its overrides are all that its parent has given it.
         return with_values(StreamSettings(), overrides), overrides
     kept = {key: value for key, value in overrides.items() if _may_override(file, name, key)}
     try:
@@ -74,16 +74,18 @@ def follow_file(stream: StreamTransaction, other: Content | None = None) -> Stre
     """Bring the stream into line with the ledger's file, or with another that is named for this stream alone."""
     file = other or settings_files.latest(stream.connection).content
     overrides = settings_changes.latest(stream.connection, stream.head).overrides
-    return _change(stream, "rebuild" if other else "file", *under_file(file, stream.name, overrides))
+    return _change(stream, "rebuild" if other else "file", *under_file(file, stream.name, stream.head, overrides))
 
 
 def changed_by(connection: Connection, file: Content) -> list[str]:
     """The streams that this file would change. Refuses a file that does not suit one of them."""
     heads, names = streams.read_all(connection), []
     for name, latest in settings_changes.latest_of_all(connection).items():
-        settings, overrides = under_file(file, name, latest.overrides)
+        if (parent := heads[name].total_of) and name in file.streams:
+            raise SettingsError(f"`streams.{name}`: a total takes its settings from the stream {parent}")
+        settings, overrides = under_file(file, name, heads[name], latest.overrides)
         if (settings, overrides) != (latest.settings, latest.overrides):
-            _check_suits(name, settings, heads[name].kind)
+            _check_suits(connection, name, settings, heads[name].kind)
             names.append(name)
     return names
 
@@ -94,7 +96,7 @@ def _change(
     connection, head = stream.connection, stream.head
     latest = settings_changes.latest(connection, head)
     if (settings, overrides) != (latest.settings, latest.overrides):
-        _check_suits(stream.name, settings, head.kind)
+        _check_suits(connection, stream.name, settings, head.kind)
         change = SettingsChange(origin, settings_files.latest_number(connection), overrides, settings)
         stream.entries.append(settings_changes.add(connection, head, stream.now, change))
         stream.configured = replace(stream.configured, streams={stream.name: settings})
@@ -114,12 +116,14 @@ def _of_total(settings: StreamSettings, span: Span) -> tuple[StreamSettings, Ove
 
 def _add_totals(connection: Connection, parent: str, settings: StreamSettings, now: int) -> None:
     """Make the streams of the totals that have none yet."""
-    _check_suits(parent, settings, None)
+    _check_suits(connection, parent, settings, None)
     for span in settings.spans():
         name, (own, overrides) = span.stream(parent), _of_total(settings, span)
         if streams.find(connection, name) is None and streams.create(connection, name):
             first = SettingsChange("created", settings_files.latest_number(connection), overrides, own)
-            _add_first(connection, streams.read(connection, name), now, first)
+            head = streams.read(connection, name)
+            head.total_of = parent
+            _add_first(connection, head, now, first)
 
 
 def _add_first(connection: Connection, head: Head, now: int, first: SettingsChange) -> None:
@@ -133,11 +137,13 @@ def _may_override(file: Content, name: str, key: str) -> bool:
     return name not in file.streams or (key == "step" and file.streams[name].step is None)
 
 
-def _check_suits(name: str, settings: StreamSettings, kind: Kind | None) -> None:
+def _check_suits(connection: Connection, name: str, settings: StreamSettings, kind: Kind | None) -> None:
     """Refuse settings that cannot calibrate what the stream already holds."""
     for span in settings.spans():
         if not re.fullmatch(STREAM_NAME, total := span.stream(name)):
             raise SettingsError(f"`totals`: the stream {total} would have a name of over 64 characters; shorten {name}")
+        if streams.find(connection, total) is not None and not streams.read(connection, total).total_of:
+            raise SettingsError(f"`totals`: its stream would be {total}, and another has that name; delete that one")
     if kind:
         try:
             Calibrator(settings, kind)

@@ -9,7 +9,7 @@ import numpy as np
 
 from driftband.engine.alarms.signals import Change
 from driftband.model.errors import ConflictError
-from driftband.model.settings import Span, parent_of
+from driftband.model.settings import Span
 from driftband.model.voids import Void
 from driftband.stream import runs, totals
 from driftband_daemon.ledger import (
@@ -49,7 +49,7 @@ class Erased(NamedTuple):
 
 def erase(stream: StreamStore, series: str | None, id: str | None) -> Erased:
     """The state in force still knows the rows, until the rebuild that starts here replaces it."""
-    configure.refuse_total(stream.name)
+    configure.refuse_total(stream.name, stream.head)
     for name in streams.totals_of(stream.connection, stream.name):
         for keys in [(series, None)] if id is None else _totals_with(stream, Span.of_stream(name), series, id):
             _erase(stream.total_named(name), *keys)
@@ -59,7 +59,7 @@ def erase(stream: StreamStore, series: str | None, id: str | None) -> Erased:
 def delete(stream: StreamStore) -> None:
     """With its totals. The ends of its alerts stay in the outbox, so that receivers do not go on paging for it."""
     connection = stream.connection
-    if (parent := parent_of(stream.name)) and streams.find(connection, parent) is not None:
+    if parent := stream.head.total_of:
         head = streams.read(connection, parent)
         in_force = settings_versions.read(connection, head.stream)[head.edition]
         spans = in_force.spans() + settings_changes.latest(connection, head).settings.spans()

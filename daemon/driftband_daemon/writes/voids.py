@@ -30,7 +30,7 @@ class Marked(NamedTuple):
 
 
 def void(stream: StreamStore, request: Void) -> Marked:
-    configure.refuse_total(stream.name)
+    configure.refuse_total(stream.name, stream.head)
     connection, head = stream.connection, stream.head
     bounds, removal = request.bounds(stream.settings.timezone), Removal(stream)
     _refuse_before_cut(stream, bounds)
@@ -93,7 +93,7 @@ def void_totals(stream: StreamStore, stored: Stored, number: int, only_outcomes:
 
 def take_back(stream: StreamStore, number: int) -> VoidRecord:
     """A void that has already been taken back stays so."""
-    configure.refuse_total(stream.name)
+    configure.refuse_total(stream.name, stream.head)
     return _take_back(stream, number)
 
 

@@ -261,8 +261,6 @@ class Writer:
         finish: Callable[[Any], Any] | None = None,
     ) -> Any:
         name, stream, begun = queue.name, None, False
-        if create:
-            configure.refuse_total(name)
         try:
             with self.database.write() as connection:
                 memory = queue.memory
@@ -273,8 +271,11 @@ class Writer:
                     if number is None or (head := streams.lock(connection, number)) is None:
                         raise NotFoundError(name)
                     if created:
+                        configure.refuse_total(name, None)
                         configure.set_up(connection, head, name, clock.now())
                     memory = Memory(number)
+                if create:
+                    configure.refuse_total(name, head)
                 configured = self._configured(connection, name, head, memory)
                 stream = StreamStore(name, connection, head, memory, configured, clock.now())
                 if memory.totals:  # Now, so that the job is put back if another writer holds one.

@@ -61,7 +61,13 @@ def on_last_steps(verdicts: Verdicts, steps: Integers) -> Verdicts:
 
 
 def score(
-    batch: Predictions, outcomes: Array, issued: Issued, settings: StreamSettings, index: int, pairs: Integers, steps: Integers
+    batch: Predictions,
+    outcomes: Array,
+    issued: Issued,
+    settings: StreamSettings,
+    index: int,
+    pairs: Integers,
+    steps: Integers,
 ) -> Scored:
     """For comparing models at `settings.levels[index]`. A run's error is its steps' mean."""
     scored = models.score(batch, outcomes, issued, settings.levels, index, settings.sides)._replace(pair=pairs)

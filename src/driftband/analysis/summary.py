@@ -1,7 +1,5 @@
 """What a backtest came to, for a program and for a person."""
 
-from dataclasses import replace
-
 import msgspec
 import numpy as np
 from msgspec import Struct
@@ -11,7 +9,7 @@ from driftband.analysis.models import ModelItem
 from driftband.analysis.segments import MOST_ROWS, Segment, find_segments
 from driftband.analysis.simulation import Simulation
 from driftband.engine.answers.quantile_tally import QuantileCalibration, QuantileTally, ready_quantiles
-from driftband.engine.arrays import Floats, Integers, factorize
+from driftband.engine.arrays import Integers, factorize
 from driftband.engine.issued import COVERED, UNJUDGED, Intervals
 from driftband.engine.state import State
 from driftband.model.settings import percent
@@ -168,7 +166,10 @@ def compare_models(result: Simulation) -> list[ModelItem]:
     issues = history.order.events[history.order.events >= 0]
     rows = issues[result.verdicts[issues, 0] != UNJUDGED]
     batch, outcomes, issued = history.predictions[rows], history.outcomes[rows], result.issued[rows]
-    pairs, steps = first_rows(history.target[rows], batch.horizon), counted.steps_of(batch, np.arange(len(rows)), settings)
+    pairs, steps = (
+        first_rows(history.target[rows], batch.horizon),
+        counted.steps_of(batch, np.arange(len(rows)), settings),
+    )
     return models.compare(counted.score(batch, outcomes, issued, settings, 0, pairs, steps))
 
 

@@ -26,7 +26,6 @@ from driftband.model.settings import (
     WorkerSettings,
     combined,
     matching,
-    parent_of,
     read_level,
 )
 from driftband.model.source_settings import SourceSettings
@@ -68,8 +67,6 @@ def parse(document: Mapping[str, Any]) -> Settings:
     for name in streams:
         if not re.fullmatch(STREAM_PATTERN, name):
             raise SettingsError(f"`streams.{name}`: a stream's name matches {STREAM_NAME}, and a pattern also has *")
-        if parent := parent_of(name):
-            raise SettingsError(f"`streams.{name}`: a total takes its settings from the stream {parent}")
         for key, value in _table(streams[name], f"streams.{name}.").items():
             if isinstance(value, Mapping) and not difflib.get_close_matches(key, StreamSettings.__struct_fields__):
                 cure = f'if that is a stream\'s name, write [streams."{name}.{key}"]'

@@ -76,6 +76,8 @@ def _batches(source: BufferedReader) -> Iterator[list[tuple[int, bytes]]]:
 
 
 def _send(client: "Client", lines: list[tuple[int, bytes]], default: str | None, revise: bool) -> Counter[str]:
+    from driftband.client.connection import ServiceError
+
     streams: defaultdict[str, list[tuple[int, dict[str, Any]]]] = defaultdict(list)
     problems: dict[int, str] = {}
     for number, line in lines:
@@ -88,7 +90,13 @@ def _send(client: "Client", lines: list[tuple[int, bytes]], default: str | None,
                 streams[stream] += [(number, event) for event in events]
     totals: Counter[str] = Counter()
     for stream, numbered in streams.items():
-        reply = _send_until_answered(client, stream, [event for _, event in numbered], revise)
+        try:
+            reply = _send_until_answered(client, stream, [event for _, event in numbered], revise)
+        except ServiceError as error:
+            if stream == default or not (error.status == 409 and parent_of(stream)):
+                raise
+            problems |= {number: str(error) for number, _ in numbered}  # Lines for a total must not block the pipe.
+            continue
         for rejected in reply.pop("rejected"):
             problems.setdefault(numbered[rejected["row"]][0], rejected["detail"])
         totals.update(reply)
@@ -112,8 +120,6 @@ def _read(line: bytes, default: str | None) -> tuple[str, list[dict[str, Any]]]:
     if (stream := default if named is None else named) is None:
         raise DriftbandError("name the stream with --stream, or give each line a `stream`")
     stream_path(stream)
-    if named and (parent := parent_of(named)):  # The service would refuse the whole batch, and so block the pipe.
-        raise InputError(f"{named} is a total; send this to {parent}", field="stream")
     if isinstance(row.get("prediction"), dict) or isinstance(row.get("outcome"), dict):
         return stream, [row]
     if row.get("prediction") is None and row.get("probabilities") is None and "outcome" in row:
