@@ -1,6 +1,5 @@
 import pytest
 
-from driftband.model.errors import InputError
 from driftband.model.times import parse_time
 from driftband.stream.times import parse_times
 
@@ -19,7 +18,7 @@ USUAL = "2027-01-04T09:00:00Z"
     ],
 )
 def test_a_time_reads_the_same_in_a_batch_as_alone(text, zone):
-    assert parse_times([USUAL, text], zone, "time").tolist() == [parse_time(USUAL), parse_time(text, zone)]
+    assert parse_times([USUAL, text], zone, "time")[0].tolist() == [parse_time(USUAL), parse_time(text, zone)]
 
 
 @pytest.mark.parametrize(
@@ -34,6 +33,5 @@ def test_a_time_reads_the_same_in_a_batch_as_alone(text, zone):
     ],
 )
 def test_a_wrong_time_in_a_batch_is_refused_with_its_row(text):
-    with pytest.raises(InputError) as refusal:
-        parse_times([USUAL, USUAL, text], "UTC", "time")
-    assert refusal.value.row == 2
+    _, (rejection,) = parse_times([USUAL, USUAL, text], "UTC", "time")
+    assert rejection.rows == [2]

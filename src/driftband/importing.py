@@ -47,6 +47,7 @@ class Imported(Struct, kw_only=True):
     duplicates: int = 0
     unmatched: int = 0
     void: int = 0  # The duplicates that are outcomes, and stay void.
+    kept: int = 0
     order: Sequence[str]
     notes: Sequence[str]
     passed_through: Sequence[str]

@@ -1,11 +1,14 @@
 """`?on_error=skip`, and `driftband ingest`, which rests on it."""
 
 import json
+import random
 import subprocess
+from functools import partial
 
 import pytest
 from typer.testing import CliRunner
 
+from driftband import Client, InputError, Monitor
 from driftband.model import limits
 from driftband_daemon.app.cli import app, ingest
 from tests.support.programs import eventually
@@ -112,3 +115,74 @@ def test_ingest_sends_a_line_at_once_and_waits_for_a_service_that_is_away(servic
         service.service.ready.set()
         eventually(lambda: service.http.get("/v1/streams/s").json().get("predictions"))
     assert child.returncode == 0
+
+
+def nested(depth=2000):
+    return '{"a": [' * (depth // 2) + '"\\\\", "\\"]]"' + "]}" * (depth // 2)
+
+
+@pytest.mark.parametrize("depth", [600, 2000, 200_000])
+def test_json_that_is_nested_too_deep_is_a_refusal_of_its_row(service, depth):
+    bad, good = '{"id": 1, "prediction": 1, "labels": %s}' % nested(depth), '{"id": "[[[[[[[[", "prediction": 1}'  # noqa: UP031
+    replies = skipping(service, "predictions", f"[{bad}, {good}]")
+    assert [(one["id"], one.get("field")) for one in replies] == [(None, "labels"), ("[[[[[[[[", None)]
+    assert skipping(service, "predictions", bad)["status"] == "rejected"
+    assert service.http.post("/v1/streams/s/predictions", content=f"[{good}, {bad}]", headers=JSON).json()["row"] == 1
+    refusal = service.http.put("/v1/streams/s/settings", content=f'{{"levels": {nested(depth)}}}', headers=JSON)
+    assert (refusal.status_code, "levels" in refusal.text) == (422, True)
+    arguments = ["ingest", "-", "--stream", "piped", "--url", service.url, "--json"]
+    printed = json.loads(CliRunner().invoke(app, arguments, input=f"{bad}\n{good}".encode()).stdout)
+    assert (printed["predictions"], printed["rejected"]) == (1, 1)
+
+
+def test_a_python_value_that_is_nested_too_deep_is_a_refusal_of_its_row(service):
+    labels = {}
+    labels["a"] = [labels]
+    rows = [{"id": 1, "prediction": 1}, {"id": 2, "prediction": 1, "labels": labels}]
+    with Client(service.url) as client:
+        for predict in (Monitor().predict, partial(client.predict, "s")):
+            with pytest.raises(InputError, match="row 1, field `labels`"):
+                predict(rows)
+            with pytest.raises(InputError, match="field `labels`"):
+                predict(rows[1])
+        receipt = client.ingest("s", [{"prediction": row} for row in rows])
+    assert (receipt["predictions"], [one["row"] for one in receipt["rejected"]]) == (1, [1])
+
+
+def test_a_request_of_only_bad_rows_makes_no_stream(service):
+    assert skipping(service, "predictions", [{"prediction": 1, "weight": 0}])[0]["status"] == "rejected"
+    assert len(skipping(service, "outcomes", [{"id": 1, "outcome": "1"}, {"outcome": 1}])["rejected"]) == 2
+    assert len(skipping(service, "events", [{}, {"prediction": {}}, 1])["rejected"]) == 3
+    assert service.get("/v1/streams")["items"] == []
+
+
+def test_names_that_no_longer_fit_cost_only_their_rows(start, database_url):
+    service = start(ROLLING)
+    service.predict("s", {"prediction": 1, "labels": {f"old {n}": "x" for n in range(limits.LABELS - 1)}})
+    labels = [{"a": 1, "b": 1}, {"old 0": 1}, {"c": 1}, {"a": 1}, {"c": 1, "old 1": 1}]
+    rows = [{"series": n, "prediction": 1, "labels": one} for n, one in enumerate(labels)]
+    assert [one.get("field") for one in skipping(service, "predictions", rows)] == [
+        "labels",
+        None,
+        None,
+        "labels",
+        None,
+    ]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_skipping_stores_what_sending_each_row_alone_would(service, seed):
+    draw = random.Random(seed)
+    service.predict("s", first := {"id": 0, "prediction": 1})
+    service.predict("alone", first)
+    faults = [{}] * 6 + [{"time": "never"}, {"series": "\0"}, {"colour": 1}, {"id": None}]
+    for _ in range(3):
+        events = [
+            {kind: {"id": draw.randrange(12), kind: draw.choice([1, 1, 2, "x"])} | draw.choice(faults)}
+            for kind in draw.choices(["prediction", "outcome"], k=25)
+        ]
+        replies = [service.http.post("/v1/streams/alone/events", json=[event]) for event in events]
+        rejected = [one["row"] for one in skipping(service, "events", events)["rejected"]]
+        assert rejected == [row for row, reply in enumerate(replies) if reply.is_error]
+    together, alone = ([(item["prediction"], item["outcome"]) for item in service.history(s)] for s in ("s", "alone"))
+    assert together == alone

@@ -2,12 +2,12 @@
 
 import codecs
 import re
-from contextlib import suppress
 from functools import cache
 from typing import Any, TypeVar, get_args, get_origin
 from urllib.parse import parse_qsl
 
 import msgspec
+import numpy as np
 
 from driftband.model import limits
 from driftband.model.errors import InputError, LimitError
@@ -44,17 +44,37 @@ def parse_body(body: bytes, kind: Any, skipping: bool) -> Any:
     # Before parsing, which would take 40 times the body's size for a list of `{}`. A row seldom has over ten objects.
     if len(body) > 2**20 and body.count(b"{") > 10 * limits.BATCH_ROWS:
         raise too_many
-    rows = (_decode_each if skipping else _decode)(body.removeprefix(codecs.BOM_UTF8), kind)
+    body, lists = (
+        body.removeprefix(codecs.BOM_UTF8),
+        [one for one in (kind, *get_args(kind)) if get_origin(one) is list],
+    )
+    try:
+        # A row's type stops the decoder at the first wrong value. Other bodies may hold values of any type and depth.
+        rows = _decode(body if lists else _decodable(body), kind)
+    except InputError:
+        body = _decodable(body)  # So that the fault is traced to its row and field.
+        rows = _decode_each(body, kind, get_args(lists[0])[0]) if skipping else _decode(body, kind)
     if isinstance(rows, list) and len(rows) > limits.BATCH_ROWS:
         raise too_many
     return rows
 
 
-def _decode_each(body: bytes, kind: Any) -> Any:
+def _decodable(body: bytes) -> bytes:
+    """The body with what a decoder cannot pass over replaced by values that their fields refuse.
+
+    Python writes NaN and Infinity, which are not JSON; they become a number out of range. Lists and objects that are
+    nested too deep are emptied.
+    """
+    text = np.frombuffer(body.replace(b"\\\\", b"__").replace(b'\\"', b"__"), np.uint8)
+    outside = ~np.logical_xor.accumulate(text == ord('"'))
+    opens, closes = (outside & ((text == one) | (text == other)) for one, other in (b"[{", b"]}"))
+    depth = np.cumsum(opens.view(np.int8) - closes.view(np.int8), dtype=np.int32)
+    body = np.frombuffer(body, np.uint8)[depth - opens <= limits.DEPTH].tobytes()
+    return _STRING_OR_NAN.sub(lambda found: found[1] or b"1e999", body) if re.search(b"NaN|Infinity", body) else body
+
+
+def _decode_each(body: bytes, kind: Any, row_kind: Any) -> Any:
     """Like `_decode`, but a row that cannot be decoded is left in its place as an `InputError`."""
-    with suppress(InputError):
-        return _decode(body, kind)
-    [row_kind] = next(get_args(option) for option in (kind, *get_args(kind)) if get_origin(option) is list)
 
     def decode(row: bytes) -> Any:
         try:
@@ -62,10 +82,9 @@ def _decode_each(body: bytes, kind: Any) -> Any:
         except InputError as error:
             return InputError(error.problem, field=error.field)
 
-    body = _STRING_OR_NAN.sub(lambda found: found[1] or b"1e999", body)
     if not body.lstrip().startswith(b"["):
         _decode(body, msgspec.Raw)  # Broken JSON is refused whole, since it is not known where its rows end.
-        return decode(body) if kind != list[row_kind] else _decode(body, kind)  # type: ignore[valid-type]
+        return _decode(body, kind) if get_origin(kind) is list else decode(body)
     rows = _decode(body, list[msgspec.Raw])
     return rows if len(rows) > limits.BATCH_ROWS else [decode(bytes(row)) for row in rows]
 
@@ -79,10 +98,6 @@ def _decode(body: bytes, kind: Any) -> Any:
             cause.problem = "must be a finite number"
         raise cause from None
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        # Python writes NaN and Infinity, which are not JSON. As a number out of range, one is traced to its field.
-        place = re.search(r"\(byte (\d+)\)", str(error))
-        if place and (word := re.compile(rb"NaN|Infinity").match(body, int(place[1]))):
-            return _decode(body[: word.start()] + b"1e999" + body[word.end() :], kind)
         raise MalformedError(f"the body is not JSON in UTF-8: {error}") from None
 
 

@@ -1,26 +1,20 @@
-"""`?on_error=skip`: stores a batch's good rows, and reports each bad one.
+"""`?on_error=skip`: a batch's good rows are stored, and each bad one has its rejection in place of a result."""
 
-It has no checks of its own. It tries the batch, takes out the rows that the error names, and tries again.
-"""
-
-from collections.abc import Awaitable, Callable, Sequence
+import asyncio
+from collections.abc import Sequence
+from concurrent.futures import Future
+from itertools import compress
 from typing import Annotated, Any, Literal, TypeVar
 
 from msgspec import Meta, Struct
 
 from driftband.model.errors import InputError
+from driftband.stream.rejections import Screen
 from driftband_daemon.http.problems import drop_traceback
 from driftband_daemon.reads.filters import Query
 
-ResultT = TypeVar("ResultT")
-_TRIES = 6  # After so many a batch is halved. Otherwise checks that name one row at a time take quadratic time.
-_FEW = 20  # Up to so many rows that fail one check are tried singly, so that each gets its own message.
-
-
-class RowsQuery(Query):
-    on_error: Annotated[
-        Literal["fail", "skip"], Meta(description="With `skip`, store the good rows and report each bad one.")
-    ] = "fail"
+T = TypeVar("T")
+Skips = tuple[type[InputError], ...]
 
 
 class Rejected(Struct):
@@ -30,48 +24,59 @@ class Rejected(Struct):
     field: str | None
     detail: str
 
-
-async def write_rows(
-    rows: Sequence[Any], query: RowsQuery, write: Callable[[Sequence[Any]], Awaitable[ResultT]]
-) -> tuple[list[tuple[Sequence[int], ResultT]], list[Rejected]]:
-    """Each part of the batch that was written, with its result; and the rejected rows.
-
-    A row that could not be decoded is an `InputError`. Without `skip`, the batch is written whole or the error raised.
-    """
-    if query.on_error == "fail":
-        return [(range(len(rows)), await write(rows))] if rows else [], []
-    rejected = [_rejected(index, row) for index, row in enumerate(rows) if isinstance(row, InputError)]
-    written: list[tuple[Sequence[int], ResultT]] = []
-    waiting = [([index for index, row in enumerate(rows) if not isinstance(row, InputError)], 0)]
-    while waiting:
-        part, tries = waiting.pop()
-        if not part:
-            continue
-        try:
-            written.append((part, await write([rows[index] for index in part])))
-        except InputError as error:
-            if len(part) == 1 and not error.rows and not error.field:  # It is not about the row.
-                raise
-            drop_traceback(error)
-            bad = [part[row] for row in error.rows] if len(part) > 1 else part
-            rest = sorted(set(part) - set(bad))
-            if bad and bad[0] == part[0]:
-                others = [] if len(bad) > _FEW else bad[1:]
-                rejected += [_rejected(index, error, len(bad) - len(others)) for index in bad[: len(bad) - len(others)]]
-                waiting += [([index], 0) for index in others] + _again(rest, tries + 1)
-            elif bad:  # They may only clash with an earlier row, which may yet turn out to be the bad one.
-                waiting += [(bad, 0), *_again(rest, tries + 1)]
-            else:
-                waiting += _again(part, _TRIES)
-    return written, sorted(rejected, key=lambda one: one.row)
+    @classmethod
+    def of(cls, row: int, error: InputError) -> "Rejected":
+        return cls(row, error.field, str(error))
 
 
-def _again(part: list[int], tries: int) -> list[tuple[list[int], int]]:
-    """The parts to push on the stack of tries: the part itself or, after too many tries, its halves."""
-    half = len(part) // 2
-    return [(part, tries)] if tries < _TRIES else [(part[half:], _TRIES - 1), (part[:half], _TRIES - 1)]
+class RowsQuery(Query):
+    on_error: Annotated[
+        Literal["fail", "skip"], Meta(description="With `skip`, store the good rows and report each bad one.")
+    ] = "fail"
+
+    def skips(self) -> Skips:
+        return (InputError,) if self.on_error == "skip" else ()
+
+    def report(self, results: Sequence[object]) -> list[Rejected] | None:
+        if self.on_error == "fail":
+            return None
+        return [Rejected.of(row, one) for row, one in enumerate(results) if isinstance(one, InputError)]
 
 
-def _rejected(row: int, error: InputError, alike: int = 1) -> Rejected:
-    detail = f"field `{error.field}`: {error.problem}" if error.field else error.problem
-    return Rejected(row, error.field, detail + (f" (said of the first of {alike:,} such rows)" if alike > 1 else ""))
+class _NothingToStoreError(InputError):
+    """Rolls the transaction back, so that a request which stores no row makes no stream."""
+
+    def __init__(self, results: list[Any]) -> None:
+        super().__init__("nothing was stored")
+        self.results = results
+
+
+def decoded(sent: Sequence[T], screen: Screen) -> Sequence[T]:
+    """Without the rows that could not be decoded, for which `parse_body` has left an `InputError`."""
+    bad = [(row, one) for row, one in enumerate(sent) if isinstance(one, InputError)] if screen.skips else []
+    rejections = [InputError(error.problem, field=error.field, row=row) for row, error in bad]
+    return list(compress(sent, screen.drop(rejections))) if bad else sent
+
+
+def left(sent: Sequence[T], screen: Screen) -> Sequence[T]:
+    return [sent[row] for row in screen.rows.tolist()] if screen.rejected else sent
+
+
+def by_row(results: list[T], screen: Screen, *, commit: bool = True) -> list[T | InputError]:
+    """The results of the rows that are left, with the rejections between them. It ends the writer's job."""
+    merged: list[T | InputError] = list(results)
+    if screen.rejected:
+        found = dict(zip(screen.rows.tolist(), results, strict=True)) | screen.rejected
+        merged = [found[row] for row in range(len(found))]
+    if not (commit and results):
+        raise _NothingToStoreError(merged)
+    return merged
+
+
+async def results(job: Future[list[T]]) -> list[T]:
+    """What the job got from `by_row`."""
+    try:
+        return await asyncio.wrap_future(job)
+    except _NothingToStoreError as error:
+        drop_traceback(error)
+        return error.results

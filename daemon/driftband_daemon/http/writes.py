@@ -9,20 +9,21 @@ import numpy as np
 from msgspec import Meta, Raw, Struct, json, structs
 
 from driftband.model.alarms import ACCEPTABLE
-from driftband.model.errors import InputError
+from driftband.model.errors import BehindCutError, InputError
 from driftband.model.records import Event, LivePrediction, Outcome
 from driftband.model.times import format_time
 from driftband.stream import ingest, totals
 from driftband.stream.columns import to_outcomes, to_predictions
 from driftband.stream.deduplicate import Revise
 from driftband.stream.events import Applied, Events, apply_events
+from driftband.stream.rejections import Screen
 from driftband.stream.replies import Reply, replies
 from driftband.stream.stored import Stored
 from driftband_daemon.base.errors import LedgerError
-from driftband_daemon.http import waiting
+from driftband_daemon.http import skipping, waiting
 from driftband_daemon.http.problems import drop_traceback
 from driftband_daemon.http.routes import Call, Route
-from driftband_daemon.http.skipping import Rejected, RowsQuery, write_rows
+from driftband_daemon.http.skipping import Rejected, RowsQuery, Skips
 from driftband_daemon.ledger import journal, replays, served, streams
 from driftband_daemon.ledger.settings_versions import SettingsVersions
 from driftband_daemon.notify.episodes import Episode
@@ -51,6 +52,14 @@ class EventsQuery(RowsQuery):
     notify: Annotated[bool, Meta(description="The events are happening now, so alerts are sent.")] = False
     revise: Revising = False
     seed: Annotated[bool, Meta(description="Calibrate on these rows, but count and show none of them.")] = False
+    keep_outcomes: Annotated[bool, Meta(description="Where an outcome is stored with another value, that stays.")] = (
+        False
+    )
+    behind_cut: Annotated[
+        Literal["fail", "skip"],
+        Meta(description="With `skip`, leave out rows from the time that `retain` has deleted."),
+    ] = "fail"
+    dry_run: Annotated[bool, Meta(description="Check and count the events, and store nothing.")] = False
 
 
 class AcceptQuery(Query):
@@ -71,6 +80,7 @@ class Result(Reply, omit_defaults=True):
 
 
 class EventsReceipt(Applied, omit_defaults=True):
+    behind_cut: Annotated[int, Meta(description="The predictions that were left out for `retain`.")] = 0
     rejected: list[Rejected] | None = None
 
 
@@ -107,16 +117,16 @@ async def post_predictions(call: Call[RowsQuery]) -> Reply | list[Reply] | Raw:
     if call.body == []:
         return []
     await waiting.started(call.service)
-    writer, rows = call.service.writer, _rows(call.body)
-    if len(rows) >= _LARGE and call.query.on_error == "fail":
-        return await asyncio.wrap_future(writer.submit_large(call.stream, partial(_take, rows), _encode, len(rows)))
-    written, rejected = await write_rows(
-        rows, call.query, lambda part: asyncio.wrap_future(writer.submit_rows(call.stream, _issue, part))
-    )
-    by_row: dict[int, Reply] = {row: reply for part, made in written for row, reply in zip(part, made, strict=True)}
-    for one in rejected:
-        by_row[one.row] = Result(None, None, None, None, None, "rejected", **structs.asdict(one))
-    listed = [by_row[row] for row in range(len(rows))]
+    writer, rows, skips = call.service.writer, _rows(call.body), call.query.skips()
+    if len(rows) >= _LARGE and not skips:
+        take = partial(_take, rows, Screen(len(rows)))
+        return await asyncio.wrap_future(writer.submit_large(call.stream, take, _encode, len(rows)))
+    listed = [
+        Result(None, None, None, None, None, "rejected", **structs.asdict(Rejected.of(row, result)))
+        if isinstance(result, InputError)
+        else result
+        for row, result in enumerate(await skipping.results(writer.submit_rows(call.stream, _issuer(skips), rows)))
+    ]
     return listed if isinstance(call.body, list) else listed[0]
 
 
@@ -124,38 +134,43 @@ async def post_outcomes(call: Call[OutcomesQuery]) -> Receipt:
     """Store outcomes. Each settles all the predictions of its target, including any that come later."""
     service, rows = call.service, _rows(call.body)
     await waiting.started(service)
-    written, rejected = await write_rows(rows, call.query, partial(_store_outcomes, call))
-    results = [result for _, part in written for result in part]
-    if call.query.wait and not (written and _SETTLED in written[-1][1]):
+    results = await _store_outcomes(call, rows) if rows else []
+    if call.query.wait and _SETTLED not in results:
         await waiting.settled(service, call.stream, "the stream's outcomes are stored, but have not all settled yet")
-    duplicates = results.count(_DUPLICATE) + results.count(_VOID)
-    counts = len(results) - duplicates, duplicates, results.count(_UNMATCHED), results.count(_VOID)
+    rejected, duplicates = call.query.report(results), results.count(_DUPLICATE) + results.count(_VOID)
+    stored = len(results) - len(rejected or ()) - duplicates
     rebuilding = call.query.wait and _REVISED in results and not await waiting.rebuilt(service, call.stream)
-    return Receipt(*counts, _reported(call.query, rejected), rebuilding)
+    return Receipt(stored, duplicates, results.count(_UNMATCHED), results.count(_VOID), rejected, rebuilding)
 
 
 async def post_events(call: Call[EventsQuery]) -> EventsReceipt:
     """Issue and settle a history in the order given, as a backtest would. Without `notify`, it sends no alerts."""
-    if not call.body:
-        return EventsReceipt(0, 0, 0, 0, rejected=_reported(call.query, []))
-    await waiting.started(call.service)
-    await waiting.settled(call.service, call.stream, "nothing was stored, since earlier outcomes must settle first")
+    query, receipt = call.query, EventsReceipt(0, 0, 0, 0)
+    revise = Revise.of(query.revise, query.notify, query.keep_outcomes)
 
-    def work(records: Sequence[Event], stream: StreamStore) -> Applied:
-        events = Events.read(records, stream.settings.timezone, stream.head.kind)
-        events = earlier_zones.follow_events(stream, stream.editions(), events, records)
-        revise = Revise.of(call.query.revise, live=call.query.notify)
-        applied = apply_events(stream, events, seed=call.query.seed, revise=revise, live=call.query.notify)
-        if applied.predictions and call.query.notify:
+    def work(stream: StreamStore) -> list[InputError | None]:
+        nonlocal receipt
+        screen = Screen(len(call.body), *query.skips(), *[BehindCutError] * (query.behind_cut == "skip"))
+        records = skipping.decoded(call.body, screen)
+        events = Events.read(records, stream.settings.timezone, stream.head.kind, screen)
+        events = earlier_zones.follow_events(stream, stream.editions(), events, skipping.left(call.body, screen))
+        applied = apply_events(
+            stream, events, screen, seed=query.seed, revise=revise, live=query.notify, dry_run=query.dry_run
+        )
+        if applied.predictions and query.notify and not query.dry_run:
             idle.predicted(stream)
-        return applied
+        receipt = EventsReceipt(**structs.asdict(applied))
+        return skipping.by_row([None] * len(screen.rows), screen, commit=not query.dry_run)
 
-    def write(records: Sequence[Event]) -> asyncio.Future[Applied]:
-        return asyncio.wrap_future(call.service.writer.submit(call.stream, partial(work, records), create=True))
-
-    written, rejected = await write_rows(call.body, call.query, write)
-    totals = {name: sum(getattr(applied, name) for _, applied in written) for name in Applied.__struct_fields__}
-    return EventsReceipt(**totals, rejected=_reported(call.query, rejected))
+    results = []
+    if call.body:
+        await waiting.started(call.service)
+        await waiting.settled(call.service, call.stream, "nothing was stored, since earlier outcomes must settle first")
+        results = await skipping.results(call.service.writer.submit(call.stream, work, create=True))
+    receipt.rejected = query.report(results)
+    cut = (event for event, result in zip(call.body, results, strict=True) if isinstance(result, BehindCutError))
+    receipt.behind_cut = sum(event.prediction is not None for event in cut)
+    return receipt
 
 
 async def post_rebuild(call: Call[Query]) -> Rebuilding:
@@ -186,31 +201,34 @@ def _rows(body: Any) -> list[Any]:
     return body if isinstance(body, list) else [body]
 
 
-def _reported(query: RowsQuery, rejected: list[Rejected]) -> list[Rejected] | None:
-    return rejected if query.on_error == "skip" else None
-
-
-def _take(records: Sequence[LivePrediction], stream: StreamStore) -> _Taken:
-    batch = to_predictions(records, stream.settings.timezone)
-    stored = ingest.predict(stream, earlier_zones.follow(stream, stream.editions(), batch, local_in(records)))
-    idle.predicted(stream)
-    if any(bands := [record.served for record in records]):
+def _take(sent: Sequence[LivePrediction], screen: Screen, stream: StreamStore) -> _Taken:
+    batch = to_predictions(skipping.decoded(sent, screen), stream.settings.timezone, stream.head.kind, screen)
+    batch = earlier_zones.follow(stream, stream.editions(), batch, local_in(skipping.left(sent, screen)))
+    stored = ingest.predict(stream, batch, screen)
+    if len(stored):
+        idle.predicted(stream)
+    if any(bands := [record.served for record in skipping.left(sent, screen)]):
         served.record(stream.connection, stream.id, stored.number, bands)
-    return stored, stream.editions(), list(totals.issued_with(stream, stored))
+    return stored, stream.editions(), list(totals.issued_with(stream, stored)) if len(stored) else []
 
 
-def _issue(stream: StreamStore, records: Sequence[LivePrediction]) -> list[Reply]:
-    return replies(*_take(records, stream))
+@cache  # The writer merges requests into one transaction only if they pass the same function object.
+def _issuer(skips: Skips) -> Callable[[StreamStore, Sequence[LivePrediction]], list[Reply | InputError]]:
+    def issue(stream: StreamStore, sent: Sequence[LivePrediction]) -> list[Reply | InputError]:
+        taken = _take(sent, screen := Screen(len(sent), *skips), stream)
+        return skipping.by_row(replies(*taken) if len(screen.rows) else [], screen)
+
+    return issue
 
 
 def _encode(taken: _Taken) -> Raw:
     return Raw(json.encode(replies(*taken)))
 
 
-async def _store_outcomes(call: Call[OutcomesQuery], rows: Sequence[Outcome]) -> list[int]:
-    def store(and_settle: bool) -> asyncio.Future[list[int]]:
-        work = _observer(call.query.revise, and_settle)
-        return asyncio.wrap_future(call.service.writer.submit_rows(call.stream, work, rows))
+async def _store_outcomes(call: Call[OutcomesQuery], rows: Sequence[Outcome]) -> list[int | InputError]:
+    async def store(and_settle: bool) -> list[int | InputError]:
+        work = _observer(call.query.revise, and_settle, call.query.skips())
+        return await skipping.results(call.service.writer.submit_rows(call.stream, work, rows))
 
     if call.query.wait and call.service.role != "api":
         try:
@@ -223,17 +241,20 @@ async def _store_outcomes(call: Call[OutcomesQuery], rows: Sequence[Outcome]) ->
     return await store(and_settle=False)
 
 
-@cache  # The writer merges requests into one transaction only if they pass the same function object.
-def _observer(revise: bool, and_settle: bool) -> Callable[[StreamStore, Sequence[Outcome]], list[int]]:
-    def observe(stream: StreamStore, records: Sequence[Outcome]) -> list[int]:
-        batch = to_outcomes(records, stream.settings.timezone, stream.head.kind)
-        batch = earlier_zones.follow(stream, stream.editions(), batch, local_in(records))
-        stored, unmatched, revised, void = ingest.observe(stream, batch, Revise.of(revise))
+@cache
+def _observer(
+    revise: bool, and_settle: bool, skips: Skips
+) -> Callable[[StreamStore, Sequence[Outcome]], list[int | InputError]]:
+    def observe(stream: StreamStore, sent: Sequence[Outcome]) -> list[int | InputError]:
+        screen = Screen(len(sent), *skips)
+        batch = to_outcomes(skipping.decoded(sent, screen), stream.settings.timezone, stream.head.kind, screen)
+        batch = earlier_zones.follow(stream, stream.editions(), batch, local_in(skipping.left(sent, screen)))
+        stored, unmatched, revised, void = ingest.observe(stream, batch, Revise.of(revise), screen)
         matched = _SETTLED if and_settle and not settle.step(stream) else _MATCHED
         results: list[int] = np.select(
             [void, revised, unmatched, stored], [_VOID, _REVISED, _UNMATCHED, matched], _DUPLICATE
         ).tolist()
-        return results
+        return skipping.by_row(results, screen)
 
     return observe
 

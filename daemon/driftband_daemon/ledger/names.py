@@ -15,15 +15,19 @@ Used = Mapping[str, set[str]]  # By field.
 _DOUBTS = "doubtful names"
 
 
-def add(connection: Connection, stream: int, field: str, values: list[str], used_from: int) -> int:
-    """Record names, and return how many the field now has."""
+def add(connection: Connection, stream: int, field: str, values: list[str], used_from: int) -> None:
     columns = {"stream": stream, "field": field, "name": values, "used_from": used_from}
-    added = bulk.insert_new(connection, names, len(values), columns)
-    counts = job_state.read(connection, stream, "names", dict[str, int]) or {}
-    if added:
-        counts[field] = counts.get(field, 0) + added
-        job_state.write(connection, stream, "names", counts)
-    return counts.get(field, 0)
+    if added := bulk.insert_new(connection, names, len(values), columns):
+        counts = job_state.read(connection, stream, "names", dict[str, int]) or {}
+        job_state.write(connection, stream, "names", counts | {field: counts.get(field, 0) + added})
+
+
+def count(connection: Connection, stream: int, field: str) -> int:
+    return (job_state.read(connection, stream, "names", dict[str, int]) or {}).get(field, 0)
+
+
+def unknown(connection: Connection, stream: int, field: str, values: set[str]) -> set[str]:
+    return values - {name for (_, name), _, _ in _find(connection, stream, {field: values})}
 
 
 def doubt(connection: Connection, stream: int, used: Used, replayed_from: int = 0) -> bool:

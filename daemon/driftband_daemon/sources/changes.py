@@ -55,8 +55,8 @@ class Comparison:
                 continue
             admitted = admit_predictions(part.predictions[rows], store)
             new[rows[admitted.new]] = True
-            for clashing, field, _ in admitted.conflicts:
-                part.refuse(rows[clashing], field, _CHANGED)
+            for conflict in admitted.conflicts:
+                part.refuse(rows[list(conflict.rows)], conflict.field, _CHANGED)
         return new
 
     def _changed_outcomes(self, part: Part) -> tuple[Flags, Flags]:

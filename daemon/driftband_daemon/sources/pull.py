@@ -4,6 +4,7 @@ Now and then a pull ends with a sweep, which reads further back for rows that we
 """
 
 import copy
+from collections import defaultdict
 from functools import partial
 
 import numpy as np
@@ -18,6 +19,7 @@ from driftband.model.times import SECOND, format_time
 from driftband.stream import ingest
 from driftband.stream.deduplicate import Revise
 from driftband.stream.events import Events, apply_events
+from driftband.stream.rejections import Screen
 from driftband_daemon.base import clock
 from driftband_daemon.base.errors import NotFoundError
 from driftband_daemon.ledger import journal, settings_versions, source_state, streams
@@ -143,19 +145,17 @@ class _Pull:
             self._lease.write(partial(_revise, _outcomes(part, part.steps[places]), int(late[places].sum())))
 
     def _apply(self, part: Part, places: Integers, late: Flags) -> None:
-        while len(places):
-            steps, stamps = part.steps[places], np.minimum(part.stamps[places], self._now)
-            events = Events(part.predictions[steps[steps >= 0]], _outcomes(part, steps), steps >= 0, stamps)
-            self._lease.check()
-            try:
-                self._lease.write(partial(_apply, events, self._live, int(late[places].sum())))
-            except InputError as error:  # The stream has changed since the comparison, as by a write over HTTP.
-                if not error.rows:
-                    raise
-                part.refuse(steps[list(error.rows)], error.field, error.problem)
-                places = np.delete(places, list(error.rows))
-            else:
-                return
+        steps, stamps = part.steps[places], np.minimum(part.stamps[places], self._now)
+        events = Events(part.predictions[steps[steps >= 0]], _outcomes(part, steps), steps >= 0, stamps)
+        self._lease.check()
+        # The comparison knows neither the stream's limits, nor what a write over HTTP has changed since.
+        screen = Screen(len(steps), InputError)
+        self._lease.write(partial(_apply, events, screen, self._live, late[places]))
+        alike: defaultdict[tuple[bool, str | None, str], list[int]] = defaultdict(list)
+        for row, error in screen.rejected.items():
+            alike[steps[row] >= 0, error.field, error.problem].append(row)
+        for (_, field, problem), rows in alike.items():
+            part.refuse(steps[rows], field, problem)
 
 
 def _outcomes(part: Part, steps: Integers) -> Outcomes:
@@ -164,10 +164,10 @@ def _outcomes(part: Part, steps: Integers) -> Outcomes:
     return batch.replace(known_at=absent("known_at", len(batch)))
 
 
-def _apply(events: Events, live: bool, late: int, stream: StreamStore, progress: Progress) -> None:
-    if apply_events(stream, events, live=live).predictions and live:
+def _apply(events: Events, screen: Screen, live: bool, late: Flags, stream: StreamStore, progress: Progress) -> None:
+    if apply_events(stream, events, screen, live=live).predictions and live:
         idle.predicted(stream)
-    progress.late_rows += late
+    progress.late_rows += int(late[screen.rows].sum())
 
 
 def _revise(batch: Outcomes, late: int, stream: StreamStore, progress: Progress) -> None:

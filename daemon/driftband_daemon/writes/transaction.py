@@ -207,13 +207,21 @@ class StreamTransaction(SqlStore, ABC):
         self._unconfirmed.add(self.head.generation)
         return self.memory.engines[self.head.generation].recent
 
-    def add_names(self, field: str, values: set[str], /) -> int:
+    def unknown_names(self, field: str, values: set[str], most: int, /) -> tuple[set[str], int]:
+        if not (unseen := self._unseen(field, values)):
+            return unseen, 0
+        count = names.count(self.connection, self.id, field)
+        return unseen if count + len(unseen) <= most else names.unknown(self.connection, self.id, field, unseen), count
+
+    def add_names(self, field: str, values: set[str], /) -> None:
+        if unseen := self._unseen(field, values):
+            self.memory.names[field] |= unseen
+            names.add(self.connection, self.id, field, sorted(unseen), self.head.issued)
+
+    def _unseen(self, field: str, values: set[str]) -> set[str]:
         if self.memory.names_generation != self.head.generation:  # A rebuild may have removed some.
             self.memory.names, self.memory.names_generation = defaultdict(set), self.head.generation
-        if not (unseen := values - self.memory.names[field]):
-            return 0
-        self.memory.names[field] |= unseen
-        return names.add(self.connection, self.id, field, sorted(unseen), self.head.issued)
+        return values - self.memory.names[field]
 
     def add_predictions(self, stored: Stored, stated: Integers) -> None:
         predictions.insert(self.connection, self.id, stored, stated, self.settings.has_runs())

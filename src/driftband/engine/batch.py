@@ -86,6 +86,13 @@ class Batch:
     def replace(self, **columns: Any) -> Self:
         return type(self)(**vars(self) | columns)
 
+    def without_unused_names(self) -> Self:
+        """Without the labels, features and classes that no row gives."""
+        mappings = {field: value for field, value in vars(self).items() if isinstance(value, dict)}
+        for field, columns in mappings.items():
+            mappings[field] = {name: column for name, column in columns.items() if given(field, column).any()}
+        return self.replace(**mappings)
+
     def target_times(self) -> Integers:
         """The time's part in the target: the time itself, or 0 where an id names the target."""
         return np.where(self.id == "", self.time, 0)

@@ -14,14 +14,25 @@ class SettingsError(DriftbandError, ValueError):
 class InputError(DriftbandError, ValueError):
     """A prediction or an outcome cannot be taken. `row` counts from 0 within the batch.
 
-    Where several rows fail the same check, `rows` lists them all, and `row` is the first.
+    Where several rows fail the same check, `rows` lists them all, and `row` is the first. `problem` may then be given
+    as a list, with each row's own details.
     """
 
     def __init__(
-        self, problem: str, *, field: str | None = None, row: int | None = None, rows: Sequence[int] = ()
+        self,
+        problem: str | Sequence[str],
+        *,
+        field: str | None = None,
+        row: int | None = None,
+        rows: Sequence[int] = (),
     ) -> None:
-        super().__init__(problem)
-        self.problem, self.field, self.rows = problem, field, rows if row is None else [row]
+        self.problem, self._each = (problem, ()) if isinstance(problem, str) else (problem[0], problem)
+        self.field, self.rows = field, rows if row is None else [row]
+        super().__init__(self.problem)
+
+    def problems(self) -> Sequence[str]:
+        """That of each of `rows`."""
+        return self._each or [self.problem] * len(self.rows)
 
     @property
     def row(self) -> int | None:
@@ -35,6 +46,10 @@ class InputError(DriftbandError, ValueError):
 
 class ConflictError(InputError):
     """The key is taken by different content."""
+
+
+class BehindCutError(ConflictError):
+    """The row is from the time whose rows `retain` has deleted."""
 
 
 class LimitError(InputError):

@@ -25,7 +25,7 @@ class Field:
     description: str = ""
     key: bool = False  # With the target, it tells one prediction from another.
     positive: bool = False  # A number must be above 0.
-    maximum: int | None = None  # An integer is from 0 to this.
+    maximum: int = 2**63 - 1  # An integer is from 0 to this.
     # A field with a prefix maps names to values. In a file, each name is a column `<prefix>_<name>`.
     prefix: str | None = None
     most_names: int = 0  # Of a mapping, or distinct values of a text, in one stream.

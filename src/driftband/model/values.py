@@ -7,12 +7,13 @@ from typing import Any
 
 import msgspec
 
+from driftband.model import limits
 from driftband.model.records import class_name
 
 _AS_THEY_ARE = frozenset({str, float, int, bool, type(None)})
 
 
-def plain(value: Any) -> Any:
+def plain(value: Any, depth: int = limits.DEPTH) -> Any:
     """A copy made only of dicts with text keys, lists, text, numbers, booleans and None. Raises `TypeError`.
 
     Times become ISO 8601 text, and pandas' missing values None. NaN and the infinities stay, for the checks to see.
@@ -25,13 +26,15 @@ def plain(value: Any) -> Any:
         return value
     if isinstance(value, float):  # Mostly numpy's, and common enough to come first.
         return float(value)
+    if depth < 0:
+        return []
     if kind is dict or isinstance(value, Mapping):
         return {
-            key if type(key) is str else _key(key): item if type(item) in _AS_THEY_ARE else plain(item)
+            key if type(key) is str else _key(key): item if type(item) in _AS_THEY_ARE else plain(item, depth - 1)
             for key, item in value.items()
         }
     if isinstance(value, list | tuple):
-        return list(map(plain, value))
+        return [plain(item, depth - 1) for item in value]
     if isinstance(value, Decimal):  # A whole Decimal becomes an int, since it may be an id or a horizon.
         return int(value) if value.is_finite() and value.adjusted() < 64 and value == int(value) else float(value)
     if isinstance(value, date) and kind not in (date, datetime):  # pandas' Timestamp, or its NaT.
@@ -40,7 +43,7 @@ def plain(value: Any) -> Any:
         return _from_numpy(value)
     if kind.__name__ == "NAType":
         return None
-    return plain(msgspec.to_builtins(value, builtin_types=[Decimal], enc_hook=_inside))
+    return plain(msgspec.to_builtins(value, builtin_types=[Decimal], enc_hook=_inside), depth)
 
 
 def plain_row(row: dict[str, Any]) -> dict[str, Any]:

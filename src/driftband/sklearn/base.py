@@ -20,12 +20,14 @@ from driftband.engine.batch import Predictions
 from driftband.engine.ranks import tail_level
 from driftband.engine.scores import Score
 from driftband.model.errors import InputError, SettingsError
+from driftband.model.fields import MAPPINGS
 from driftband.model.records import class_name
 from driftband.model.rows import Row
 from driftband.model.settings import read_level
 from driftband.sklearn.heldout import HeldOut
-from driftband.stream.check import check_predictions
+from driftband.stream.check import check_names, check_predictions
 from driftband.stream.columns import from_batch
+from driftband.stream.rejections import refuse
 
 GroupBy = str | int | Sequence[str | int] | Callable[[Any], Any] | None
 Levels = float | Sequence[float] | None
@@ -188,7 +190,8 @@ class Conformal(MetaEstimatorMixin, BaseEstimator, ABC):  # type: ignore[misc]
         labels = _labels(self.group_by, X)
         check_consistent_length(predictions.series, weight, *labels.values())
         predictions = predictions.replace(weight=weight, labels=labels)
-        check_predictions(predictions)
+        refuse(error for field in MAPPINGS for error in check_names(field, getattr(predictions, field)))
+        refuse(check_predictions(predictions))
         predictions.require(self._score().needs)
         return predictions
 

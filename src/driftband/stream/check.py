@@ -1,14 +1,16 @@
 """The checks that every prediction and outcome passes, whichever way it came in."""
 
 import re
+from collections.abc import Collection, Iterator
 
 import numpy as np
 
-from driftband.engine.arrays import Array, Flags, Texts
+from driftband.engine.arrays import Flags, Texts
 from driftband.engine.batch import Batch, Outcomes, Predictions
 from driftband.model import limits
 from driftband.model.errors import InputError, LimitError
-from driftband.model.fields import FIELDS, MAPPINGS, NO_HORIZON, NUMBERS, TEXTS
+from driftband.model.fields import FIELDS, Field, Kind
+from driftband.stream.rejections import Rejections, reject
 
 PROBABILITY_SLACK = 0.05  # Room for probabilities that were rounded, or cut to the likeliest classes.
 
@@ -28,82 +30,76 @@ def repair_bands(batch: Predictions) -> tuple[Predictions, int, int]:
     return batch, int(crossed.sum()), int(infinite.sum())
 
 
-def check_predictions(batch: Predictions) -> None:
-    """Raise `InputError` for a row that no stream could take. A field inside a mapping is named `labels.<name>`."""
-    _check_text_fields(batch)
-    for field in NUMBERS:
-        _check_finite(getattr(batch, field), field)
-        if FIELDS[field].positive:
-            refuse_rows(getattr(batch, field) <= 0, field, "must be above 0")
-    out_of_range = (batch.horizon < NO_HORIZON) | (batch.horizon > limits.HORIZON)
-    refuse_rows(out_of_range, "horizon", f"must be from 0 to {limits.HORIZON:,}")
-    for field in MAPPINGS:
-        check_names(field, list(getattr(batch, field)))
-    for name, values in batch.labels.items():
-        _check_texts(values, f"labels.{name}")
-    for name, numbers in batch.features.items():
-        _check_finite(numbers, f"features.{name}")
-    for name, numbers in batch.prediction_quantiles.items():
-        _check_finite(numbers, f"prediction_quantiles.{name}")
-    if batch.kind == "number":
-        refuse_rows(np.isnan(batch.prediction), "prediction", "missing; give a number, or `probabilities` for classes")
-    else:
-        _check_probabilities(batch)
+def check_predictions(batch: Predictions, kind: Kind | None = None) -> Rejections:
+    """The rows that no stream of this kind could take. A field inside a mapping is named `labels.<name>`."""
+    found = [error for field in batch.fields for error in _check_field(batch, field)]
+    has_classes = np.zeros(len(batch), bool)
+    if batch.probabilities:
+        names, probabilities = batch.classes()
+        has_classes = ~np.all(np.isnan(probabilities), axis=1)
+        for name, column in zip(names, probabilities.T, strict=True):
+            outside = (column < 0) | (column > 1 + PROBABILITY_SLACK)
+            found += reject(outside, f"probabilities.{name}", "must be from 0 to 1")
+        sums = probabilities.sum(axis=1, where=np.isfinite(probabilities))
+        wrong = has_classes & (np.abs(sums - 1) > PROBABILITY_SLACK)
+        found += reject(wrong, "probabilities", [f"must sum to 1, not {total:g}" for total in sums[wrong]])
+    missing = np.isnan(batch.prediction) & ~has_classes
+    found += reject(missing, "prediction", "missing; give a number, or `probabilities` for classes")
+    if kind is None and has_classes.any():  # The first good row decides.
+        good = np.delete(has_classes, [row for error in found for row in error.rows])
+        problem = "must be given in every row or in none, as in the first row"
+        return found + (reject(has_classes != good[0], "probabilities", problem) if len(good) else [])
+    return found + check_kind(has_classes, kind)
 
 
-def check_outcomes(batch: Outcomes) -> None:
-    _check_text_fields(batch)
-    refuse_rows(batch.keyless(), "id", "an outcome needs the `id` or the `time` of its target")
+def check_kind(has_classes: Flags, kind: Kind | None) -> Rejections:
+    if kind == "class":
+        return reject(~has_classes, "prediction", "this stream predicts classes; use another stream")
+    return reject(has_classes, "probabilities", "this stream predicts numbers; use another stream") if kind else []
+
+
+def check_outcomes(batch: Outcomes) -> Rejections:
+    found = [error for field in batch.fields if field.name != "outcome" for error in _check_field(batch, field)]
+    found += reject(batch.keyless(), "id", "an outcome needs the `id` or the `time` of its target")
     if batch.outcome.dtype == object:
-        refuse_rows(batch.outcome == "", "outcome", "is empty")
-        _check_texts(batch.outcome, "outcome")
-    else:
-        refuse_rows(~np.isfinite(batch.outcome), "outcome", "must be a finite number")
+        return found + reject(batch.outcome == "", "outcome", "is empty") + _check_texts(batch.outcome, "outcome")
+    return found + reject(~np.isfinite(batch.outcome), "outcome", "must be a finite number")
 
 
-def check_names(field: str, names: list[str]) -> None:
-    """Check the names in a mapping, such as `labels`."""
+def check_names(field: str, names: Collection[str], row: int | None = None) -> Rejections:
+    """Of the names in a mapping, such as `labels`: those of one row, or of a table's header."""
     if len(names) > (most := FIELDS[field].most_names):
-        raise LimitError(f"a stream can have at most {most:,} different names here", field=field)
+        return [LimitError(f"a stream can have at most {most:,} different names here", field=field, row=row)]
     for name in names:
         if not name or "\0" in name or len(name.encode()) > limits.TEXT_BYTES:
-            raise InputError(f"a name must be 1 to {limits.TEXT_BYTES} bytes, without NUL", field=field)
+            return [InputError(f"a name must be 1 to {limits.TEXT_BYTES} bytes, without NUL", field=field, row=row)]
         if field == "prediction_quantiles" and not (re.fullmatch(r"0?\.[0-9]+", name) and 0 < float(name) < 1):
-            raise InputError(f"{name!r:.40} is not a quantile's level; name each as in 0.1", field=field)
+            return [InputError(f"{name!r:.40} is not a quantile's level; name each as in 0.1", field=field, row=row)]
+    return []
 
 
-def _check_text_fields(batch: Batch) -> None:
-    for field in TEXTS:
-        if FIELDS[field] in batch.fields:
-            _check_texts(getattr(batch, field), field)
+def _check_field(batch: Batch, field: Field) -> Iterator[InputError]:
+    """What the table of fields says of each value."""
+    value = getattr(batch, field.name)
+    for name, column in value.items() if field.prefix else [("", value)]:
+        path = f"{field.name}.{name}" if name else field.name
+        if field.type == "text":
+            yield from _check_texts(column, path)
+        elif field.type == "number":
+            yield from reject(np.isinf(column), path, "must be a finite number")
+            if field.positive:
+                yield from reject(column <= 0, path, "must be above 0")
+        elif field.type == "integer":
+            outside = (column < field.absent) | (column > field.maximum)
+            yield from reject(outside, path, f"must be from 0 to {field.maximum:,}")
 
 
-def _check_probabilities(batch: Predictions) -> None:
-    names, probabilities = batch.classes()
-    classless = np.all(np.isnan(probabilities), axis=1)
-    refuse_rows(
-        classless != classless[:1], "probabilities", "must be given in every row or in none, as in the first row"
-    )
-    for name, column in zip(names, probabilities.T, strict=True):
-        refuse_rows((column < 0) | (column > 1 + PROBABILITY_SLACK), f"probabilities.{name}", "must be from 0 to 1")
-    totals = np.nansum(probabilities, axis=1)
-    if (wrong := np.abs(totals - 1) > PROBABILITY_SLACK).any():
-        refuse_rows(wrong, "probabilities", f"must sum to 1, not {totals[wrong.argmax()]:g}")
-
-
-def _check_finite(column: Array, field: str) -> None:
-    refuse_rows(np.isinf(column), field, "must be a finite number")
-
-
-def _check_texts(column: Texts, field: str) -> None:
+def _check_texts(column: Texts, field: str) -> Rejections:
+    found = Rejections()
     distinct = set((column if column.strides[0] else column[:1]).tolist())  # An absent column may be a single value.
     if "\0" in "".join(distinct):  # PostgreSQL cannot store it.
-        refuse_rows(np.array(["\0" in text for text in column]), field, "holds a NUL character")
+        found += reject(np.array(["\0" in text for text in column]), field, "holds a NUL character")
     if 4 * max(map(len, distinct), default=0) > limits.TEXT_BYTES:
         long = np.array([len(text.encode()) > limits.TEXT_BYTES for text in column])
-        refuse_rows(long, field, f"is longer than {limits.TEXT_BYTES} bytes", LimitError)
-
-
-def refuse_rows(bad: Flags, field: str | None, problem: str, error: type[InputError] = InputError) -> None:
-    if bad.any():
-        raise error(problem, field=field, rows=np.flatnonzero(bad).tolist())
+        found += reject(long, field, f"is longer than {limits.TEXT_BYTES} bytes", LimitError)
+    return found

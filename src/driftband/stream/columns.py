@@ -1,8 +1,9 @@
 """Rows into columns and back: JSON records at the edges, and the structs that a monitor keeps."""
 
 import functools
+import math
 from collections.abc import Sequence
-from itertools import chain
+from itertools import chain, compress
 from typing import Any
 
 import msgspec
@@ -11,55 +12,62 @@ import numpy as np
 from driftband.engine.arrays import Array, texts
 from driftband.engine.batch import DTYPES, Batch, Outcomes, PredictionRow, Predictions, given
 from driftband.model import limits
-from driftband.model.errors import InputError, LimitError
-from driftband.model.fields import FIELDS, MAPPINGS, NO_HORIZON, NUMBERS, OF_PREDICTION, TEXTS, TIMES, Kind
+from driftband.model.errors import LimitError
+from driftband.model.fields import FIELDS, MAPPINGS, OF_PREDICTION, TIMES, Kind
 from driftband.model.records import Outcome, Prediction, class_name
 from driftband.model.rows import Row
 from driftband.stream.check import check_names, check_outcomes, check_predictions, repair_bands
+from driftband.stream.rejections import Rejections, Screen, refuse, reject
 from driftband.stream.times import format_times, parse_times
 
+TEXT_BEFORE_PREDICTIONS = "is text; send a number or, if it is a class, a prediction first"
 
-def to_predictions(records: Sequence[Prediction], zone: str, *, checked: bool = True) -> Predictions:
-    """Checked columns. Raises `InputError` with the row and the field."""
-    sent = _sent(records)
-    columns = _columns(sent, zone)
-    if horizons := sent.get("horizon"):
-        columns["horizon"] = np.array([NO_HORIZON if value is None else value for value in horizons], np.int64)
-    for field in NUMBERS:
-        if field in sent:
-            columns[field] = np.array(sent[field], np.float64)
-    mapped = {field: sent[field] for field in MAPPINGS if field in sent}
-    names = {field: sorted(set(chain.from_iterable(filter(None, values)))) for field, values in mapped.items()}
-    if checked and len(records) * sum(map(len, names.values())) > limits.BATCH_CELLS:
+
+def to_predictions(
+    records: Sequence[Prediction],
+    zone: str,
+    kind: Kind | None = None,
+    screen: Screen | None = None,
+    *,
+    checked: bool = True,
+) -> Predictions:
+    """Checked columns of the rows that the screen keeps. Without one, a bad row raises `InputError`."""
+    screen, sent = screen or Screen(len(records)), _sent(records)
+    names = {field: _names(sent[field]) for field in MAPPINGS if checked and field in sent}
+    for field in names:
+        # The names come first, since each becomes a column.
+        if of_all := check_names(field, names[field]):
+            if by_row := _rows_with_bad_names(field, sent[field]):
+                return to_predictions(list(compress(records, screen.drop(by_row))), zone, kind, screen)
+            if not issubclass(LimitError, screen.skips):  # Otherwise the stream's limit says which rows still fit.
+                refuse(of_all)
+    if len(records) * sum(map(len, names.values())) > limits.BATCH_CELLS:
         raise LimitError(f"rows times label, feature and class names exceed {limits.BATCH_CELLS:,}; send fewer rows")
-    for field, values in mapped.items():
-        if checked:
-            _check_names(field, names[field], values)
-        columns[field] = {name: _spread(field, values, name) for name in names[field]}
+    columns, unreadable = _columns(sent, zone)
     batch = Predictions.of(len(records), **columns)
     if "prediction_lower" in sent or "prediction_upper" in sent:
         batch, _, _ = repair_bands(batch)
-    if checked:
-        check_predictions(batch)
-    return batch
+    return screen.keep(batch, unreadable + (check_predictions(batch, kind) if checked else []))
 
 
-def to_outcomes(records: Sequence[Outcome], zone: str, kind: Kind | None) -> Outcomes:
-    """Checked columns. Until a stream's first prediction its kind is None, and the outcomes' own types decide."""
+def to_outcomes(records: Sequence[Outcome], zone: str, kind: Kind | None, screen: Screen | None = None) -> Outcomes:
+    """As `to_predictions`. Until a stream's first prediction its kind is None, and the outcomes' own types decide."""
     sent = _sent(records)
-    values = sent.get("outcome", ())
+    values = sent.pop("outcome", ())
     types = set(map(type, values))
-    if kind == "class" or (kind is None and str in types):
+    columns, found = _columns(sent, zone)
+    if kind == "class" or (kind is None and types == {str}):
         column: Array = texts(map(class_name, values))
-    elif str in types:
-        rows = [row for row, value in enumerate(values) if isinstance(value, str)]
-        problem = f"{values[rows[0]]!r:.60} is text, and this stream predicts numbers"
-        raise InputError(problem, field="outcome", rows=rows)
-    else:  # An integer too large for a float becomes infinite, which the check refuses.
+    else:
+        if str in types:
+            is_text = np.array([isinstance(value, str) for value in values])
+            problem = "is text, and this stream predicts numbers" if kind else TEXT_BEFORE_PREDICTIONS
+            found += reject(is_text, "outcome", [f"{value!r:.60} {problem}" for value in compress(values, is_text)])
+            values = [math.nan if isinstance(value, str) else value for value in values]
+        # An integer too large for a float becomes infinite, which the check refuses.
         column = np.array([float(str(value)) for value in values] if int in types else values, np.float64)
-    batch = Outcomes.of(len(records), outcome=column, **_columns(sent, zone))
-    check_outcomes(batch)
-    return batch
+    batch = Outcomes.of(len(records), outcome=column, **columns)
+    return (screen or Screen(len(records))).keep(batch, found + check_outcomes(batch))
 
 
 def from_batch(batch: Batch, **written: list[Any]) -> list[Row]:
@@ -97,7 +105,20 @@ def mappings(batch: Batch, field: str) -> list[Row | None]:
 
 def spread(field: str, rows: Sequence[Row | None]) -> dict[str, Array]:
     """The reverse of `mappings`: a column for each name."""
-    return {name: _spread(field, rows, name) for name in sorted(set(chain.from_iterable(filter(None, rows))))}
+    return {name: to_column(field, [row.get(name) if row else None for row in rows]) for name in sorted(_names(rows))}
+
+
+def to_column(field: str, values: Sequence[Any]) -> Array:
+    """From values that are None where a row does not give the field. Times are numbers here."""
+    declared = FIELDS[field]
+    if declared.type == "text":
+        return texts(values if set(map(type, values)) == {str} else ("" if v is None else str(v) for v in values))
+    if declared.type == "number":
+        return np.array(values, np.float64)
+    try:
+        return np.fromiter(values, np.int64, len(values))
+    except TypeError:
+        return np.array([declared.absent if value is None else value for value in values], np.int64)
 
 
 def json_values(field: str, column: Array) -> list[Any]:
@@ -138,17 +159,12 @@ def _zip(columns: dict[str, list[Any]], count: int) -> list[Row]:
     return rows
 
 
-def _check_names(field: str, names: list[str], rows: Sequence[Row | None]) -> None:
-    try:
-        check_names(field, names)
-    except InputError:  # Again by row, to say which.
-        for row, mapping in enumerate(rows):
-            try:
-                check_names(field, list(mapping or ()))
-            except InputError as error:
-                error.rows = [row]
-                raise error from None
-        raise
+def _names(rows: Sequence[Row | None]) -> set[str]:
+    return set(chain.from_iterable(filter(None, rows)))
+
+
+def _rows_with_bad_names(field: str, rows: Sequence[Row | None]) -> Rejections:
+    return [error for row, names in enumerate(rows) for error in check_names(field, names or (), row)]
 
 
 def _sent(records: Sequence[Any]) -> dict[str, Sequence[Any]]:
@@ -160,16 +176,15 @@ def _sent(records: Sequence[Any]) -> dict[str, Sequence[Any]]:
     return {name: values for name, values in fields if values[0] is not None or values.count(None) < len(values)}
 
 
-def _columns(sent: dict[str, Sequence[Any]], zone: str) -> dict[str, Any]:
-    columns = {field: _texts(sent[field]) for field in TEXTS if field in sent}
-    times = [field for field in TIMES if field in sent]
-    return columns | {field: parse_times(sent[field], zone, field) for field in times}
-
-
-def _texts(values: Sequence[Any]) -> Array:
-    return texts(values if set(map(type, values)) == {str} else ("" if v is None else str(v) for v in values))
-
-
-def _spread(field: str, rows: Sequence[Row | None], name: str) -> Array:
-    values = [mapping.get(name) if mapping else None for mapping in rows]
-    return _texts(values) if field == "labels" else np.array(values, np.float64)
+def _columns(sent: dict[str, Sequence[Any]], zone: str) -> tuple[dict[str, Any], Rejections]:
+    """A column for each field, by its type; and the rows whose times cannot be read."""
+    columns, unreadable = dict[str, Any](), Rejections()
+    for field, values in sent.items():
+        if field in MAPPINGS:
+            columns[field] = spread(field, values)
+        elif field in TIMES:
+            columns[field], bad = parse_times(values, zone, field)
+            unreadable += bad
+        elif field in FIELDS:
+            columns[field] = to_column(field, values)
+    return columns, unreadable

@@ -1,6 +1,7 @@
 """A history of ordered events, issued and settled in one pass exactly as a backtest would."""
 
 from collections.abc import Sequence
+from itertools import compress
 from typing import NamedTuple
 
 import msgspec
@@ -13,10 +14,9 @@ from driftband.model.errors import InputError
 from driftband.model.fields import NO_TIME, Kind
 from driftband.model.records import Event
 from driftband.stream import ingest
-from driftband.stream.check import refuse_rows
 from driftband.stream.columns import to_outcomes, to_predictions
 from driftband.stream.deduplicate import Revise
-from driftband.stream.ingest import renumbered
+from driftband.stream.rejections import Screen, reject
 from driftband.stream.store import Found, Store
 from driftband.stream.stored import PENDING, Stored
 from driftband.stream.times import parse_times
@@ -32,23 +32,20 @@ class Events(NamedTuple):
     waits: Flags | None = None  # For each prediction, whether a later event brings its outcome.
 
     @classmethod
-    def read(cls, records: Sequence[Event], zone: str, kind: Kind | None) -> "Events":
-        """Checked columns. `kind` is the stream's, if it has one yet."""
+    def read(cls, records: Sequence[Event], zone: str, kind: Kind | None, screen: Screen) -> "Events":
+        """Checked columns of the events that the screen keeps. `kind` is the stream's, if it has one yet."""
         issues = np.array([event.prediction is not None for event in records], bool)
         knows = np.array([event.outcome is not None for event in records], bool)
-        refuse_rows(issues == knows, None, "an event holds either a `prediction` or an `outcome`")
-        with renumbered(np.flatnonzero(issues)):
-            predictions = to_predictions([event.prediction for event in records if event.prediction is not None], zone)
-        with renumbered(np.flatnonzero(knows)):
-            sent = [event.outcome for event in records if event.outcome is not None]
-            outcomes = to_outcomes(sent, zone, kind or (predictions.kind if len(predictions) else None))
-        at = parse_times([event.at for event in records], zone, "at")
-        return cls(predictions, outcomes, issues, at, np.array([event.waits for event in records], bool)[issues])
-
-    def only(self, kept: Flags) -> "Events":
-        predicted, known = kept[self.issues], kept[~self.issues]
-        waits = None if self.waits is None else self.waits[predicted]
-        return Events(self.predictions[predicted], self.outcomes[known], self.issues[kept], self.at[kept], waits)
+        at, unreadable = parse_times([event.at for event in records], zone, "at")
+        problem = "an event holds either a `prediction` or an `outcome`"
+        if found := reject(issues == knows, None, problem) + unreadable:
+            return cls.read(list(compress(records, screen.drop(found))), zone, kind, screen)
+        predicted = [event.prediction for event in records if event.prediction is not None]
+        predictions = to_predictions(predicted, zone, kind, screen.part(issues))
+        known = [event.outcome for event in records if event.outcome is not None]
+        outcomes = to_outcomes(known, zone, kind or (predictions.kind if predictions else None), screen.part(knows))
+        left, waits = screen.rejoin(), np.array([event.waits for event in records], bool)
+        return cls(predictions, outcomes, issues[left], at[left], waits[issues & left])
 
 
 class Applied(msgspec.Struct, omit_defaults=True):
@@ -59,6 +56,7 @@ class Applied(msgspec.Struct, omit_defaults=True):
     duplicates: int
     unmatched: int
     void: int = 0  # The repeats that are outcomes, and stay void.
+    kept: int = 0  # The repeats that are outcomes with another value than the stored one, which stays.
 
 
 class Settling(NamedTuple):
@@ -71,40 +69,59 @@ class Settling(NamedTuple):
 
 
 def apply_events(
-    store: Store, events: Events, *, seed: bool = False, revise: Revise = Revise.NO, live: bool = False
+    store: Store,
+    events: Events,
+    screen: Screen | None = None,
+    *,
+    seed: bool = False,
+    revise: Revise = Revise.NO,
+    live: bool = False,
+    dry_run: bool = False,
 ) -> Applied:
-    """Events of any age are taken. `seed` rows only calibrate, and `live` ones send notifications."""
-    issue_places, known_places = np.flatnonzero(events.issues), np.flatnonzero(~events.issues)
-    with renumbered(issue_places):
-        new, admitted = ingest.accept_predictions(store, events.predictions)
-    with renumbered(known_places):
-        fresh, revised, repeated, void, later, _ = ingest.accept_outcomes(store, events.outcomes, revise)
-    ingest.revise_outcomes(store, events.outcomes, revised)
+    """Events of any age are taken. `seed` rows only calibrate, and `live` ones send notifications.
+
+    A `dry_run` only checks and counts, without knowing which outcomes will stay unmatched.
+    """
+    screen = screen or Screen(len(events.issues))
+    new, admitted, names = ingest.screen_predictions(store, events.predictions, screen.part(events.issues))
+    kind = store.head.kind
+    store.head.kind = new.kind if len(new) else kind  # It says how stored outcomes are read.
+    outcomes, taken = ingest.screen_outcomes(store, events.outcomes, revise, screen.part(~events.issues), new)
+    left, fresh, revised = screen.rejoin(), taken.new, taken.revised
+    stored = len(fresh) + len(revised.rows) + sum(map(len, taken.later))
+    applied = Applied(len(new), stored, len(screen.rows) - len(new) - stored, 0, len(taken.void), len(taken.kept))
+    if dry_run:
+        store.head.kind = kind
+        return applied
+
+    ingest.revise_outcomes(store, outcomes, revised)
+    ingest.begin_predictions(store, new, names)
+    ingest.begin_outcomes(store, outcomes)
     store.settle_queued()
+    issue_places, known_places = np.flatnonzero(events.issues & left), np.flatnonzero(~events.issues & left)
     at, issue_places = np.where(events.at == NO_TIME, store.now, events.at), issue_places[admitted.new]
-    waits = np.zeros(len(new), bool) if events.waits is None else events.waits[admitted.new]
+    waits = np.zeros(len(new), bool) if events.waits is None else events.waits[left[events.issues]][admitted.new]
 
     # A stored outcome settles a new prediction at once, unless the history gives that outcome a later place.
     early = ingest.match_early_outcomes(store, new)
-    outcome_of = _outcome_of(new, events.outcomes)
+    outcome_of = _outcome_of(new, outcomes)
     places = np.maximum(np.append(known_places, -1)[outcome_of], issue_places)
     early = early.only(~waits[early.rows] | (outcome_of[early.rows] >= 0))
     settling = [Settling(early.rows, early.outcome, early.known_at, places[early.rows])]
 
-    known, index = events.outcomes[fresh], np.full(len(events.outcomes) + 1, -1)
+    known, index = outcomes[fresh], np.full(len(outcomes) + 1, -1)
     index[fresh] = np.arange(len(fresh))
     own_rows = np.flatnonzero(index[outcome_of] >= 0)
     own, (old, old_numbers) = index[outcome_of[own_rows]], store.by_target(known)
     matched = np.bincount(np.concatenate([own, old]), minlength=len(known)) > 0
-    with renumbered(known_places[fresh]):
-        ingest.refuse_unmatched_before_cut(store, known, matched)
     if seed and not (matched.all() and np.delete(waits, np.concatenate([own_rows, early.rows])).all()):
         raise InputError("seeds come in pairs: each new prediction with its outcome, in the same request")
     known_at = ingest.store_outcomes(store, known, at[known_places[fresh]], matched)
 
     # The rows to replay are the new predictions, followed by the pending ones that these outcomes settle.
-    stored_before = Found._make(map(np.concatenate, zip(repeated, revised, strict=True)))
-    waited, waited_numbers = _waiting(store, events.outcomes, stored_before)
+    now_revised = revised._replace(outcome=outcomes.outcome[revised.rows])
+    stored_before = Found._make(map(np.concatenate, zip(taken.repeated, now_revised, strict=True)))
+    waited, waited_numbers = _waiting(store, outcomes, stored_before)
     rows = len(new) + np.arange(len(old) + len(waited_numbers))
     settling += [
         Settling(own_rows, known.outcome[own], known_at[own], places[own_rows]),
@@ -115,8 +132,9 @@ def apply_events(
         pending = store.load(np.concatenate([old_numbers, waited_numbers]))
         together = Settling(*(np.concatenate(parts) for parts in zip(*settling, strict=True)))
         replay(store, new, at[issue_places], issue_places, pending, together, seed, live)
-    stored = len(known) + len(revised.rows) + len(ingest.revise_again(store, events.outcomes, later))
-    return Applied(len(new), stored, len(at) - len(new) - stored, int((~matched).sum()), len(void))
+    ingest.revise_again(store, outcomes, taken.later)
+    applied.unmatched = int((~matched).sum())
+    return applied
 
 
 def _outcome_of(batch: Predictions, outcomes: Outcomes) -> Integers:
@@ -127,7 +145,6 @@ def _outcome_of(batch: Predictions, outcomes: Outcomes) -> Integers:
 
 def _waiting(store: Store, batch: Outcomes, found: Found) -> tuple[Found, Integers]:
     """Stored predictions that have waited for the history to repeat or correct an outcome that came before them."""
-    found = found._replace(outcome=batch.outcome[found.rows])
     rows, numbers = store.by_target(batch[found.rows])
     pending = store.load(numbers).missed == PENDING if len(numbers) else np.zeros(0, bool)
     return found.only(rows[pending]), numbers[pending]

@@ -55,18 +55,15 @@ class MemoryStore:
         self.uncounted: list[tuple[Entry, Target]] = []  # In the order of settling.
         self._engine: Engine | None = None
         self._queue: list[tuple[Integers, Array, Integers]] = []
-        self._new_names: list[tuple[str, set[str]]] = []
 
     @contextmanager
     def change(self) -> Iterator[Self]:
-        """The core refuses a batch before it stores any row, so only the kind and the names need taking back."""
-        kind, self.now, self._new_names = self.head.kind, time.time_ns() // 1000, []
+        """The core refuses a batch before it stores any row, so only the kind needs taking back."""
+        kind, self.now = self.head.kind, time.time_ns() // 1000
         try:
             yield self
         except BaseException:
             self.head.kind, self._engine = kind, self._engine if kind else None
-            for field, names in self._new_names:
-                self.names[field] -= names
             raise
         for store in [self, *self.totals.values()]:
             store.settle_queued()
@@ -152,12 +149,11 @@ class MemoryStore:
         pairs = zip(batch.targets(), batch.outcome.tolist(), strict=True)
         return np.array([value in self.targets[key].void_values for key, value in pairs], bool)
 
-    def add_names(self, field: str, names: set[str]) -> int:
-        if not (new := names - self.names[field]):
-            return 0
-        self.names[field] |= new
-        self._new_names.append((field, new))
-        return len(self.names[field])
+    def unknown_names(self, field: str, names: set[str], most: int) -> tuple[set[str], int]:
+        return names - self.names[field], len(self.names[field])
+
+    def add_names(self, field: str, names: set[str]) -> None:
+        self.names[field] |= names
 
     def add_predictions(self, stored: Stored, stated: Integers) -> None:
         rows = to_structs(stored.predictions.replace(issued_at=stated))

@@ -117,8 +117,10 @@ class Store(Lookup, Protocol):
 
     def engine(self, *, to_change: bool = False) -> Engine: ...
 
-    def add_names(self, field: str, names: set[str], /) -> int:
-        """Record names. Returns how many the field now has, or 0 if none was new."""
+    def unknown_names(self, field: str, names: set[str], most: int, /) -> tuple[set[str], int]:
+        """Those of the names that the field lacks, and how many it has. Only exact if together they pass `most`."""
+
+    def add_names(self, field: str, names: set[str], /) -> None: ...
 
     def add_predictions(self, stored: Stored, stated: Integers) -> None:
         """`stated` is `issued_at` as the client sent it, which is part of the key."""

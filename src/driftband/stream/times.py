@@ -7,28 +7,28 @@ from typing import cast
 import numpy as np
 
 from driftband.engine.arrays import Integers, factorize
-from driftband.model.errors import InputError
 from driftband.model.fields import NO_TIME
 from driftband.model.times import SECOND, format_time, parse_time
+from driftband.stream.rejections import Rejections, reject
 
 _USUAL = r"[1-9]\d{3}-\d\d-\d\dT\d\d:\d\d:\d\d(?:\.\d{1,6})?(?:Z|\+00:00)"
 _UTC, _UTC_OR_LOCAL = (re.compile(f"(?:{_USUAL}{optional} )*+", re.ASCII) for optional in ("", "?"))
 
 
-def parse_times(values: Sequence[str | None], zone: str, field: str) -> Integers:
+def parse_times(values: Sequence[str | None], zone: str, field: str) -> tuple[Integers, Rejections]:
     codes, distinct = factorize(values)
     if len(distinct) > 1 and (quick := _parse_usual(distinct, zone)) is not None:
-        return quick[codes]
-    parsed, problems = [], {}
-    for text in distinct:
+        return quick[codes], []
+    parsed, problems = np.full(len(distinct), NO_TIME), {}
+    for code, text in enumerate(distinct):
         try:
-            parsed.append(NO_TIME if text is None else parse_time(text, zone))
+            parsed[code] = NO_TIME if text is None else parse_time(text, zone)
         except ValueError as error:
-            problems[text] = str(error)
-    if problems:
-        rows = [row for row, text in enumerate(values) if text in problems]
-        raise InputError(problems[values[rows[0]]], field=field, rows=rows)
-    return np.array(parsed, np.int64)[codes]
+            problems[code] = str(error)
+    if not problems:
+        return parsed[codes], []
+    bad = np.isin(codes, list(problems))
+    return parsed[codes], reject(bad, field, [problems[code] for code in codes[bad].tolist()])
 
 
 def _parse_usual(texts: Sequence[str | None], zone: str) -> Integers | None:

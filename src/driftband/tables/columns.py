@@ -13,6 +13,7 @@ from driftband.model.errors import InputError
 from driftband.model.fields import FIELDS, MAPPINGS, NO_TIME, TEXTS, TIMES
 from driftband.model.settings import Step, StreamSettings
 from driftband.stream.check import check_names, check_predictions, repair_bands
+from driftband.stream.rejections import refuse
 from driftband.tables import cells, horizons, hubverse
 from driftband.tables.column_mapping import ColumnMapping, map_columns, require, respell
 from driftband.tables.hints import NO_HINTS, Hints
@@ -82,7 +83,7 @@ def read_columns(
 
     with mapped.locating():
         for field in MAPPINGS:
-            check_names(field, names[field])
+            refuse(check_names(field, names[field]))
         numbers = mapped.numbers(numeric)
         read: dict[str, Any] = {field: values.to_numpy() for field, values in numbers.values.items()}
         codes: dict[str, Any] = dict.fromkeys(("series", "id"), np.broadcast_to(np.int32(0), rows))
@@ -114,7 +115,7 @@ def read_columns(
     predicted = np.any([~np.isnan(part) for part in predictions.probabilities.values() or [predictions.prediction]], 0)
     predicted |= not (skip and predicted.any())
     with mapped.locating(None if predicted.all() else np.flatnonzero(predicted)):
-        check_predictions(predictions if predicted.all() else predictions[predicted])
+        refuse(check_predictions(predictions if predicted.all() else predictions[predicted]))
     counts = {
         "Rows with no prediction were skipped": rows - int(predicted.sum()),
         "Bands whose lower end was above the upper were put in order": crossed,

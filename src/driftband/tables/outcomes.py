@@ -13,6 +13,7 @@ from driftband.model.errors import ConflictError
 from driftband.model.fields import OF_OUTCOME, Kind
 from driftband.model.settings import StreamSettings
 from driftband.stream.check import check_outcomes
+from driftband.stream.rejections import refuse
 from driftband.tables import cells, hubverse
 from driftband.tables.column_mapping import ColumnMapping, field_of, map_columns, require
 from driftband.tables.hints import NO_HINTS, Hints
@@ -45,7 +46,7 @@ def read_outcomes(
     rows = np.flatnonzero(has_outcome(read["outcome"]))
     outcomes = Outcomes.of(table.frame.height, **read)[rows]
     with mapped.locating(rows):
-        check_outcomes(outcomes)
+        refuse(check_outcomes(outcomes))
     return outcomes, rows, local_fields(times)
 
 
