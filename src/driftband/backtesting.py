@@ -51,7 +51,7 @@ class Backtest(_Pair):
 
     def coverage(self, by: str | list[str] = "horizon") -> Any:
         """A frame of coverage, width and interval score for each level and `horizon`, `series`, `model` or label."""
-        from driftband.analysis.breakdown import breakdown
+        from driftband.analysis.summary import breakdown
 
         return like(self.frame, breakdown(self._simulation, by))
 

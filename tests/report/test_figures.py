@@ -6,7 +6,7 @@ import pytest
 
 from driftband.analysis import sampling_band
 from driftband.analysis.comparison import compare, naive
-from driftband.analysis.headline import describe
+from driftband.analysis.sampling_band import describe
 from driftband.analysis.simulation import simulate
 from driftband.analysis.summary import summarize
 from driftband.model.config import stream_settings

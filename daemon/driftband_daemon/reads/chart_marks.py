@@ -9,8 +9,7 @@ from typing import Any
 import msgspec
 from sqlalchemy import select
 
-from driftband.analysis.marks import Mark, new_model, set_aside
-from driftband.analysis.trend import Period
+from driftband.analysis.trend import Mark, Period, new_model, set_aside
 from driftband.model.errors import InputError
 from driftband_daemon.ledger import alert_positions, alerts, history, job_state, journal
 from driftband_daemon.ledger.alert_positions import Position

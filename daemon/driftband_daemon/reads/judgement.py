@@ -5,8 +5,7 @@ import math
 import numpy as np
 from msgspec import Struct
 
-from driftband.analysis.headline import Headline, describe
-from driftband.analysis.sampling_band import allowed, dispersion
+from driftband.analysis.sampling_band import Headline, allowed, describe, dispersion
 from driftband.analysis.trend import unit_of
 from driftband.engine.alarms.signals import OverdueFigures
 from driftband.stream.tally import mean

@@ -8,8 +8,7 @@ from msgspec import Meta, Struct
 from driftband.analysis import trend
 from driftband.analysis.band import Band, band
 from driftband.analysis.chart_rows import Axis, ChartRows
-from driftband.analysis.marks import Mark
-from driftband.analysis.trend import Period
+from driftband.analysis.trend import Mark, Period
 from driftband.engine.arrays import Integers
 from driftband_daemon.ledger import history, predictions
 from driftband_daemon.ledger.database import Database

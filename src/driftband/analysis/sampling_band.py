@@ -1,15 +1,23 @@
-"""How far an observed coverage can be from the true one by chance."""
+"""How far an observed coverage can be from the level by chance, and what that says of a stream and of its groups."""
 
 import math
+from typing import Literal
 
 import numpy as np
+from msgspec import Struct
 
-from driftband.engine.arrays import Array, Floats, Integers
+from driftband.engine.arrays import Array, Floats, Integers, factorize
+from driftband.engine.issued import COVERED, UNJUDGED, Verdicts
+from driftband.model.fields import NO_HORIZON
+from driftband.model.settings import percent
 
 Z = 1.959964  # 95%, two-sided.
 _BLOCK, _FEWEST_BLOCKS = 250, 16  # Outcomes in a block: half the usual window.
 _MOST_DISPERSION = 25.0  # Longer bursts are faults and not noise.
 _LARGEST_STEP = 9.0  # A squared step counts for at most this many times the mean: three standard deviations.
+MOST_GROUPS = 50
+Tone = Literal["good", "unsure", "warning", "bad"]
+FEWEST = 30  # Outcomes, to say that all is well.
 
 
 def wilson(covered: int, settled: int) -> tuple[float, float]:
@@ -53,3 +61,79 @@ def allowed(level: float, settled: Array | int, dispersion: float = 1.0) -> tupl
     centre, radius = np.arcsin(np.sqrt(level)), Z / 2 * np.sqrt(dispersion / settled)
     lower, upper = (np.sin(np.clip(centre + side * radius, 0, np.pi / 2)) ** 2 for side in (-1, 1))
     return np.maximum(lower - 0.5 / settled, 0), np.minimum(upper + 0.5 / settled, 1)
+
+
+class Group(Struct):
+    """`lower` and `upper` are Wilson's 95% interval."""
+
+    value: str | int | None
+    settled: int
+    coverage: float
+    lower: float
+    upper: float
+
+
+def worst_groups(values: Array, verdict: Verdicts) -> list[Group]:
+    """Sorted by the upper end of Wilson's interval, so that small groups with bad luck do not come first."""
+    settled = verdict != UNJUDGED
+    codes, names = factorize(values[settled].tolist())
+    sizes, hits = (
+        np.bincount(codes).tolist(),
+        np.bincount(codes[verdict[settled] == COVERED], minlength=len(names)).tolist(),
+    )
+    groups = [
+        Group(None if name in ("", NO_HORIZON) else name, size, covered / size, *wilson(covered, size))
+        for name, size, covered in zip(names, sizes, hits, strict=True)
+    ]
+    return sorted(groups, key=lambda group: group.upper)[:MOST_GROUPS]
+
+
+class Headline(Struct, frozen=True):
+    """It reads `facts`, a colon, and `verdict`. `label` is the verdict in a word or two."""
+
+    facts: str
+    verdict: str
+    tone: Tone
+    label: str
+
+    def __str__(self) -> str:
+        return f"{self.facts}: {self.verdict}."
+
+
+def describe(
+    level: float,
+    settled: int,
+    coverage: float | None,
+    *,
+    whole: bool = False,
+    unbounded: float = 0,
+    dispersion: float = 1,
+    alarm: bool = False,
+    noun: str = "outcome",
+) -> Headline:
+    """`whole` says that these are all the outcomes there are, and `alarm` that this level's coverage alarm fires.
+
+    `noun` names what is counted.
+
+    >>> print(describe(0.9, 500, 0.896))
+    Covering 89.6% of the last 500 outcomes against a target of 90%: within normal variation.
+    """
+    target = f"a target of {percent(level)}%"
+    if coverage is None:
+        return Headline(f"No {noun} has settled yet against {target}", "nothing to judge", "unsure", "no outcomes")
+    outcomes = f"the only {noun}" if settled == 1 else f"{'all' if whole else 'the last'} {settled:,} {noun}s"
+    facts = f"Covering {coverage:.{1 if level <= 0.99 else 3}%} of {outcomes} against {target}"
+    lower, upper = allowed(level, settled, dispersion)
+    if alarm:
+        return Headline(facts, "too low" if coverage < lower else "the coverage alarm is firing", "bad", "alarm")
+    if coverage < lower:
+        return Headline(facts, "lower than chance explains", "warning", "below target")
+    if unbounded > 0.5 or (unbounded > 0.05 and coverage > upper):
+        return Headline(facts, f"but {unbounded:.0%} of them were unbounded, and could not miss", "unsure", "unbounded")
+    if settled < FEWEST:
+        return Headline(facts, "too few to judge", "unsure", "too few")
+    if coverage > upper:
+        return Headline(facts, "more than was asked for", "good", "above target")
+    if coverage < allowed(level, settled)[0]:
+        return Headline(facts, "within normal variation for misses that come in bursts", "good", "on target")
+    return Headline(facts, "within normal variation", "good", "on target")

@@ -1,14 +1,11 @@
 """`@call`, which makes one generator a blocking method of `Client` and a coroutine of `AsyncClient`."""
 
 from collections.abc import Callable, Coroutine
+from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from functools import wraps
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, TypeVar, overload
 
 from driftband.client.connection import Steps
-
-if TYPE_CHECKING:
-    from driftband.client.asynchronous import AsyncClient
-    from driftband.client.sync import Client
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -22,9 +19,11 @@ class call(Generic[P, T]):
     if TYPE_CHECKING:  # At run time, `with_calls` has put ordinary methods in its place.
 
         @overload
-        def __get__(self, client: "Client", owner: type) -> Callable[P, T]: ...
+        def __get__(self, client: AbstractContextManager[Any], owner: type) -> Callable[P, T]: ...
         @overload
-        def __get__(self, client: "AsyncClient", owner: type) -> Callable[P, Coroutine[Any, Any, T]]: ...
+        def __get__(
+            self, client: AbstractAsyncContextManager[Any], owner: type
+        ) -> Callable[P, Coroutine[Any, Any, T]]: ...
         def __get__(self, client: Any, owner: type) -> Any: ...
 
 

@@ -10,11 +10,10 @@ from driftband.analysis.band import MOST_POINTS, Band, Points, band, points
 from driftband.analysis.chart_rows import Axis, ChartRows, fan_of
 from driftband.analysis.comparison import Comparison
 from driftband.analysis.counted import on_last_steps, steps_in
-from driftband.analysis.groups import Group, worst_groups
-from driftband.analysis.headline import Headline, describe
-from driftband.analysis.marks import Mark, new_model, set_aside
+from driftband.analysis.sampling_band import Group, Headline, describe, worst_groups
 from driftband.analysis.simulation import Simulation
 from driftband.analysis.summary import Summary
+from driftband.analysis.trend import Mark, new_model, set_aside
 from driftband.engine.arrays import Floats, Integers, factorize
 from driftband.engine.issued import UNJUDGED
 from driftband.model.fields import NO_HORIZON, NO_TIME, Kind
