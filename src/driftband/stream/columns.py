@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from driftband.engine.arrays import Array, texts
+from driftband.engine.arrays import Array, Integers, texts
 from driftband.engine.batch import DTYPES, Batch, Outcomes, PredictionRow, Predictions, given
 from driftband.model import limits
 from driftband.model.errors import LimitError
@@ -113,12 +113,14 @@ def to_column(field: str, values: Sequence[Any]) -> Array:
     declared = FIELDS[field]
     if declared.type == "text":
         return texts(values if set(map(type, values)) == {str} else ("" if v is None else str(v) for v in values))
-    if declared.type == "number":
-        return np.array(values, np.float64)
+    return np.array(values, np.float64) if declared.type == "number" else to_integers(values, declared.absent)
+
+
+def to_integers(values: Sequence[int | None], absent: int) -> Integers:
     try:
         return np.fromiter(values, np.int64, len(values))
     except TypeError:
-        return np.array([declared.absent if value is None else value for value in values], np.int64)
+        return np.array([absent if value is None else value for value in values], np.int64)
 
 
 def json_values(field: str, column: Array) -> list[Any]:
