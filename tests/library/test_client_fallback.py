@@ -9,6 +9,7 @@ import subprocess
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 
@@ -249,52 +250,27 @@ def test_writers_and_senders_that_share_a_spool_lose_no_row(tmp_path, monkeypatc
     assert delivered == set(range(3000))
 
 
-def test_a_spool_opens_while_another_process_delivers_from_it(tmp_path, monkeypatch):
-    sender, create, claimed = spool.Spool(tmp_path, 1000), spool.Spool._create, []
-
-    def create_and_deliver(self, *name):
-        path = create(self, *name)
-        claimed.extend(sender.claim())
-        return path
-
-    monkeypatch.setattr(spool.Spool, "_create", create_and_deliver)
-    spool.Spool(tmp_path, 1000)
+def test_a_spool_opens_while_another_process_delivers_from_it(tmp_path):
+    sender, claimed = spool.Spool(tmp_path, 1000), []
+    with ThreadPoolExecutor(1) as pool:
+        opening = pool.submit(lambda: [spool.Spool(tmp_path, 1000) for _ in range(500)])
+        while not opening.done():
+            claimed += sender.claim()
+    assert len(opening.result()) == 500
     assert claimed == list(tmp_path.iterdir()) == []
 
 
-def revision(value):
-    return spool.Entry("s", "outcomes", [{"id": 1, "outcome": value}], revise=True)
-
-
-def test_a_slow_sender_undoes_no_revision(service, tmp_path, monkeypatch):
+def test_no_revision_overtakes_one_that_a_slow_sender_has_in_hand(relay, service, tmp_path):
     service.predict("s", {"id": 1, "prediction": 0})
-    folder, send, sending, may_send = tmp_path / "spool", fallback.Fallback._send, threading.Event(), threading.Event()
-
-    def slow_at_first(self, *arguments):
-        if not sending.is_set():
-            sending.set()
-            may_send.wait(60)
-        send(self, *arguments)
-
-    monkeypatch.setattr(fallback.Fallback, "_send", slow_at_first)
-    spool.Spool(folder, 1000).add(revision(1))
-    with Client(service.url, spool=folder):
-        assert sending.wait(60)
-        spool.Spool(folder, 1000).add(revision(2))
-        with monkeypatch.context() as patch:
-            patch.setattr(fallback, "lock_folder", lambda folder, seconds: lock_folder(folder, 0))
-            Client(service.url, spool=folder).close()
-        may_send.set()
-    assert service.history("s")[0]["outcome"] == 2
-
-
-def test_a_revision_waits_behind_one_that_the_last_count_missed(service, tmp_path, monkeypatch):
-    monkeypatch.setattr(fallback.Fallback, "_start_thread", lambda self: None)
-    service.predict("s", {"id": 1, "prediction": 0})
-    with Client(service.url, spool=tmp_path / "spool") as client:
-        spool.Spool(tmp_path / "spool", 1000).add(revision(1))
-        client.observe("s", id=1, outcome=2, revise=True)
-    assert service.history("s")[0]["outcome"] == 2
+    slow_sender = spool.Spool(folder := tmp_path / "spool", 1000)
+    with Client(relay.url, spool=folder) as client, lock_folder(folder, PATIENCE) as locked:
+        assert locked
+        slow_sender.add(spool.Entry("s", "outcomes", [{"id": 1, "outcome": 1}], revise=True))
+        assert client.observe("s", id=1, outcome=2, revise=True)["spooled"] == 1
+        time.sleep(0.5)  # Several turns of the client's own sender.
+        assert service.history("s")[0]["outcome"] is None
+    item = service.history("s")[0]
+    assert (item["outcome"], [revision["outcome"] for revision in item["revisions"]]) == (2, [1])
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="there is no fork")
@@ -359,11 +335,14 @@ def test_by_default_a_call_gives_up_after_a_minute_and_a_half(monkeypatch):
 
     def wait(seconds):
         clock[0] += seconds
-        return TimeoutError()
+
+    def stay_silent(transport, request):
+        wait(request.extensions["timeout"]["read"])
+        raise httpx.ReadTimeout("timed out")
 
     monkeypatch.setattr(connection, "monotonic", lambda: clock[0])
     monkeypatch.setattr(blocking, "sleep", wait)
-    monkeypatch.setattr(Client, "_attempt", lambda self, attempt: wait(attempt.seconds))
+    monkeypatch.setattr(httpx.HTTPTransport, "handle_request", stay_silent)
     with Client() as client, pytest.raises(ServiceError, match="timed out"):
         client.predict("s", prediction=1)
     assert clock[0] == pytest.approx(90)
