@@ -6,7 +6,7 @@ pooler's other clients, and be missing from ours.
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import psycopg
 from sqlalchemy import URL, Connection, Engine, create_engine, event, exc
@@ -24,6 +24,17 @@ _PLANNER = {
 _DURABLE = "SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off'"
 
 
+class _Opening(NamedTuple):
+    begin: str
+    settings: str  # Those that matter where the rows are, which on Citus is a worker.
+
+    def messages(self, citus: bool) -> list[str]:
+        """Citus passes SET LOCAL on to its workers only if asked to, and then passes on the whole message."""
+        if citus:
+            return [f"{self.begin}; SET LOCAL citus.propagate_set_commands = 'local'", self.settings]
+        return [f"{self.begin}; {self.settings}"]
+
+
 class PostgreSQL:
     writers = 4
 
@@ -39,8 +50,8 @@ class PostgreSQL:
             True: _engine(url, self.writers + 1, self._watchdog, writing=True),
         }
         self._openings = {
-            False: _opening("REPEATABLE READ", lock_seconds, 120),
-            True: f"{_opening('READ COMMITTED', lock_seconds, SILENT_SECONDS)}; {_DURABLE}",
+            False: _Opening(_begin("REPEATABLE READ", 120), _settings(lock_seconds)),
+            True: _Opening(_begin("READ COMMITTED", SILENT_SECONDS), f"{_settings(lock_seconds)}; {_DURABLE}"),
         }
 
     @contextmanager
@@ -52,7 +63,8 @@ class PostgreSQL:
                 watched = stack.enter_context(self._watchdog.watch(driver, direct=connection.info["direct"]))
                 stack.enter_context(connection.begin())
                 try:
-                    connection.exec_driver_sql(self._openings[writing]).close()
+                    for message in self._openings[writing].messages(connection.info["citus"]):
+                        connection.exec_driver_sql(message).close()
                 except exc.DBAPIError as error:
                     if last_try or not error.connection_invalidated:
                         raise
@@ -72,10 +84,12 @@ class PostgreSQL:
 
 def end_stalled_writes(connection: Connection) -> None:
     """End the sessions of replicas that fell silent within a message. No time-out on the server covers that."""
+    # On Citus, a write's transaction id is on the worker.
+    writes = "wait_event = 'ClientRead'" if connection.info["citus"] else "backend_xid IS NOT NULL"
     connection.exec_driver_sql(
         "SELECT pg_terminate_backend(pid) FROM pg_stat_activity"
         " WHERE datname = current_database() AND usename = current_user AND application_name = 'driftband'"
-        " AND backend_xid IS NOT NULL AND state = 'active' AND wait_event_type = 'Client'"
+        f" AND {writes} AND state = 'active' AND wait_event_type = 'Client'"
         f" AND state_change < now() - interval '{SILENT_SECONDS}s'"
     ).close()
 
@@ -91,11 +105,15 @@ def copy_in(connection: Connection, columns: str, rows: Iterable[Sequence[object
         raise exc.OperationalError(None, None, error) from error
 
 
-def _opening(isolation: str, lock_seconds: float, idle_seconds: float) -> str:
-    settings = {"lock_timeout": f"{lock_seconds}s", "idle_in_transaction_session_timeout": f"{idle_seconds}s"}
+def _begin(isolation: str, idle_seconds: float) -> str:
+    """The limit on silence is not for Citus's workers, since the watchdog's pings do not reach them."""
+    return f"BEGIN ISOLATION LEVEL {isolation}; SET LOCAL idle_in_transaction_session_timeout = '{idle_seconds}s'"
+
+
+def _settings(lock_seconds: float) -> str:
+    settings = {"lock_timeout": f"{lock_seconds}s"}
     settings["extra_float_digits"] = "3"  # Some hosts set it to 0, which rounds the doubles that are read.
-    each = (f"SET LOCAL {name} = '{value}'" for name, value in (settings | _PLANNER).items())
-    return "; ".join([f"BEGIN ISOLATION LEVEL {isolation}", *each])
+    return "; ".join(f"SET LOCAL {name} = '{value}'" for name, value in (settings | _PLANNER).items())
 
 
 def _engine(url: URL, connections: int, watchdog: Watchdog, *, writing: bool) -> Engine:

@@ -111,7 +111,7 @@ def _wait_for_lock(connection: Connection, stream: int) -> bulk.Rows:
     ((usual,),) = bulk.run(connection, "SHOW lock_timeout")
     bulk.run(connection, "SET LOCAL lock_timeout = '250ms'")
     rows = bulk.run(connection, f"{_SELECT} FOR UPDATE", stream)
-    bulk.run(connection, "SELECT set_config('lock_timeout', ?, true)", usual)
+    bulk.run(connection, f"SET LOCAL lock_timeout = '{usual}'")  # Citus would not pass `set_config` on to a worker.
     return rows
 
 
