@@ -2,16 +2,23 @@
 
 import re
 import signal
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from operator import itemgetter
 
 import pandas as pd
 import pytest
+from structlog.testing import capture_logs
 
 from driftband import Client
 from driftband.model.errors import SettingsError
 from driftband.model.settings import TokenSettings
+from driftband_daemon.http import app
 from driftband_daemon.http.tokens import Tokens
+from driftband_daemon.reads import audit
+from driftband_daemon.writes import writer
 from tests.support.programs import eventually
-from tests.support.streams import ROLLING, hour, teach
+from tests.support.streams import ROLLING, hour, sql, teach
 
 RIGHTS = ("read", "write", "admin")
 TEAMS = ROLLING + "".join(
@@ -135,3 +142,80 @@ def test_a_reload_withdraws_a_token_but_never_the_last(launch, tmp_path):
     assert reload(TEAMS.partition("[tokens.secret_team]")[0], "settings_reloaded") == [200, 401, 401]
     assert reload(ROLLING, "reload_failed") == [200, 401, 401]
     assert not any(value in service.log.read_text() for value in VALUES.values())
+
+
+def test_the_audit_trail_says_who_did_what_and_outlives_the_stream(start, database_url):
+    def act(token, method, path, **options):
+        assert ask(service, token, method, f"/v1/streams/eta.a{path}", **options).status_code == 200
+
+    service = start(TEAMS + '[streams."eta.*"]\ntotals = [[1, 2]]\noutcome_within = "1ms"', token="root", **VALUES)
+    teach(service, [1, 2], "eta.a", series="Jane", issued_at=hour(0), horizon=3)
+    service.predict("eta.a", {"prediction": 0, "issued_at": hour(0), "horizon": 3})
+    eventually(lambda: service.get("/v1/alerts", firing=True)["items"])
+    with capture_logs() as logs:
+        act("t-write", "post", "/accept", json={}, params={"alarm": "overdue"})
+        act("t-write", "post", "/void", json={"series": "Jane", "reason": "Jane asked"})
+        act("t-write", "delete", "/void/1")
+        act("t-admin", "put", "/settings", json={"recent": 9})
+        act("t-admin", "delete", "", params={"series": "Jane"})
+        act("root", "delete", "")
+    trail = ask(service, "t-read", "get", "/v1/audit").json()["items"]
+    own = [item for item in reversed(trail) if item["stream"] == "eta.a"]
+    assert [{key: item[key] for key in item.keys() - {"at", "stream"}} for item in own] == [
+        {"actor": "eta_write", "action": "accept", "alarm": "overdue"},
+        {"actor": "eta_write", "action": "void", "id": 1, "predictions": 2, "outcomes": 0},
+        {"actor": "eta_write", "action": "unvoid", "id": 1},
+        {"actor": "eta_admin", "action": "settings", "origin": "request", "changed": {"recent": 9}},
+        {"actor": "eta_admin", "action": "erase", "predictions": 2, "outcomes": 2},
+        {"actor": "DRIFTBAND_TOKEN", "action": "delete"},
+    ]
+    who = itemgetter("stream", "action", "actor")
+    assert sorted(who(line) for line in logs if line["event"] == "audit") == sorted(map(who, trail))
+    assert "Jane" not in str(trail) + str(logs)
+    assert ask(service, "t-other", "get", "/v1/audit").json()["items"] == []
+    assert service.get("/v1/audit", stream="eta.a", actor="eta_admin", action="erase")["items"] == [own[4]]
+    pages = [service.get("/v1/audit", limit=2)]
+    while cursor := pages[-1]["next_cursor"]:
+        pages.append(service.get("/v1/audit", limit=2, cursor=cursor))
+    assert [item for page in pages for item in page["items"]] == trail
+
+
+def test_a_flood_of_writes_is_refused_and_another_team_goes_ahead_of_it(start, monkeypatch):
+    def send(token, stream):
+        path, rows = f"/v1/streams/{stream}/predictions", [{"prediction": 1}] * 10
+        return pool.submit(ask, service, token, "post", path, json=rows)
+
+    monkeypatch.setattr(writer, "MOST_WAITING_ROWS", 50)
+    monkeypatch.setattr(writer, "LONGEST_WAIT", 3600)
+    service, release = start(TEAMS, token="root", **VALUES), threading.Event()
+    service.service.writer.submit("busy", lambda stream: release.wait(), create=True)
+    with ThreadPoolExecutor(9) as pool:
+        try:
+            flood = [send("t-other", f"secret.{number}") for number in range(8)]
+            eventually(lambda: sum(request.done() for request in flood) == 3)
+            modest = send("t-write", "eta.a")
+            eventually(lambda: modest.done() or "eta.a" in service.service.writer._queues)
+        finally:
+            release.set()
+    assert sorted(request.result().status_code for request in flood) == [200] * 5 + [503] * 3
+    assert modest.result().status_code == 200
+    assert ("eta.a",) in sql(service, "SELECT name FROM streams ORDER BY stream LIMIT 3")
+
+
+def test_a_flood_of_reads_leaves_threads_for_another_team(start, monkeypatch):
+    def stuck(database, query, sees):
+        if sees("secret.a"):
+            release.wait()
+        return {}
+
+    monkeypatch.setattr(app, "LONGEST_WAIT", 0.2)
+    monkeypatch.setattr(audit, "read", stuck)
+    service, release = start(TEAMS, **VALUES), threading.Event()
+    with ThreadPoolExecutor(40) as pool:
+        try:
+            flood = [pool.submit(ask, service, "t-other", "get", "/v1/audit") for _ in range(40)]
+            eventually(lambda: sum(request.done() for request in flood) == 40 - app.READS_AT_ONCE)
+            assert ask(service, "t-read", "get", "/v1/streams").status_code == 200
+        finally:
+            release.set()
+    assert {request.result().status_code for request in flood} == {200, 503}

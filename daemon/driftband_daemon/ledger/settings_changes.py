@@ -31,12 +31,12 @@ def add(connection: Connection, head: Head, now: int, change: SettingsChange) ->
 
 def read(connection: Connection, stream: int) -> list[tuple[int | None, SettingsChange]]:
     """Each with its time, oldest first."""
-    return [(entry.at, _change(json.dumps(entry.details))) for entry in journal.read(connection, stream, "settings")]
+    return [(entry.at, decode(json.dumps(entry.details))) for entry in journal.read(connection, stream, "settings")]
 
 
 def latest(connection: Connection, head: Head) -> SettingsChange:
     query = select(_ENTRY.details).filter_by(stream=head.stream, action="settings", number=head.settings_change)
-    return _change(connection.execute(query).scalar_one())
+    return decode(connection.execute(query).scalar_one())
 
 
 def latest_of_all(connection: Connection) -> dict[str, SettingsChange]:
@@ -47,7 +47,7 @@ def latest_of_all(connection: Connection) -> dict[str, SettingsChange]:
         _ENTRY.action == "settings",
         _ENTRY.number == heads.c.settings_change,
     )
-    return {name: _change(details) for name, details in connection.execute(query)}
+    return {name: decode(details) for name, details in connection.execute(query)}
 
 
 def stamp(connection: Connection) -> tuple[Any, ...]:
@@ -57,6 +57,6 @@ def stamp(connection: Connection) -> tuple[Any, ...]:
 
 
 @lru_cache(1024)  # Most streams of a ledger share their settings.
-def _change(details: str) -> SettingsChange:
+def decode(details: str) -> SettingsChange:
     fields = json.loads(details)
     return SettingsChange(**fields | {"settings": msgspec.convert(fields["settings"], StreamSettings)})

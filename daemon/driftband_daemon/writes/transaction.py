@@ -5,6 +5,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any, Self
 
+import structlog
 from msgspec.structs import replace
 from sqlalchemy import Connection
 
@@ -36,6 +37,8 @@ from driftband_daemon.ledger.tallies import Use
 from driftband_daemon.notify.notifications import Announcer
 from driftband_daemon.writes import unsaved
 from driftband_daemon.writes.unsaved import Recent
+
+log = structlog.get_logger()
 
 
 @dataclass
@@ -117,6 +120,15 @@ class StreamTransaction(SqlStore, ABC):
             streams.save(self.connection, self.head)
         for total in self._totals.values():
             total.save_heads()
+
+    def log_audit(self) -> None:
+        """After the commit: a line for each entry that the audit trail has gained, here or in a total."""
+        for entry in self.entries:
+            if entry.action in journal.AUDITED:
+                shown = {key: value for key, value in entry.details.items() if key in journal.SHOWN}
+                log.info("audit", stream=self.name, action=entry.action, actor=entry.actor, **shown)
+        for total in self._totals.values():
+            total.log_audit()
 
     def note(self, action: journal.Action, rows: Integers | None = None, **details: Any) -> None:
         """Add to the journal. `rows` are the numbers of the predictions that were changed."""

@@ -1,11 +1,12 @@
 """The threads that write. Streams take turns on them, and each stream's jobs run in order, each in a transaction.
 
 Requests that wait together are committed together, so that many clients share one flush to disk.
+Each sender, which is a token or the service itself, has an equal share of the turns and its own limits on waiting.
 """
 
 import threading
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Container, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import Context, copy_context
@@ -31,7 +32,7 @@ from driftband_daemon.writes.transaction import Memory
 ResultT = TypeVar("ResultT")
 DraftT = TypeVar("DraftT")
 RowT = TypeVar("RowT")
-MOST_WAITING_ROWS = 300_000  # For one stream, and for each thread: a few seconds of work.
+MOST_WAITING_ROWS = 300_000  # For one stream, and for each sender and thread: a few seconds of work.
 MOST_WAITING_JOBS = 4_000  # Likewise.
 LONGEST_WAIT = 10.0
 _MOST_MERGED_ROWS = 4_000
@@ -56,6 +57,7 @@ class _Job:
     optional: bool = False  # Dropped if another replica holds the stream.
     future: Future[Any] = field(default_factory=Future)
     context: Context = field(default_factory=copy_context)  # The sender's, which tells the journal who is asking.
+    sender: str = field(default_factory=journal.ACTOR.get)
     since: float = field(default_factory=time.monotonic)
 
     def merges_with(self, other: "_Job") -> bool:
@@ -81,8 +83,8 @@ class Writer:
         self.file_in_force = False  # Whether the replica's file is the one that the ledger follows.
         self.last_commit = self.last_outage = -float("inf")  # By the monotonic clock.
         self._queues: dict[str, _Queue] = {}
-        self._turns: deque[_Queue] = deque()  # The queues that wait for a thread.
-        self._waiting_rows = self._waiting_jobs = 0
+        self._turns: dict[str, deque[_Queue]] = {}  # The queues that wait for a thread, by their first job's sender.
+        self._waiting_rows, self._waiting_jobs = Counter[str](), Counter[str]()  # By sender.
         self._closed = False
         self._lock = threading.Lock()
         self._turn_added, self._job_added = threading.Condition(self._lock), threading.Condition(self._lock)
@@ -148,19 +150,28 @@ class Writer:
 
     def _is_full(self, queue: _Queue, job: _Job) -> bool:
         threads = len(self._threads)
-        rows = max(queue.rows + job.size, (self._waiting_rows + job.size) / threads)
-        return rows > MOST_WAITING_ROWS or max(len(queue.jobs), self._waiting_jobs / threads) >= MOST_WAITING_JOBS
+        rows = max(queue.rows + job.size, (self._waiting_rows[job.sender] + job.size) / threads)
+        jobs = max(len(queue.jobs), self._waiting_jobs[job.sender] / threads)
+        return rows > MOST_WAITING_ROWS or jobs >= MOST_WAITING_JOBS
 
     def _count(self, queue: _Queue, jobs: list[_Job], sign: int) -> None:
-        rows = sign * sum(job.size for job in jobs)
-        queue.rows += rows
-        self._waiting_rows += rows
-        self._waiting_jobs += sign * len(jobs)
+        for job in jobs:
+            queue.rows += sign * job.size
+            self._waiting_rows[job.sender] += sign * job.size
+            self._waiting_jobs[job.sender] += sign
 
     def _give_turn(self, queue: _Queue) -> None:
         queue.active = True
-        self._turns.append(queue)
+        self._turns.setdefault(queue.jobs[0].sender, deque()).append(queue)
         self._turn_added.notify()
+
+    def _next_turn(self) -> _Queue:
+        """The first sender's first queue. That sender goes to the back, however many streams it has waiting."""
+        sender = next(iter(self._turns))
+        queues = self._turns.pop(sender)
+        if len(queues) > 1:
+            self._turns[sender] = queues
+        return queues.popleft()
 
     def _loop(self) -> None:
         while taken := self._take():
@@ -184,7 +195,7 @@ class Writer:
             self._turn_added.wait_for(lambda: self._turns or self._closed)
             if not self._turns:
                 return None
-            queue = self._turns.popleft()
+            queue = self._next_turn()
             if queue.clients >= _MANY_CLIENTS:
                 # The clients that were just answered will ask again, and one commit costs less than two.
                 self._job_added.wait_for(lambda: self._turns or _has_gathered(queue), _GATHER_SECONDS)
@@ -297,10 +308,7 @@ class Writer:
                 queue.memory = None  # It may come back as another copy of the database.
             raise
         queue.memory, self.last_commit = None if stream.is_deleted else memory, time.monotonic()
-        for entry in stream.entries:
-            if entry.action in journal.AUDITED:
-                counts = {key: value for key, value in entry.details.items() if key in journal.SHOWN}
-                log.info("audit", stream=name, action=entry.action, actor=entry.actor, **counts)
+        stream.log_audit()
         return finishing.result() if finishing else result
 
     def _configured(self, connection: Connection, name: str, head: Head, memory: Memory) -> Settings:

@@ -1,0 +1,81 @@
+"""The audit trail: who did what to which stream, from the journal."""
+
+import json
+from collections.abc import Callable
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct
+from sqlalchemy import Connection, func, select, tuple_
+
+from driftband.model.settings import STREAM_NAME
+from driftband.model.times import format_time
+from driftband_daemon.ledger import journal, schema, settings_changes, streams
+from driftband_daemon.ledger.database import Database
+from driftband_daemon.reads.filters import Query
+from driftband_daemon.reads.settings import differences, shown
+
+_CURSOR = r"^[0-9]{1,18}_[0-9]{1,9}_[0-9]{1,18}_[a-z]{1,10}$"
+Action = Literal["delete", "erase", "void", "unvoid", "accept", "settings", "retain"]
+
+
+class AuditQuery(Query, kw_only=True):
+    stream: Annotated[str, Meta(pattern=f"^{STREAM_NAME}$")] | None = None
+    actor: str | None = None
+    action: Action | None = None
+    limit: Annotated[int, Meta(ge=1, le=10_000)] = 100
+    cursor: Annotated[str, Meta(pattern=_CURSOR, description="The last page's `next_cursor`.")] | None = None
+
+
+class Audited(Struct, omit_defaults=True):
+    """The fields after `action` are there where they apply. None of them names a series or an id of a row."""
+
+    at: str | None
+    actor: str
+    stream: str
+    action: Action
+    id: Annotated[int | None, Meta(description="The void's.")] = None
+    predictions: int | None = None
+    outcomes: int | None = None
+    alarm: str | None = None
+    origin: settings_changes.Origin | None = None
+    changed: Annotated[dict[str, Any] | None, Meta(description="The new value of each setting that changed.")] = None
+
+
+class AuditPage(Struct):
+    items: list[Audited]
+    next_cursor: str | None
+
+
+def read(database: Database, query: AuditQuery, sees: Callable[[str], bool]) -> AuditPage:
+    entry = schema.journal.c
+    place = func.coalesce(entry.at, 0), entry.stream, entry.number, entry.action
+    wanted = select(*place, entry.actor, entry.details).where(
+        entry.action.in_([query.action] if query.action else journal.AUDITED),
+        ~entry.details.startswith('{"origin": "created"'),  # A stream's first settings are nobody's change.
+    )
+    if query.actor:
+        wanted = wanted.where(entry.actor == query.actor)
+    if query.cursor:
+        *numbers, action = query.cursor.split("_")
+        wanted = wanted.where(tuple_(*place) < (*map(int, numbers), action))
+    with database.read() as connection:
+        names = {number: streams.original_name(name) for number, name in connection.execute(select(schema.streams))}
+        among = [number for number, name in names.items() if sees(name) and query.stream in (None, name)]
+        if len(among) < len(names):
+            wanted = wanted.where(entry.stream.in_(among))
+        rows = connection.execute(wanted.order_by(*(part.desc() for part in place)).limit(query.limit + 1)).all()
+        items = []
+        for at, stream, number, action, actor, text in rows[: query.limit]:
+            details = {key: value for key, value in json.loads(text).items() if key in journal.SHOWN}
+            if action == "settings":
+                details["changed"] = _changed(connection, stream, number)
+            items.append(Audited(format_time(at or None), actor, names[stream], action, **details))  # type: ignore[arg-type]
+    return AuditPage(items, "_".join(map(str, rows[-2][:4])) if len(rows) > query.limit else None)
+
+
+def _changed(connection: Connection, stream: int, number: int) -> dict[str, Any]:
+    entry = schema.journal.c
+    query = select(entry.details).filter_by(stream=stream, action="settings").where(entry.number <= number)
+    texts = connection.scalars(query.order_by(entry.number.desc()).limit(2)).all()
+    new, old = (settings_changes.decode(text).settings for text in (texts[0], texts[-1]))
+    return {key: shown(new).get(key) for key in differences(old, new)}
