@@ -83,7 +83,7 @@ def reading(folder: Path) -> None:
         with timing(seconds, "frame"):
             assert len(client.history("s", frame="polars")) == len(frame)
         with timing(seconds, "csv"):
-            sum(map(len, history.read_csv(client.service.database, "s", history.HistoryQuery(format="csv"))))
+            sum(map(len, history.read_table(client.service.database, "s", history.HistoryQuery(format="csv"))))
     as_frame, as_csv = seconds["plain frame"], seconds["plain frame"] + seconds["plain text"]
     print(f"history over plain reads: frame {seconds['frame'] / as_frame:.1f}, CSV {seconds['csv'] / as_csv:.1f}")
 

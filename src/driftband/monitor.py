@@ -216,6 +216,7 @@ class Monitor:
 
     def _predict_frame(self, frame: Any, options: Row) -> Any:
         from driftband.tables.live import RECENT_ROWS, Forecasts
+        from driftband.tables.results import reply_columns
 
         forecasts = Forecasts(frame, options)
         with self._lock, self._change() as store:
@@ -225,11 +226,9 @@ class Monitor:
                 forecasts.recent = from_structs(list(islice(rows, RECENT_ROWS)))
             read = forecasts.read(self.settings)
             if not len(batch := read.predictions):
-                return forecasts.with_replies([], self.settings, ids=False)
+                return forecasts.with_columns([], self.settings, None)
             with read.table.locating(read.mapping.columns):
                 stored = ingest.predict(store, batch)
             self._record_step(forecasts.new_step)
-            sums = list(totals.issued_with(store, stored))
-        ((_, _, issued),) = stored.by_edition({0: self.settings})
-        ids = stored.predictions.id if batch.keyless().any() else None
-        return forecasts.with_issued(issued, self.settings, ids, sums)
+            added = reply_columns(stored, {0: self.settings}, totals.issued_with(store, stored))
+        return forecasts.with_columns([added], self.settings, stored.predictions.id if batch.keyless().any() else None)

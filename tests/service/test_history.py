@@ -86,7 +86,7 @@ def test_coverage_agrees_with_a_recount(service):
 
 
 def test_csv_holds_every_row_and_no_formula(service, monkeypatch):
-    monkeypatch.setattr(history_route, "_CSV_PAGE", 50)
+    monkeypatch.setattr(history_route, "_TABLE_PAGE", 50)
     row = {"id": "=1+1", "series": "@a", "labels": {"shop": "-2+3\nx"}}
     service.predict("s", row | {"prediction": -1.5, "prediction_lower": -2, "prediction_upper": -1})
     response = service.http.get("/v1/streams/s/history", params={"format": "csv"})

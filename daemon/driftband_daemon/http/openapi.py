@@ -33,8 +33,7 @@ def document(routes: Sequence[Route]) -> Schema:
 
 def _operation(route: Route, schemas: dict[Any, Schema]) -> Schema:
     content: Schema = {"application/json": {"schema": schemas[route.reply]}} if route.reply else {}
-    if route.other_media_type:
-        content[route.other_media_type] = {"schema": {"type": "string"}}
+    content |= {media_type: {"schema": {"type": "string"}} for media_type in route.other_media_types}
     problem = {MEDIA_TYPE: {"schema": schemas[Problem]}}
     operation: Schema = {
         "operationId": route.handler.__name__,

@@ -112,5 +112,5 @@ def _in_own_thread(work: Callable[[], ResultT]) -> asyncio.Future[ResultT]:
 ROUTES = [
     Route("GET", "/-/healthy", get_healthy, Fine, needs="nothing", filters=True),
     Route("GET", "/-/ready", get_ready, Fine, needs="nothing", filters=True),
-    Route("GET", "/metrics", get_metrics, None, other_media_type="text/plain", needs="metrics", filters=True),
+    Route("GET", "/metrics", get_metrics, None, other_media_types=("text/plain",), needs="metrics", filters=True),
 ]

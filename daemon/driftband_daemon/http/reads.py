@@ -3,6 +3,7 @@
 from msgspec import Struct
 from starlette.responses import StreamingResponse
 
+from driftband.client.connection import ARROW
 from driftband_daemon.http.routes import Call, Route
 from driftband_daemon.reads import alerts, coverage, exceedance, history, models, status
 from driftband_daemon.reads.alerts import AlertsPage, AlertsQuery
@@ -34,9 +35,10 @@ def get_history(call: Call[HistoryQuery]) -> HistoryPage | StreamingResponse:
     """Predictions in order of issue, with what each was issued and its outcome. `label_<name>=` filters by label."""
     database, query = call.service.database, call.query
     if query.format == "json":
-        return history.read_page(database, call.stream, query, query.limit or history.DEFAULT_LIMIT, query.cursor)
-    attachment = {"content-disposition": f'attachment; filename="{call.stream}.csv"'}
-    return StreamingResponse(history.read_csv(database, call.stream, query), media_type="text/csv", headers=attachment)
+        return history.read_page(database, call.stream, query)
+    parts, media_type = history.read_table(database, call.stream, query), history.MEDIA_TYPES[query.format]
+    attachment = {"content-disposition": f'attachment; filename="{call.stream}.{query.format}"'}
+    return StreamingResponse(parts, media_type=media_type, headers=attachment)
 
 
 def get_exceedance(call: Call[ExceedanceQuery]) -> Chances:
@@ -62,7 +64,7 @@ def get_alerts(call: Call[AlertsQuery]) -> AlertsPage:
 ROUTES = [
     Route("GET", "/v1/streams", get_streams, Streams, filters=True),
     Route("GET", "/v1/streams/{stream}", get_stream, Status),
-    Route("GET", "/v1/streams/{stream}/history", get_history, HistoryPage, HistoryQuery, None, "text/csv"),
+    Route("GET", "/v1/streams/{stream}/history", get_history, HistoryPage, HistoryQuery, None, ("text/csv", ARROW)),
     Route("GET", "/v1/streams/{stream}/exceedance", get_exceedance, Chances, ExceedanceQuery),
     Route("GET", "/v1/streams/{stream}/coverage", get_coverage, CoverageItems, CoverageQuery),
     Route("GET", "/v1/streams/{stream}/models", get_models, Models, ModelsQuery),

@@ -61,7 +61,7 @@ class Route:
     reply: Any  # The type of the JSON that the handler returns, unless it returns a `Response` itself.
     query: type[Query] = Query
     body: Any = None
-    other_media_type: str | None = None
+    other_media_types: tuple[str, ...] = ()
     needs: Level | None = None  # By default, what its method needs.
     # With no stream in its path, a route is only for tokens that see all streams, unless this promises that its handler
     # shows only what `Call.grant` sees.

@@ -7,7 +7,9 @@ from typing import Annotated, Any, Literal
 
 import numpy as np
 from msgspec import Meta, Raw, Struct, json, structs
+from starlette.responses import Response
 
+from driftband.client.connection import ARROW
 from driftband.model.alarms import ACCEPTABLE
 from driftband.model.errors import BehindCutError, InputError
 from driftband.model.records import Event, LivePrediction, Outcome
@@ -19,7 +21,8 @@ from driftband.stream.events import Applied, Events, apply_events
 from driftband.stream.rejections import Screen
 from driftband.stream.replies import Reply, replies
 from driftband.stream.stored import Stored
-from driftband_daemon.base.errors import LedgerError
+from driftband.tables.results import reply_columns
+from driftband_daemon.base.errors import LedgerError, MalformedError
 from driftband_daemon.http import skipping, waiting
 from driftband_daemon.http.problems import drop_traceback
 from driftband_daemon.http.routes import Call, Route
@@ -28,6 +31,7 @@ from driftband_daemon.ledger import journal, replays, served, streams
 from driftband_daemon.ledger.settings_versions import SettingsVersions
 from driftband_daemon.notify.episodes import Episode
 from driftband_daemon.reads.filters import Query
+from driftband_daemon.reads.history import to_arrow
 from driftband_daemon.writes import accept, earlier_zones, idle, rebuild, settle
 from driftband_daemon.writes.earlier_zones import local_in
 from driftband_daemon.writes.store import StreamStore
@@ -39,6 +43,12 @@ _DUPLICATE, _MATCHED, _UNMATCHED, _SETTLED, _REVISED, _VOID = range(6)
 
 
 Revising = Annotated[bool, Meta(description="Correct outcomes that are stored with another value, or are void.")]
+
+
+class PredictionsQuery(RowsQuery):
+    format: Annotated[
+        Literal["json", "arrow"], Meta(description="`arrow` gives a table with the columns that a frame gains.")
+    ] = "json"
 
 
 class OutcomesQuery(RowsQuery):
@@ -112,15 +122,17 @@ class Rebuilding(Struct):
     swaps: Annotated[list[Swap], Meta(description="The latest 100, newest first.")]
 
 
-async def post_predictions(call: Call[RowsQuery]) -> Reply | list[Reply] | Raw:
+async def post_predictions(call: Call[PredictionsQuery]) -> Reply | list[Reply] | Raw | Response:
     """Issue intervals or sets. The same prediction again returns what it was first issued."""
     if call.body == []:
         return []
     await waiting.started(call.service)
     writer, rows, skips = call.service.writer, _rows(call.body), call.query.skips()
-    if len(rows) >= _LARGE and not skips:
-        take = partial(_take, rows, Screen(len(rows)))
-        return await asyncio.wrap_future(writer.submit_large(call.stream, take, _encode, len(rows)))
+    if (as_table := call.query.format == "arrow") and skips:
+        raise MalformedError("a table has no place for rejected rows; ask for JSON", field="format")
+    if as_table or (len(rows) >= _LARGE and not skips):
+        take, encode = partial(_take, rows, Screen(len(rows))), _as_table if as_table else _encode
+        return await asyncio.wrap_future(writer.submit_large(call.stream, take, encode, len(rows)))
     listed = [
         Result(None, None, None, None, None, "rejected", **structs.asdict(Rejected.of(row, result)))
         if isinstance(result, InputError)
@@ -221,8 +233,12 @@ def _issuer(skips: Skips) -> Callable[[StreamStore, Sequence[LivePrediction]], l
     return issue
 
 
-def _encode(taken: _Taken) -> Raw:
+def _encode(taken: _Taken) -> Raw | Response:
     return Raw(json.encode(replies(*taken)))
+
+
+def _as_table(taken: _Taken) -> Raw | Response:
+    return Response(b"".join(to_arrow([reply_columns(*taken)])), media_type=ARROW)
 
 
 async def _store_outcomes(call: Call[OutcomesQuery], rows: Sequence[Outcome]) -> list[int | InputError]:
@@ -265,8 +281,9 @@ ROUTES = [
         "/v1/streams/{stream}/predictions",
         post_predictions,
         Result | list[Result],
-        RowsQuery,
+        PredictionsQuery,
         LivePrediction | list[LivePrediction],
+        (ARROW,),
     ),
     Route("POST", "/v1/streams/{stream}/outcomes", post_outcomes, Receipt, OutcomesQuery, Outcome | list[Outcome]),
     Route("POST", "/v1/streams/{stream}/events", post_events, EventsReceipt, EventsQuery, list[Event]),

@@ -57,7 +57,7 @@ def select(connection: Connection, name: str, query: FilterQuery, covered: bool 
     head = streams.read(connection, name)
     every = settings_versions.read(connection, head.stream)
     zone = every[head.edition].timezone
-    start, stop = _time(query.start, zone, "from"), _time(query.to, zone, "to")
+    start, stop = read_time(query.start, zone, "from"), read_time(query.to, zone, "to")
     level = _level(query.level, every)
     wanted = Filter(query.series, query.horizon, query.id, start, stop, covered, level, query.labels)
     wanted = replace(wanted, first=query.first, last=query.last, model=query.model, outcome_class=query.outcome_class)
@@ -69,7 +69,7 @@ def levels(every: SettingsVersions) -> list[float]:
     return sorted({level for settings in every.values() for level in settings.levels})
 
 
-def _time(text: str | None, zone: str, field: str) -> int | None:
+def read_time(text: str | None, zone: str, field: str) -> int | None:
     if text is None:
         return None
     try:

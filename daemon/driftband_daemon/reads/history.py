@@ -1,33 +1,37 @@
-"""A stream's history, by the page or as one CSV file."""
+"""A stream's history: by the page as JSON, or whole as one table."""
 
-import csv
 import io
-import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import msgspec
+import numpy as np
+import polars as pl
 from msgspec import Meta, Struct
+from sqlalchemy import Connection, select
 
 from driftband.analysis.segments import Condition, matches
-from driftband.model.fields import NUMBERS, PREFIXES
-from driftband.model.settings import percent, quantile_column
-from driftband.tables.formulas import defuse
+from driftband.client.connection import ARROW
+from driftband.engine.arrays import Integers
+from driftband.stream.stored import Stored
+from driftband.tables.writing import to_csv
 from driftband_daemon.base.errors import MalformedError
-from driftband_daemon.ledger import history, names
+from driftband_daemon.ledger import history, job_state, predictions
 from driftband_daemon.ledger.database import Database
 from driftband_daemon.reads import filters, items
-from driftband_daemon.reads.filters import FilterQuery
+from driftband_daemon.reads.filters import FilterQuery, Selection
 from driftband_daemon.reads.items import Item
 
+MEDIA_TYPES = {"csv": "text/csv", "arrow": ARROW}
 DEFAULT_LIMIT, MOST_ITEMS = 100, 10_000
-_CSV_PAGE = 2_000
+_TABLE_PAGE = 20_000
+_ARROW_END = b"\xff\xff\xff\xff\0\0\0\0"
 _SEARCHED = 10_000  # Rows that one page looks through for those that meet `where`.
 _WHERE = "A weak segment's `conditions`, as JSON. A page may then be short, or empty, and still have a `next_cursor`."
-_VOID = "Only the void predictions, or none. By default JSON has both, unless `covered` is given, and CSV has none."
-_PREFIXES = {field: f"{prefix}_" for prefix, field in PREFIXES.items()}
-_FIELDS = ("id", "series", "time", "horizon", "issued_at", *NUMBERS, "outcome", "known_at")
+_VOID = "Only the void predictions, or none. By default JSON has both, unless `covered` is given, and a table has none."
+_LIMIT = f"In JSON, {DEFAULT_LIMIT} by default and at most {MOST_ITEMS:,}. A table has every row by default."
+_LATEST = "Of the rows that match, only those of the run that was sent last for each series and model. None is void."
 
 
 class HistoryQuery(FilterQuery, kw_only=True):
@@ -35,10 +39,12 @@ class HistoryQuery(FilterQuery, kw_only=True):
     id_contains: Annotated[str | None, Meta(description="Part of the id. It searches row by row.")] = None
     where: Annotated[str | None, Meta(description=_WHERE)] = None
     void: Annotated[bool | None, Meta(description=_VOID)] = None
+    issued_from: Annotated[str | None, Meta(description="The first moment of `issued_at`.")] = None
+    latest: Annotated[bool, Meta(description=_LATEST)] = False
     order: Literal["oldest", "newest"] = "oldest"
-    limit: Annotated[int, Meta(ge=1, le=MOST_ITEMS, description="By default 100, or for CSV every row.")] | None = None
+    limit: Annotated[int, Meta(ge=1, le=2**62, description=_LIMIT)] | None = None
     cursor: Annotated[str, Meta(pattern="^[0-9]{1,18}$", description="The last page's `next_cursor`.")] | None = None
-    format: Literal["json", "csv"] = "json"
+    format: Annotated[Literal["json", "csv", "arrow"], Meta(description="The last two are tables.")] = "json"
 
 
 class HistoryPage(Struct):
@@ -46,29 +52,107 @@ class HistoryPage(Struct):
     next_cursor: str | None
 
 
-def read_page(database: Database, name: str, query: HistoryQuery, limit: int, cursor: str | None = None) -> HistoryPage:
+def read_page(database: Database, name: str, query: HistoryQuery) -> HistoryPage:
+    if (query.limit or 0) > MOST_ITEMS:
+        raise MalformedError(f"is at most {MOST_ITEMS:,} in JSON", field="limit")
+    after = int(query.cursor) if query.cursor else None
     with database.read() as connection:
-        head, editions, wanted = filters.select(connection, name, query, query.covered)
-        counted = query.covered is not None or query.format == "csv"
-        wanted = replace(wanted, void=False if query.void is None and counted else query.void)
-        wanted = replace(wanted, id_contains=query.id_contains)
-        after, newest_first = int(cursor) if cursor else None, query.order == "newest"
-        searched = max(limit, _SEARCHED) if query.where else limit
-        stored = history.page(connection, head.stream, editions, wanted, searched + 1, after, newest_first)
-        last = stored.number[searched - 1] if len(stored) > searched else None
-        stored = stored[:searched]
-        if query.where:
-            stored = stored[matches(_conditions(query.where), stored.predictions, editions[head.edition].timezone)]
-            last = stored.number[limit - 1] if len(stored) > limit else last
-        listed = items.items(connection, head, stored[:limit], editions)
-    return HistoryPage(listed, None if last is None else str(last))
+        head, editions, _ = selection = _select(connection, name, query)
+        latest = _latest(connection, selection, query)
+        stored, last = _page(connection, selection, query, query.limit or DEFAULT_LIMIT, after, latest)
+        return HistoryPage(items.items(connection, head, stored, editions), None if last is None else str(last))
 
 
-def read_csv(database: Database, name: str, query: HistoryQuery) -> Iterator[str]:
+def read_table(database: Database, name: str, query: HistoryQuery) -> Iterator[bytes]:
     """The file in parts. A bad query raises before the first, since a download that has begun cannot be refused."""
     if query.where:
         _conditions(query.where)
-    return _csv(database, name, query, _columns(database, name, query))
+    with database.read() as connection:
+        head, editions, _ = selection = _select(connection, name, query)
+        types, latest = items.schema(connection, head, editions), _latest(connection, selection, query)
+    types |= {"void": pl.Int64()} if query.void else {}
+    types |= {"provisional": pl.Boolean()} if query.format == "arrow" and head.kind != "class" else {}
+
+    def frames() -> Iterator[pl.DataFrame]:
+        """Each page is read in a transaction of its own, so that a slow download holds nothing open."""
+        after, left = int(query.cursor) if query.cursor else None, query.limit or 2**62
+        while left:
+            with database.read() as connection:
+                selection = _select(connection, name, query)
+                stored, after = _page(connection, selection, query, min(left, _TABLE_PAGE), after, latest)
+                frame = items.table(connection, selection.head, stored, selection.editions, types)
+            yield frame
+            left = 0 if after is None else left - len(frame)
+
+    if query.format == "arrow":
+        return to_arrow(frames())
+    return (to_csv(frame, header=not place, line_end="\r\n") for place, frame in enumerate(frames()))
+
+
+def _select(connection: Connection, name: str, query: HistoryQuery) -> Selection:
+    selection = filters.select(connection, name, query, query.covered)
+    counted = query.covered is not None or query.format != "json"
+    void = False if query.latest or (query.void is None and counted) else query.void
+    issued_start = filters.read_time(query.issued_from, selection.settings.timezone, "issued_from")
+    wanted = replace(selection.wanted, void=void, id_contains=query.id_contains, issued_start=issued_start)
+    return selection._replace(wanted=wanted)
+
+
+def _page(
+    connection: Connection,
+    selection: Selection,
+    query: HistoryQuery,
+    limit: int,
+    after: int | None,
+    among: Integers | None,
+) -> tuple[Stored, int | None]:
+    """The rows that follow the number `after` and, unless they are the last, the number to go on from."""
+    (head, editions, wanted), step = selection, -1 if query.order == "newest" else 1
+    searched = max(limit, _SEARCHED) if query.where else limit
+    if among is None:
+        numbers = history.numbers(connection, head.stream, editions, wanted, searched + 1, after, step < 0)
+    else:
+        numbers = (among if after is None else among[step * among > step * after])[::step][: searched + 1]
+    last = int(numbers[searched - 1]) if len(numbers) > searched else None
+    stored = predictions.find(connection, head.stream, numbers[:searched])[::step]
+    if query.where:
+        stored = stored[matches(_conditions(query.where), stored.predictions, selection.settings.timezone)]
+        last = int(stored.number[limit - 1]) if len(stored) > limit else last
+    return stored[:limit], last
+
+
+def _latest(connection: Connection, selection: Selection, query: HistoryQuery) -> Integers | None:
+    """The numbers of the latest runs' rows. It reads back until it has passed every series' and model's last run."""
+    if not query.latest:
+        return None
+    head, editions, wanted = selection
+    if query.cursor and query.order == "oldest":  # Whether a row is of the last run depends only on later rows.
+        wanted = replace(wanted, first=max(int(query.cursor) + 1, wanted.first or 0))
+    counts = job_state.read(connection, head.stream, "names", dict[str, int]) or {}
+    pairs = np.prod([counts.get(field, 1) for field in ("series", "model") if getattr(wanted, field) is None])
+    fields = ("number", "series", "model", "issued_at")
+    rows = select(*(history.row[name] for name in fields)).where(
+        *history.tests(connection, head.stream, editions, wanted)
+    )
+    found, after, size = list[int](), None, DEFAULT_LIMIT
+    last_runs: dict[tuple[str, str], int] = {}
+    while page := history.in_order(connection, head.stream, rows, wanted, size, after, newest_first=True):
+        latest = [number for number, series, model, run in page if last_runs.setdefault((series, model), run) == run]
+        if not latest and len(last_runs) >= pairs:
+            break
+        found += latest
+        after, size = page[-1][0], min(2 * size, _TABLE_PAGE)
+    return np.array(found[::-1], np.int64)
+
+
+def to_arrow(frames: Iterable[pl.DataFrame]) -> Iterator[bytes]:
+    """One stream in Arrow's IPC format. polars writes each frame as a whole one: the schema, the rows and an end."""
+    for place, frame in enumerate(frames):
+        frame.write_ipc_stream(file := io.BytesIO(), compat_level=pl.CompatLevel.oldest())
+        whole = file.getvalue()
+        schema_bytes = 8 + int.from_bytes(whole[4:8], "little")  # A marker, the message's length, and the message.
+        yield whole[schema_bytes if place else 0 : -len(_ARROW_END)]
+    yield _ARROW_END
 
 
 def _conditions(text: str) -> list[Condition]:
@@ -82,49 +166,3 @@ def _conditions(text: str) -> list[Condition]:
         if not (is_text if isinstance(condition.value, str) else is_number):
             raise MalformedError(f"{condition.field!r} cannot be compared with {condition.value!r}", field="where")
     return list(conditions)
-
-
-def _columns(database: Database, name: str, query: HistoryQuery) -> list[str]:
-    """Named as in a backtest's output, so that the file can be backtested in its turn."""
-    with database.read() as connection:
-        head, editions, _ = filters.select(connection, name, query)
-        spread = [
-            prefix + key for field, prefix in _PREFIXES.items() for key in names.search(connection, head.stream, field)
-        ]
-    parts = ("set", "covered") if head.kind == "class" else ("lower", "upper", "covered")
-    issued = [f"{part}_{percent(level)}" for level in filters.levels(editions) for part in parts]
-    issued += map(quantile_column, sorted({level for settings in editions.values() for level in settings.quantiles}))
-    return [*_FIELDS, *["model"] * head.has_models, *spread, *issued, "status", *["void"] * bool(query.void)]
-
-
-def _csv(database: Database, name: str, query: HistoryQuery, columns: list[str]) -> Iterator[str]:
-    """Each page is read in a transaction of its own, so that a slow download holds nothing open."""
-    cursor, first = query.cursor, True
-    while first or (cursor and not query.limit):
-        page = read_page(database, name, query, query.limit or _CSV_PAGE, cursor)
-        text = io.StringIO()
-        writer = csv.DictWriter(text, columns, extrasaction="ignore")
-        if first:
-            writer.writeheader()
-        writer.writerows(map(_cells, page.items))
-        yield text.getvalue()
-        cursor, first = page.next_cursor, False
-
-
-def _cells(item: Item) -> dict[str, Any]:
-    cells = {field: getattr(item, field) for field in (*_FIELDS, "model", "status", "void")}
-    if item.outcome_void:  # So that a backtest of the file does not learn from it.
-        cells["outcome"] = cells["known_at"] = None
-    for field, prefix in _PREFIXES.items():
-        cells |= {prefix + name: value for name, value in (getattr(item, field) or {}).items()}
-    for interval in item.intervals or ():
-        cells[f"lower_{percent(interval.level)}"] = float("-inf") if interval.lower is None else interval.lower
-        cells[f"upper_{percent(interval.level)}"] = float("inf") if interval.upper is None else interval.upper
-    for quantile in item.quantiles or ():
-        unbounded = math.copysign(math.inf, quantile.level - 0.5)
-        cells[quantile_column(quantile.level)] = unbounded if quantile.value is None else quantile.value
-    for classes in item.sets or ():
-        cells[f"set_{percent(classes.level)}"] = msgspec.json.encode(classes.classes).decode()
-    for judged in item.intervals or item.sets or ():
-        cells[f"covered_{percent(judged.level)}"] = {True: "true", False: "false", None: ""}[judged.covered]
-    return {name: defuse(value) if isinstance(value, str) else value for name, value in cells.items()}

@@ -71,34 +71,28 @@ class Calls:
 
         Beside a frame, keywords are the options that `backtest` takes for reading one.
         """
-        path = f"{stream_path(stream)}/predictions"
-        if is_frame(data):
-            live = _module("tables.live")
-            frame = live.Forecasts(data, fields)
-            yield from self._refresh_settings(stream)
-            if frame.needs_recent(self._known.get(stream)):
-                frame.set_recent((yield from self._unless_away(lookups.recent(stream, live.RECENT_ROWS))) or [])
-            rows = self._frame_rows(stream, frame.rows)
-        else:
+        if not is_frame(data):
             check_predictions(rows := to_rows(data := gather(data, fields)))
-        made, fallback = name_keyless(rows), self._fallback
-        answered: list[list[Row]] = []
-        try:
-            yield from post(path, rows, {}, answered)
-        except ServiceError as error:
-            if not (fallback and error.is_outage):
-                raise
-        replies = list(chain.from_iterable(answered))
-        if fallback:
-            fallback.bands.remember(stream, rows, replies)
-            replies += fallback.degrade(
-                stream, rows[len(replies) :], self._known.get(stream) if is_frame(data) else None
-            )
-        if is_frame(data):
-            if answered and (changed := (yield from self._unless_away(batches.record_step(stream, frame.new_step)))):
-                self._known.put(stream, changed)
-            return frame.with_replies(replies, self._known.get(stream) or StreamSettings(), ids=made)
-        return replies[0] if isinstance(data, Mapping) else replies
+            name_keyless(rows)
+            replies, _ = yield from self._predict_rows(stream, rows, None)
+            return replies[0] if isinstance(data, Mapping) else replies
+        live = _module("tables.live")
+        frame = live.Forecasts(data, fields)
+        yield from self._refresh_settings(stream)
+        if frame.needs_recent(settings := self._known.get(stream)):
+            frame.set_recent((yield from self._unless_away(lookups.recent(stream, live.RECENT_ROWS))) or [])
+        if self._fallback:  # It remembers and degrades row by row.
+            made = name_keyless(rows := self._frame_rows(stream, frame.rows))
+            replies, answered = yield from self._predict_rows(stream, rows, settings)
+            result = partial(frame.with_replies, replies, ids=made)
+        else:
+            rows, ids = frame.encodable(settings)
+            tables = yield from post(f"{stream_path(stream)}/predictions", rows, {"format": "arrow"}, [])
+            result, answered = partial(frame.with_columns, tables, ids=ids), bool(tables)
+        del rows
+        if answered and (changed := (yield from self._unless_away(batches.record_step(stream, frame.new_step)))):
+            self._known.put(stream, changed)
+        return result(settings or StreamSettings())
 
     @call
     def observe(
@@ -243,6 +237,7 @@ class Calls:
         model: str | None = None,
         start: Time = None,
         end: Time = None,
+        issued_from: Time = None,
         covered: bool | None = None,
         limit: int | None = None,
         newest_first: bool = False,
@@ -256,16 +251,17 @@ class Calls:
         predictions, or none of them. By default records have both, and a frame has none.
         """
         query = {"series": series, "horizon": horizon, "id": id, "from": start, "to": end, "covered": covered}
-        query |= {"void": False if void is None and frame else void}
-        query |= {"model": model, "limit": batches.page_size(limit), "order": "newest" if newest_first else None}
-        path, query = f"{stream_path(stream)}/history", to_rows(query)[0]
-        if latest:
-            found = (yield from lookups.latest_runs(path, query))[:: 1 if newest_first else -1][:limit]
-        else:
-            found = yield from items(path, query, limit)
+        query |= {"model": model, "issued_from": issued_from, "void": void, "latest": latest or None}
+        path = f"{stream_path(stream)}/history"
+        query = to_rows(query | {"order": "newest" if newest_first else None})[0]
+        size = batches.page_size(limit)
         if frame is None:
-            return found
-        return _module("tables.frames").from_items(found, frame, (yield from lookups.settings(stream)).timezone)
+            return (yield from items(path, query | {"limit": size}, limit))
+        if frame not in ("pandas", "polars"):
+            raise InputError(f"a frame is 'pandas' or 'polars', not {frame!r}")
+        frames, zone = _module("tables.frames"), (yield from lookups.settings(stream)).timezone
+        table = yield Request("GET", path, query | {"format": "arrow", "limit": None if limit is None else limit or 1})
+        return frames.from_arrow(table, frame, zone)[:limit]
 
     @call
     def coverage(self, stream: str, *, step: str | None = None, by: str | None = None) -> Steps[Row]:
@@ -326,6 +322,16 @@ class Calls:
         """Start to rebuild the stream's state with outcomes as revised, or only ask how far that has come."""
         path = f"{stream_path(stream)}/rebuild"
         return dict((yield Request("POST", path, body=b"{}") if start else Request("GET", path)))
+
+    def _predict_rows(self, stream: str, rows: list[Row], settings: StreamSettings | None) -> Steps[tuple[Any, bool]]:
+        """A reply for each row, and whether the service gave any of them."""
+        answered: list[list[Row]] = []
+        yield from self._unless_away(post(f"{stream_path(stream)}/predictions", rows, {}, answered))
+        replies = list(chain.from_iterable(answered))
+        if fallback := self._fallback:
+            fallback.bands.remember(stream, rows, replies)
+            replies += fallback.degrade(stream, rows[len(replies) :], settings)
+        return replies, bool(answered)
 
     def _unless_away(self, steps: Steps[T]) -> Steps[T | None]:
         """The result, or None if the service is away and the client has a `deadline` or a `spool`."""

@@ -18,6 +18,7 @@ import msgspec
 from driftband.model.errors import DriftbandError
 from driftband.model.sections import token_values
 
+ARROW = "application/vnd.apache.arrow.stream"
 RETRIED = (502, 503, 504)  # The service cannot take writes just now, or a proxy in front of it cannot reach it.
 REFUSED = (401, 403)  # The token is unknown, or does not allow the request.
 RETRIES, FIRST_PAUSE, LONGEST_PAUSE = 5, 0.25, 30.0
@@ -125,11 +126,13 @@ class Connection:
             return result
 
     def read(self, response: httpx.Response | Exception) -> Any:
-        """The decoded reply to an attempt. Raises `ServiceError`."""
+        """The decoded reply to an attempt, or the bytes of a table. Raises `ServiceError`."""
         if isinstance(response, Exception):
             cause = str(response) or ("timed out" if isinstance(response, TimeoutError) else type(response).__name__)
             raise ServiceError(f"no reply from {self.shown} ({cause}); is the service running?") from None
         status = response.status_code
+        if status == 200 and response.headers.get("content-type") == ARROW:
+            return response.content
         try:
             document = msgspec.json.decode(response.content)
         except msgspec.DecodeError:

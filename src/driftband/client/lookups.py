@@ -1,8 +1,7 @@
 """What a call has to ask the service before or while it does its own work."""
 
-from typing import Any, TypeVar
+from typing import TypeVar
 
-from driftband.client import batches
 from driftband.client.batches import items, stream_path
 from driftband.client.connection import Request, ServiceError, Steps
 from driftband.model.config import stream_settings
@@ -52,25 +51,6 @@ def kind_and_classes(stream: str) -> Steps[tuple[Kind | None, list[str]]]:
         return kind, []
     newest = yield from items(f"{stream_path(stream)}/history", {"limit": 1, "order": "newest"}, 1)
     return kind, [name for item in newest for name in item["probabilities"]]
-
-
-def latest_runs(path: str, query: Row) -> Steps[list[Row]]:
-    """The last run of each series and model, newest first, without void rows.
-
-    It reads back until a whole page holds only earlier runs, so one series that was sent twice hides no other.
-    """
-    found, issued, cursor = list[Row](), dict[Any, Any](), None
-    query = query | {"order": "newest", "limit": batches.PAGE_ROWS, "void": False}
-    while True:
-        page = yield Request("GET", path, query | {"cursor": cursor})
-        latest = [
-            item
-            for item in page["items"]
-            if issued.setdefault((item.get("series"), item.get("model")), item["issued_at"]) == item["issued_at"]
-        ]
-        found += latest
-        if not latest or not (cursor := page.get("next_cursor")):
-            return found
 
 
 def recent(stream: str, count: int) -> Steps[list[Row]]:

@@ -14,7 +14,6 @@ import polars as pl
 from narwhals.dependencies import is_pandas_dataframe
 
 from driftband.model.errors import InputError
-from driftband.model.fields import MAPPINGS, PREFIXES, TIMES
 from driftband.model.rows import Row
 from driftband.model.settings import percent, quantile_column
 from driftband.tables.columns import Columns
@@ -22,8 +21,6 @@ from driftband.tables.hints import Hints, to_hints
 from driftband.tables.table import Table, distinct_names, make_room, quote
 from driftband.tables.writing import restated_frame
 
-_NESTED = ("intervals", "sets", "served", "quantiles", "totals", "incomplete")
-_OF_TOTAL = ("prediction", "lower_", "upper_", "quantile_", "status")
 _BOUNDS = {"lower": "lo", "upper": "hi"}
 
 
@@ -91,17 +88,10 @@ def like(frame: Any, table: pl.DataFrame) -> Any:
     return table if isinstance(frame, pl.DataFrame) else _as_pandas(table)
 
 
-def from_items(items: Sequence[Row], library: str, zone: str) -> Any:
-    """The service's history as a frame whose columns are named as in a file. Times are in the stream's zone."""
-    if library not in ("pandas", "polars"):
-        raise InputError(f"a frame is 'pandas' or 'polars', not {library!r}")
-    frame = pl.DataFrame([flatten(item) for item in items], infer_schema_length=None)
-    if items and items[0].get("intervals"):  # An item leaves it out when it is false.
-        marks = pl.Series([bool(item.get("provisional")) for item in items])
-        frame = frame.drop("provisional", strict=False).with_columns(provisional=marks)
-    times = [pl.col(name).cast(pl.String) for name in TIMES if name in frame.columns]
-    frame = frame.with_columns(time.str.to_datetime("%+", time_unit="us", time_zone=zone) for time in times)
-    return frame if library == "polars" else _as_pandas(frame)
+def from_arrow(content: bytes, library: str, zone: str) -> Any:
+    """The service's history as a frame, with its times in this zone."""
+    frame = pl.read_ipc_stream(content).with_columns(pl.selectors.datetime().dt.convert_time_zone(zone))
+    return frame if library == "polars" else _as_pandas(frame).astype({"horizon": "Int64"})
 
 
 def _under_nixtla_names(results: pl.DataFrame, models: Sequence[str]) -> pl.DataFrame:
@@ -127,9 +117,8 @@ def _as_pandas(frame: pl.DataFrame) -> Any:
 
 
 def flatten(reply: Row) -> Row:
-    row = {key: value for key, value in reply.items() if key not in (*MAPPINGS, *_NESTED)}
-    for prefix, field in PREFIXES.items():
-        row |= {f"{prefix}_{name}": value for name, value in (reply.get(field) or {}).items()}
+    """What a JSON reply says was issued, under the names of `results.reply_columns`."""
+    row = {"prediction": reply["prediction"], "status": reply["status"]}
     for entry in reply.get("intervals") or reply["sets"]:
         level = _percent(entry["level"])
         if "classes" in entry:
@@ -137,14 +126,11 @@ def flatten(reply: Row) -> Row:
         else:
             row[f"lower_{level}"] = -np.inf if entry["lower"] is None else float(entry["lower"])
             row[f"upper_{level}"] = np.inf if entry["upper"] is None else float(entry["upper"])
-        if "covered" in entry:
-            row[f"covered_{level}"] = entry["covered"]
     for entry in reply.get("quantiles") or ():
         unbounded = np.copysign(np.inf, entry["level"] - 0.5)
         row[_quantile_column(entry["level"])] = float(unbounded if entry["value"] is None else entry["value"])
     for total in reply.get("totals") or ():
-        own = {key: value for key, value in flatten(total).items() if key.startswith(_OF_TOTAL)}
-        row |= {"total_{}_{}_".format(*total["horizons"]) + key: value for key, value in own.items()}
+        row |= {"total_{}_{}_".format(*total["horizons"]) + key: value for key, value in flatten(total).items()}
     for run in reply.get("incomplete") or ():
         row["total_{}_{}_lacks".format(*run["horizons"])] = " ".join(map(str, run["lacks"]))
     return row
@@ -171,4 +157,6 @@ def _to_pandas(column: pl.Series) -> Any:
     if column.dtype == pl.Datetime:
         zone = getattr(column.dtype, "time_zone", None)
         return pandas.to_datetime(column.to_numpy(), utc=True).tz_convert(zone)
+    if column.dtype == pl.String:  # Named, or a column that is all blank would have no type.
+        return pandas.array(column.to_list(), pandas.Series([""]).dtype)
     return column.to_numpy(writable=True) if column.dtype.is_numeric() else column.to_list()

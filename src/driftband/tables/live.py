@@ -1,27 +1,25 @@
 """Frames in calls to a stream: predictions that are to be answered now, and outcomes."""
 
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import msgspec
-import numpy as np
 import polars as pl
 
-from driftband.engine.arrays import Flags, Texts, factorize
+from driftband.engine.arrays import Texts, factorize, texts
 from driftband.engine.batch import Predictions
-from driftband.engine.issued import Intervals, Issued
 from driftband.model.fields import NO_HORIZON, Kind
 from driftband.model.records import Prediction, to_records
-from driftband.model.rows import Row
+from driftband.model.rows import Row, new_ids
 from driftband.model.settings import Step, StreamSettings
-from driftband.stream.columns import from_batch, to_predictions
-from driftband.stream.totals import ADVICE, IssuedTotals
+from driftband.stream.columns import from_batch, to_encodable, to_predictions
+from driftband.stream.totals import ADVICE
 from driftband.tables.columns import Columns, Live, read_columns
 from driftband.tables.frames import flatten, read_frame, result_names, with_results
 from driftband.tables.names import plain
 from driftband.tables.outcomes import read_outcomes
-from driftband.tables.results import nothing_issued, provisional_column, result_columns, total_columns
+from driftband.tables.results import nothing_issued, provisional_column, result_columns
 from driftband.tables.steps import infer_step
 from driftband.tables.table import quote
 from driftband.tables.timestamps import Timestamps, local_fields
@@ -70,44 +68,60 @@ class Forecasts:
         batch = self.read(settings).predictions
         return from_batch(batch, **local_texts(batch, local_fields(self.columns.times), settings.timezone))
 
+    def encodable(self, settings: StreamSettings) -> tuple[list[Any], Texts | None]:
+        """As `rows`, but quicker to make and to encode. If a row had no key, also the ids with those it was given."""
+        batch, ids = self.read(settings).predictions, None
+        if (keyless := batch.keyless()).any():
+            batch = batch.replace(id=(ids := batch.id.copy()))
+            ids[keyless] = new_ids(int(keyless.sum()))
+        return to_encodable(batch, **local_texts(batch, local_fields(self.columns.times), settings.timezone)), ids
+
     def with_replies(self, replies: Sequence[Row], settings: StreamSettings, *, ids: bool) -> Any:
-        """The frame with the columns of `backtest --out`, and with `ids` the ones that its rows were given."""
+        """As `with_columns`, from JSON replies. With `ids`, the frame gains theirs."""
         if not replies:
-            return self.with_issued(nothing_issued(settings), settings, None)
+            return self.with_columns([], settings, None)
         added = pl.DataFrame([flatten(reply) for reply in replies], infer_schema_length=None)
         issued = pl.selectors.starts_with("lower_", "upper_", "set_", "quantile_")
-        added = added.select(issued, "status", pl.selectors.starts_with("total_"), *["id"] * ids)
+        added = added.select(issued, "status", pl.selectors.starts_with("total_"))
         if replies[0].get("intervals"):
-            added = self._with_provisional(added, np.array([[bool(reply.get("provisional"))] for reply in replies]))
-        return self._finished(added)
+            added = added.with_columns(provisional=pl.Series([bool(reply.get("provisional")) for reply in replies]))
+        return self.with_columns([added], settings, texts(reply["id"] or "" for reply in replies) if ids else None)
 
-    def with_issued(
-        self, issued: Issued, settings: StreamSettings, ids: Texts | None, totals: Iterable[IssuedTotals] = ()
-    ) -> Any:
-        """As `with_replies`, from columns."""
-        added = result_columns(issued, settings)
-        added = added.hstack([column for own in totals for column in total_columns(own, added.height)])
+    def with_columns(self, parts: Sequence[pl.DataFrame | bytes], settings: StreamSettings, ids: Texts | None) -> Any:
+        """The frame with the columns of `backtest --out`. A part is one batch's `reply_columns`, or that as Arrow."""
+        frames = [pl.read_ipc_stream(part) if isinstance(part, bytes) else part for part in parts]
+        nothing = result_columns(nothing_issued(settings), settings).with_columns(provisional=False)
+        added = pl.concat(frames or [nothing], how="diagonal")
         if ids is not None:
             added = added.with_columns(id=pl.Series(ids.tolist(), dtype=pl.String).replace("", None))
-        if isinstance(issued, Intervals):
-            added = self._with_provisional(added, issued.provisional)
-        return self._finished(added)
+        if "provisional" in added:
+            flags = added.drop_in_place("provisional").to_numpy()[:, None]
+            added = added.with_columns(provisional_column(flags, self._table.frame.columns))
+        return with_results(self._frame, self.columns, self._with_gaps_checked(added), self._names)
 
-    def _finished(self, added: pl.DataFrame) -> Any:
+    def _with_gaps_checked(self, added: pl.DataFrame) -> pl.DataFrame:
         """A frame is taken to hold whole runs, so one that has no total is worth a warning."""
         for lacks in added.select(pl.selectors.matches("^total_.*_lacks$")):
+            if lacks.null_count() < len(lacks):
+                lacks = self._last_word(lacks, added.get_column(lacks.name.replace("lacks", "status"), default=lacks))
+                added = added.with_columns(lacks)
             if len(rows := lacks.is_not_null().arg_true()):
                 series, (_, first, last, _) = self.columns.predictions.series[rows[0]], lacks.name.split("_")
                 whose, horizons = quote(series) if series else f"row {rows[0]}", lacks[rows[0]].replace(" ", ", ")
                 warnings.warn(
                     f"Some runs have no total over the horizons {first} to {last}; there are {len(rows):,}. That of "
                     f"{whose} lacks the horizons {horizons}, and the column `{lacks.name}` lists all. {ADVICE}",
-                    stacklevel=5,
+                    stacklevel=6,
                 )
-        return with_results(self._frame, self.columns, added, self._names)
+        return added
 
-    def _with_provisional(self, added: pl.DataFrame, flags: Flags) -> pl.DataFrame:
-        return added.with_columns(provisional_column(flags, self._table.frame.columns))
+    def _last_word(self, lacks: pl.Series, statuses: pl.Series) -> pl.Series:
+        """A run that spans batches lacks horizons in the earlier ones. Only what its last batch says holds."""
+        rows = (lacks.is_not_null() | statuses.is_not_null()).arg_true()
+        batch = self.columns.predictions[rows.to_numpy()]
+        runs = pl.DataFrame({"series": batch.series.tolist(), "model": batch.model.tolist(), "at": batch.issued_at})
+        is_last = runs.select(pl.struct(pl.all()).is_last_distinct()).to_series()
+        return lacks.clone().scatter(rows.filter(~is_last), None)
 
 
 def outcome_rows(

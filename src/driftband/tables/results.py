@@ -1,15 +1,16 @@
 """What was issued, as the columns that are added to a table. Text is held as an `Enum`, which is small."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import msgspec
 import numpy as np
 import polars as pl
 
 from driftband.engine.arrays import Array, Flags
-from driftband.engine.issued import COVERED, UNJUDGED, Intervals, Issued, Verdicts
+from driftband.engine.issued import COVERED, PROVISIONAL, UNJUDGED, Intervals, Issued, Verdicts
 from driftband.model.alarms import ENGINE_ALARMS
 from driftband.model.settings import StreamSettings, percent, quantile_column
+from driftband.stream.stored import SettingsVersions, Stored
 from driftband.stream.totals import IssuedTotals
 
 _STATUSES = ["ready", "warming_up", "skipped"]
@@ -35,21 +36,30 @@ def result_columns(issued: Issued, settings: StreamSettings, verdicts: Verdicts 
     return pl.DataFrame(columns)
 
 
-def total_columns(totals: IssuedTotals, height: int) -> list[pl.Series]:
+def stored_columns(stored: Stored, editions: SettingsVersions) -> pl.DataFrame:
+    """`result_columns` for rows of any settings versions. A row is blank at a level that its version lacks."""
+    parts = [(rows, result_columns(issued, settings)) for rows, settings, issued in stored.by_edition(editions)]
+    if not parts:
+        return result_columns(nothing_issued(settings := editions[max(editions)]), settings)
+    rows, frames = zip(*parts, strict=True)
+    return frames[0] if len(parts) == 1 else pl.concat(frames, how="diagonal")[np.argsort(np.concatenate(rows))]
+
+
+def reply_columns(stored: Stored, editions: SettingsVersions, totals: Iterable[IssuedTotals]) -> pl.DataFrame:
+    """What a frame of predictions gains in a call."""
+    sums = (column for own in totals for column in _total_columns(own, len(stored)))
+    columns = stored_columns(stored, editions).with_columns(sums).cast({pl.Enum: pl.String})
+    if stored.predictions.kind == "class":
+        return columns
+    return columns.with_columns(provisional=pl.Series(stored.warming >= PROVISIONAL))
+
+
+def _total_columns(totals: IssuedTotals, height: int) -> list[pl.Series]:
     """Like `total_1_7_upper_90`, in the row that completed each run. `total_1_7_lacks` says why a run has none."""
-    rows, parts = [], []
-    for own, settings, issued in totals.stored.by_edition(totals.editions):
-        predictions = pl.Series("prediction", totals.stored.predictions.prediction[own])
-        parts.append(result_columns(issued, settings).insert_column(0, predictions))
-        rows.append(totals.rows[own])
-    if not parts:  # The columns are the same whether or not any run is complete.
-        settings = totals.editions[max(totals.editions)]
-        parts.append(
-            result_columns(nothing_issued(settings), settings).insert_column(0, pl.Series("prediction", [], pl.Float64))
-        )
+    predictions = pl.Series("prediction", totals.stored.predictions.prediction)
+    columns = stored_columns(totals.stored, totals.editions).insert_column(0, predictions)
     places = pl.Series(np.full(height, np.nan), nan_to_null=True).cast(pl.UInt32)
-    found = np.concatenate([np.zeros(0, np.int64), *rows])
-    columns = pl.concat(parts, how="diagonal").select(pl.all().gather(places.scatter(found, np.arange(len(found)))))
+    columns = columns.select(pl.all().gather(places.scatter(totals.rows, np.arange(len(totals.rows)))))
     lacks, blank = totals.gaps.by_row(), pl.repeat(None, height, dtype=pl.String, eager=True)
     columns = columns.with_columns(
         lacks=blank.scatter(list(lacks), [" ".join(map(str, own)) for own in lacks.values()]) if lacks else blank

@@ -3,7 +3,7 @@
 import gzip
 import io
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import BinaryIO, cast
 
@@ -39,7 +39,7 @@ def check_format(path: Path) -> None:
 def write_results(path: Path, columns: Columns, results: pl.DataFrame, reshape: Reshape | None = None) -> None:
     """The table's rows, with plain numbers whatever their spelling was, and the results beside them."""
     check_format(path)
-    suffix, gzipped = extension(path)
+    suffix, _ = extension(path)
     given = _restated(columns, suffix)
     renamed = make_room(list(given), results.columns)
     if suffix in _JSON_LINES:
@@ -49,12 +49,26 @@ def write_results(path: Path, columns: Columns, results: pl.DataFrame, reshape: 
     texts += results.select(pl.col(pl.Enum)).columns
     if reshape:
         frame, texts = reshape(frame.cast(dict.fromkeys(texts, pl.String))), []
+    write_frame(path, frame, texts)
+
+
+def write_frame(path: Path, frame: pl.DataFrame, texts: Sequence[str] = ()) -> None:
+    """`texts` are columns to be written as text, which they become only a part at a time."""
+    suffix, gzipped = extension(path)
     with replacing(path) as file:
         if gzipped:
             with gzip.GzipFile(path.name, "wb", compresslevel=4, fileobj=file, mtime=0) as zipped:
                 _write(frame, texts, suffix, zipped)
         else:
             _write(frame, texts, suffix, file)
+
+
+def to_csv(frame: pl.DataFrame, *, header: bool, line_end: str = "\n") -> bytes:
+    """Times are ISO 8601, and no text is one that a spreadsheet would run."""
+    names = distinct_names(list(map(defuse, frame.columns)))
+    cells = pl.DataFrame(dict(zip(names, map(_cells, frame), strict=True)))
+    cells.write_csv(buffer := io.BytesIO(), include_header=header, line_terminator=line_end)
+    return buffer.getvalue()
 
 
 def restated_frame(columns: Columns) -> pl.DataFrame:
@@ -84,8 +98,7 @@ def _restated(columns: Columns, suffix: str) -> dict[str, pl.Series]:
     return restated
 
 
-def _write(frame: pl.DataFrame, texts: list[str], suffix: str, file: BinaryIO | gzip.GzipFile) -> None:
-    """`texts` are columns to be written as text, which they become only a part at a time."""
+def _write(frame: pl.DataFrame, texts: Sequence[str], suffix: str, file: BinaryIO | gzip.GzipFile) -> None:
     if suffix in PARQUET:
         try:  # Given the file itself, polars would write past gzip.
             typed = frame.lazy().cast(dict.fromkeys(texts, pl.String))
@@ -95,14 +108,10 @@ def _write(frame: pl.DataFrame, texts: list[str], suffix: str, file: BinaryIO | 
         return
     # Through a buffer, so that a full disk is an OSError from Python's own file, and gzip sees every byte.
     for index, part in enumerate([frame] if frame.is_empty() else frame.iter_slices(_ROWS_AT_A_TIME)):
-        buffer = io.BytesIO()
         if suffix in _JSON_LINES:
-            pl.DataFrame({column.name: _plain(column) for column in part}).write_ndjson(buffer)
+            file.write(pl.DataFrame({column.name: _plain(column) for column in part}).write_ndjson().encode())
         else:
-            names = distinct_names(list(map(defuse, part.columns)))
-            cells = pl.DataFrame(dict(zip(names, map(_cells, part), strict=True)))
-            cells.write_csv(buffer, include_header=index == 0)
-        file.write(buffer.getbuffer())
+            file.write(to_csv(part, header=index == 0))
 
 
 class _Writer:

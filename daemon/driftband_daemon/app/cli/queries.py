@@ -1,15 +1,18 @@
 """Commands that show what the ledger holds. They read it directly if it is here, and otherwise ask the service."""
 
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from driftband.model import limits
+from driftband.model.errors import plural
 from driftband_daemon.app.cli.options import Config, Database, Json, Stream, Url, open_client
 from driftband_daemon.app.cli.output import print_json, print_table, say
 
 Row = dict[str, Any]
+SHOWN = 50  # Predictions in a history.
 MOST_FIRING, MOST_ENDED = 1_000, 10  # Alerts in a status.
 
 
@@ -59,7 +62,15 @@ def history(
     start: Annotated[str | None, typer.Option("--from", metavar="TIME", help="The first time to show.")] = None,
     end: Annotated[str | None, typer.Option("--to", metavar="TIME", help="The first time not to show.")] = None,
     covered: Annotated[bool | None, typer.Option("--covered/--missed", help="Only hits, or only misses.")] = None,
-    limit: Annotated[int, typer.Option(min=1, max=10_000, help="Show the latest so many.")] = 50,
+    issued_from: Annotated[str | None, typer.Option(metavar="TIME", help="The first time of issue to show.")] = None,
+    latest: Annotated[bool, typer.Option("--latest", help="Only the last run of each series and model.")] = False,
+    limit: Annotated[
+        int | None,
+        typer.Option(min=1, help="Only the latest so many.", show_default="50, or all with --out or --latest"),
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write the rows to a file: .csv, .csv.gz, .parquet or .jsonl.")
+    ] = None,
     config: Config = None,
     database: Database = None,
     url: Url = None,
@@ -67,10 +78,20 @@ def history(
 ) -> None:
     """Show a stream's latest predictions in order of issue, with their intervals and outcomes."""
     query: Row = {"series": series, "horizon": horizon, "id": id, "start": start, "end": end, "covered": covered}
+    query |= {"model": model, "issued_from": issued_from, "latest": latest}
+    query |= {"limit": limit or (None if out or latest else SHOWN), "newest_first": bool(limit or not (out or latest))}
+    if out:
+        from driftband.tables.writing import check_format, write_frame
+
+        check_format(out)
     with open_client(context, config, database, url, "read", ledger_first=True, retries=0) as client:
-        items = client.history(stream, **query, model=model, limit=limit, newest_first=True)[::-1]
+        items = client.history(stream, **query, frame=out and "polars")[:: -1 if query["newest_first"] else 1]
+    if out:
+        write_frame(out, items)
     if as_json:
-        print_json({"items": items})
+        print_json({"file": str(out), "rows": len(items)} if out else {"items": items})
+    elif out:
+        say(f"Wrote {plural(len(items), 'row')} to {out}.")
     elif not items:
         say("No predictions match.")
     else:
