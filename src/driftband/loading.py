@@ -9,7 +9,7 @@ from driftband.model.settings import StreamSettings
 from driftband.tables.columns import read_columns
 from driftband.tables.frames import read_frame
 from driftband.tables.history import History, history_of
-from driftband.tables.jsonlines import from_records
+from driftband.tables.reading import from_records
 
 
 def to_history(data: Any, settings: StreamSettings, options: Mapping[str, Any]) -> History:

@@ -11,7 +11,7 @@ from datetime import UTC, datetime, timedelta
 import polars as pl
 import pytest
 
-from driftband.tables import delimited, memory, table, writing
+from driftband.tables import delimited, reading, table, writing
 from driftband.tables.formulas import defuse
 from driftband_daemon.app.cli import main
 from tests.tables.support import content, panel, read
@@ -94,8 +94,8 @@ def test_a_large_file_gives_what_a_small_one_would(backtest, tmp_path, monkeypat
 
 def test_a_file_that_cannot_fit_is_refused_before_it_is_read(backtest, monkeypatch):
     pl.select(prediction=pl.repeat(0.0, 2_000_000)).write_parquet("in.parquet")
-    assert memory._free_bytes() > 1e8
-    monkeypatch.setattr(memory, "_free_bytes", lambda: 1e8)
+    assert reading._free_bytes() > 1e8
+    monkeypatch.setattr(reading, "_free_bytes", lambda: 1e8)
     assert "GB of memory, and 0.1 GB is free" in backtest("in.parquet", status=1)
 
 

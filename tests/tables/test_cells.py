@@ -111,7 +111,7 @@ def test_one_column_settles_the_day_for_another():
         (["26-01-04"], "is not a date"),
         (["09:00"], "is not a date"),
         (["2026-01-04 09:00 EST"], "write the UTC offset"),
-        (["2026-W54"], "is not a date"),
+        (["2026-W54"], "ISO 2026 has 53 weeks"),
         (["2026-01-04 25:00"], "is not a valid date and time of day"),
         (["2026-01-04 13:00 PM"], "is not a valid date and time of day"),
         (["46026", "46027"], "--time-format excel"),

@@ -88,7 +88,7 @@ def test_steps_are_not_ordered_against_dates():
 
 
 def test_a_column_of_dates_that_orders_nothing_is_pointed_out():
-    assert "--column time=NAME" in rows(Date=["2026-01-02", "2026-01-01"]).notes[0]
+    assert "--column time=NAME" in rows(Date=["2026-01-01", "2026-01-02"]).notes[0]
 
 
 def test_a_row_that_cannot_be_placed_is_refused():

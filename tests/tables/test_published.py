@@ -10,6 +10,7 @@ import polars as pl
 import pytest
 
 import driftband
+from driftband.analysis.comparison import compare
 from driftband.stream.times import format_times
 from driftband.tables.table import TableError
 from tests.tables.support import history_of, read, story
@@ -369,7 +370,7 @@ def test_the_covid_hubs_format():
     assert (batch.series.tolist(), batch.horizon.tolist()) == (["06/inc death"] * 2, [1, 2])
     assert (batch.prediction[0], batch.prediction_upper[0], history.outcomes.tolist()) == (5, 9, [4, 10])
     points = _earlier_hub("inc death").filter(type="point")
-    assert read(points, columns={"prediction": "value"}).predictions.prediction.tolist() == [7, 7]
+    assert read(points, columns={"prediction": "value", "time": ""}).predictions.prediction.tolist() == [7, 7]
 
 
 def test_a_hubs_outcomes_must_say_which_of_several_targets_they_are():
@@ -384,3 +385,74 @@ def test_a_hubs_outcomes_must_say_which_of_several_targets_they_are():
 def test_a_hubs_file_with_its_observations_beside_it():
     history = read(pl.read_csv(CASES / "hub_long.csv").with_columns(observation=3))
     assert set(history.outcomes.tolist()) == {3}
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "message"),
+    [
+        ("unused_date_columns.csv", {}, "the dates in 'made_date' do not strictly rise"),
+        ("hub_quartiles_only.csv", {"method": "given"}, "its quantiles are 0.25, 0.5, 0.75, which make bands at 50%"),
+        ("mmwr_week53.csv", {"columns": {"time": "year+week"}}, "ISO 2025 has 52 weeks"),
+        ("state_id_header.csv", {}, "no `prediction` column among 'day', 'state', 'forecast', 'actual'"),
+        ("settlement_periods.csv", {"columns": {"time": "SettlementDate+SettlementPeriod"}}, "the 48 half-hours"),
+    ],
+)
+def test_a_message_names_the_cause(name, options, message):
+    with pytest.raises(TableError, match=re.escape(message)):
+        driftband.backtest(CASES / name, **options)
+
+
+@pytest.mark.parametrize("dates", [["2026-01-02", "2026-01-01"], ["25/01/2026"] * 2, [20260102, 20260101]])
+def test_unused_dates_that_do_not_rise_need_a_word(dates):
+    rows = {"when": dates, "prediction": [1, 2], "outcome": [1, 2]}
+    with pytest.raises(TableError, match="'when' do not strictly rise"):
+        history_of(rows)
+    assert story(history_of(rows, columns={"time": ""})) == "+0 -0 +1 -1"
+
+
+@pytest.mark.parametrize(("name", "last", "count"), [("fiscal_445.csv", 3, 28), ("closed_sundays.csv", 6, 18)])
+def test_totals_on_calendars_that_no_step_fits(name, last, count):
+    assert len(driftband.backtest(CASES / name, total=(1, last), method="rolling").frame) == count
+
+
+def test_a_band_at_another_level_is_no_rival():
+    for level, shown in ((0.9, False), (0.5, True)):
+        [comparison] = compare(driftband.backtest(CASES / "hub_quartiles_only.csv", levels=[level])._simulation)
+        assert ("given" in [entry.method for entry in comparison.entries]) == shown
+
+
+def test_words_under_a_header_that_starts_with_feature_pass_through():
+    assert read(CASES / "feature_name_text.csv").columns.mapping.passed_through == ("Feature Name",)
+
+
+def test_settlement_periods_count_half_hours_from_local_midnight():
+    columns = {"time": "SettlementDate+SettlementPeriod"}
+    history = read(CASES / "settlement_periods.csv", {"timezone": "Europe/London"}, columns=columns)
+    times = format_times(history.predictions.time)
+    assert (len(times), set(np.diff(history.predictions.time))) == (146, {1_800_000_000})
+    assert (times[48], times[98]) == ("2026-10-24T23:00:00Z", "2026-10-26T00:00:00Z")
+    assert (history.times()[1] - history.predictions.time == 1_800_000_000).all()
+
+
+def test_the_earliest_vintage_is_the_outcome():
+    forecasts = pl.DataFrame({"quarter": ["2025Q1", "2025Q2"], "prediction": [1, 2], "source": "survey"})
+    published = ["2025-07-30", "2025-04-30", "2025-07-30", "2025-10-30"]
+    vintages = {"quarter": ["2025Q1", "2025Q1", "2025Q2", "2025Q2"], "outcome": [11, 10, 20, 21], "vintage": published}
+    options = {"outcomes": pl.DataFrame(vintages | {"source": "office"}), "columns": {"time": "quarter"}}
+    with pytest.raises(TableError, match=r"no outcome matches.*--on"):
+        read(forecasts, **options)
+    with pytest.raises(TableError, match="--column known_at=NAME"):
+        read(forecasts, **options, on="quarter")
+    with pytest.raises(TableError, match="there is no column 'vintage'"):
+        read(forecasts, **options, on=["quarter", "vintage"])
+    options["columns"]["known_at"] = "vintage"
+    history = read(forecasts, **options, on="quarter")
+    assert history.outcomes.tolist() == [10, 20]
+    assert [time[:10] for time in format_times(history.times()[1])] == ["2025-04-30", "2025-07-30"]
+
+
+@pytest.mark.parametrize("dtype", [pl.String, pl.Float64])
+def test_the_long_format_keeps_the_type_of_a_hubs_ids(dtype):
+    hub = pl.read_csv(CASES / "hub_quartiles_only.csv", schema_overrides={"output_type_id": dtype})
+    long = driftband.to_hubverse(driftband.backtest(hub, quantiles=[0.25, 0.5, 0.75], method="rolling").frame)
+    assert long["output_type_id"].unique().sort().equals(hub["output_type_id"].unique().sort(), check_dtypes=True)

@@ -88,7 +88,8 @@ def test_a_cutoff_is_the_time_of_issue_under_any_other_names():
     assert content(read(own, columns=names)) == content(read(frame))
     with pytest.raises(TableError, match="there is a `cutoff`, but no `time`"):
         read(own, columns={"prediction": "forecast"})
-    assert "cutoff" in read(own, columns={"prediction": "forecast", "issued_at": ""}).columns.mapping.passed_through
+    in_order = {"prediction": "forecast", "issued_at": "", "time": ""}
+    assert "cutoff" in read(own, columns=in_order).columns.mapping.passed_through
 
 
 def test_a_prophet_frame_with_cutoffs_at_noon_equals_its_file(save):

@@ -117,6 +117,8 @@ def _rivals(chosen: Simulation, progress: Progress | None) -> Iterator[tuple[str
     """One at a time, since each simulation is as large as the history."""
     for method in METHODS:
         with suppress(InputError):  # The method does not suit this history.
+            if method == "given" and chosen.history.columns.mapping.off_level:
+                raise InputError("the model's band is at another level")
             settings = msgspec.structs.replace(chosen.settings, method=method)
             yield method, chosen if settings == chosen.settings else simulate(chosen.history, settings, alarms=False)
         if progress:

@@ -3,12 +3,12 @@
 import numpy as np
 
 from driftband.model.fields import NO_HORIZON, NO_TIME
-from driftband.model.settings import Step, StreamSettings
+from driftband.model.settings import IRREGULAR, Step, StreamSettings
 from driftband.tables.history import History, with_lead
-from driftband.tables.numeric_times import DAY, YEAR
 from driftband.tables.steps import length
 from driftband.tables.table import TableError
 from driftband.tables.terminal_text import figure
+from driftband.tables.zones import DAY, YEAR
 
 FEWEST_ROWS = 1_000
 _CHANGE = 1.2  # A history is refused if a longer lead makes its intervals this many times as wide.
@@ -32,9 +32,8 @@ def refuse_unknown_lead(history: History, settings: StreamSettings) -> None:
         return
     if not (season := _season(columns.find_step(settings))) or 0 <= batch.time.min() <= batch.time.max() < YEAR:
         return
-    from driftband.analysis.simulation import (
-        simulate,  # Most tables get no further, and an import needs no engine for them.
-    )
+    # Most tables get no further, and an import needs no engine for them.
+    from driftband.analysis.simulation import simulate
     from driftband.analysis.summary import summarize_levels
 
     near, far = (
@@ -74,5 +73,5 @@ def _persistence(history: History) -> float:
 
 
 def _season(step: Step | None) -> Step | None:
-    season = step and (Step(24, "h") if length(step) < DAY else _SEASONS.get(step.unit))
+    season = step and step != IRREGULAR and (Step(24, "h") if length(step) < DAY else _SEASONS.get(step.unit))
     return season if step and season and length(season) > length(step) else None

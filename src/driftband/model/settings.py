@@ -37,12 +37,18 @@ class Step(NamedTuple):
 
     @classmethod
     def parse(cls, text: str) -> "Step":
+        if text == IRREGULAR.unit:
+            return IRREGULAR
         if not (match := re.fullmatch(r"([1-9][0-9]{0,5}) ?(ms|s|m|h|d|bd|w|mo|y)", text)):
-            raise ValueError(f"{text!r} is not a step; write it as 15m, 1h, 1d, 1bd for business days, 1w, 1mo or 1y")
+            examples = "15m, 1h, 1d, 1bd for business days, 1w, 1mo, 1y or irregular"
+            raise ValueError(f"{text!r} is not a step; write it as {examples}")
         return cls(int(match[1]), match[2])
 
     def __str__(self) -> str:
-        return f"{self.size}{self.unit}"
+        return f"{self.size or ''}{self.unit}"
+
+
+IRREGULAR = Step(0, "irregular")  # A calendar that no step fits, on which horizons count each run's own times.
 
 
 class Span(NamedTuple):

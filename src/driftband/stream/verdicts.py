@@ -153,8 +153,7 @@ def judge(stored: Stored, outcomes: Array, editions: SettingsVersions) -> Judgem
         figures = Figures.of(issued, outcomes[rows], stored.predictions.prediction[rows], settings.sides)
         judgement.missed[rows], judgement.joint[rows] = pack_flags(figures.verdicts != COVERED), bool(settings.joint)
         for index, level in enumerate(settings.levels):
-            for column, own in zip(
-                judgement.levels.setdefault(level, Figures.blank(len(stored))), figures, strict=True
-            ):
+            at: tuple[Array, ...] = judgement.levels.setdefault(level, Figures.blank(len(stored)))
+            for column, own in zip(at, list[Array](figures), strict=True):
                 column[rows] = own[:, index]
     return judgement

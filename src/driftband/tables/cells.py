@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
-from driftband.engine.arrays import Floats, Integers, Texts, texts
+from driftband.engine.arrays import Flags, Floats, Integers, Texts, texts
 from driftband.model import limits
 from driftband.model.errors import InputError, LimitError
 from driftband.model.fields import NO_HORIZON
@@ -15,6 +15,12 @@ from driftband.model.records import class_name
 BLANKS = ("", "na", "n/a", "#n/a", "#n/v", "<na>", "nan", "nat", "null", "none", "\\n", "-", "\u2013", "\u2014")
 _FLAGS = {"1": "true", "0": "false", "true": "1", "false": "0"}
 _OPPOSITES = (("0", "1"), ("false", "true"), ("no", "yes"))
+
+
+def refuse_cells(bad: Flags, problem: str, field: str | None = None) -> None:
+    """Name all the rows that fail a check, so that a source can set them aside at once."""
+    if bad.any():
+        raise InputError(problem, field=field, rows=np.flatnonzero(bad).tolist())
 
 
 def distinct(column: pl.Series) -> tuple[Integers, pl.Series]:
@@ -79,7 +85,7 @@ def read_classes(column: pl.Series, classes: Sequence[str]) -> Texts:
     for code, (text, number) in enumerate(zip(values, values.cast(pl.Float64, strict=False), strict=True)):
         if "\0" in text or len(text.encode()) > limits.TEXT_BYTES:
             problem = f"a class is at most {limits.TEXT_BYTES} bytes, without NUL"
-            raise LimitError(problem, field="outcome", row=int((codes == code).argmax()))
+            raise LimitError(problem, field="outcome", rows=np.flatnonzero(codes == code).tolist())
         if text in classes:
             names.append(text)
         elif number is not None and class_name(number) in classes:
@@ -102,6 +108,6 @@ def other_class(name: str, seen: Sequence[str]) -> str:
 
 def to_horizons(numbers: Floats) -> Integers:
     blank = np.isnan(numbers)
-    if (bad := ~blank & ((numbers != np.floor(numbers)) | (numbers < 0) | (numbers > limits.HORIZON))).any():
-        raise InputError(f"must be a whole number from 0 to {limits.HORIZON:,}", field="horizon", row=int(bad.argmax()))
+    bad = ~blank & ((numbers != np.floor(numbers)) | (numbers < 0) | (numbers > limits.HORIZON))
+    refuse_cells(bad, f"must be a whole number from 0 to {limits.HORIZON:,}", "horizon")
     return np.where(blank, NO_HORIZON, numbers).astype(np.int64) if blank.any() else numbers.astype(np.int64)

@@ -4,19 +4,23 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+import polars as pl
+
 from driftband.model import fields
 from driftband.model.errors import InputError
 from driftband.model.fields import PREFIXES
-from driftband.tables.forecast_columns import find_model, model_columns, refuse_flag
+from driftband.model.settings import StreamSettings
+from driftband.tables import libraries
+from driftband.tables.cells import is_blank
 from driftband.tables.hints import Hints
+from driftband.tables.libraries import NIXTLA
 from driftband.tables.names import find, listed, nearest, plain
 from driftband.tables.table import Table, quote
 
 FIELDS = tuple(name for name in fields.FIELDS if name not in fields.MAPPINGS)
 _EXACT = tuple(f"{prefix}_" for prefix in PREFIXES)
-# Cross-validation frames, under the names that Nixtla's libraries and Prophet give their columns.
-_FORECASTERS = {"unique_id": "series", "ds": "time", "cutoff": "issued_at", "y": "outcome"}
-_OPTIONAL = ("issued_at", "model", "horizon", "id", "weight")  # A column of such a name may mean something else.
+# A column of such a name may mean something else. Leaving out `time` says that the rows are in order.
+_OPTIONAL = ("issued_at", "model", "horizon", "id", "weight", "time")
 _GROUPING = ("series", "unique_id", "horizon")  # Such a column still tells rows apart when it is also a label.
 _HUB = {"output_type", "output_type_id", "target_end_date", "observation", "oracle_value"}
 
@@ -27,14 +31,13 @@ class ColumnMapping:
     passed_through: tuple[str, ...]
     notes: tuple[str, ...]
     doubtful_model: bool = False  # The prediction is the only column left, and nothing else shows that it is one.
+    forecast: bool = False  # It is a forecasting library's frame, so without outcomes or a cutoff it is one run.
+    fold: str | None = None  # A column that says which rows of a series are one run.
+    off_level: bool = False  # As in `libraries.Band`.
 
     @property
     def has_cutoff(self) -> bool:
         return plain(self.columns.get("issued_at", "")) == "cutoff"
-
-    @property
-    def has_ds(self) -> bool:
-        return plain(self.columns.get("time", "")) == "ds"
 
     def names(self, mapping: str) -> list[str]:
         """The names of the labels, the features or the classes."""
@@ -59,12 +62,12 @@ def named_fields(cells: Sequence[str], hints: Hints) -> set[str]:
     words = set(map(plain, cells)) - {""}
     mapped = [ours for ours, theirs in hints.columns.items() if words & {plain(theirs), plain(theirs.split("+")[0])}]
     # Nixtla's names count only beside `ds` or `cutoff`. Alone, a `Y` is more likely a cell that says yes.
-    foreign = words & {*_HUB, *(_FORECASTERS if words & {"ds", "cutoff"} else ())}
+    foreign = words & {*_HUB, *(("unique_id", "ds", "cutoff", "y") if words & {"ds", "cutoff"} else ())}
     return {field.partition(".")[0] for field in map(field_of, [*cells, *mapped]) if field} | foreign
 
 
-def map_columns(table: Table, hints: Hints, levels: Sequence[float] | None) -> ColumnMapping:
-    """`levels` choose among a model's bands. They are None for a table of outcomes, which has no model."""
+def map_columns(table: Table, hints: Hints, settings: StreamSettings | None) -> ColumnMapping:
+    """`settings` choose among a model's bands. They are None for a table of outcomes, which has no model."""
     frame = table.frame
     names, columns, unwanted = frame.columns, dict[str, str](), set()
     for ours, theirs in hints.columns.items():
@@ -79,41 +82,47 @@ def map_columns(table: Table, hints: Hints, levels: Sequence[float] | None) -> C
     mapped = dict(columns)
     for name in names:
         if (target := field_of(name)) and target not in (*mapped, *unwanted) and name not in mapped.values():
+            if target.startswith("features.") and _holds_only_words(frame[name]):  # Such as `Feature Name`.
+                continue
             if target in columns:
                 raise InputError(f"the columns {quote(columns[target])} and {quote(name)} are both {quote(target)}")
             columns[target] = name
 
-    picked = hints.model if levels and isinstance(hints.model, str) else None
+    picked = hints.model if settings and isinstance(hints.model, str) else None
     if picked:  # The model that was asked for, whatever else is called a prediction.
         columns = {key: name for key, name in columns.items() if key in mapped or not key.startswith("prediction")}
-    others = {plain(name): name for name in names if name not in columns.values()}
-    foreign = {}
-    if plain(columns.get("time", others.get("ds", ""))) == "ds" or "cutoff" in others or "time" in mapped:
-        aliases = {key: ours for key, ours in _FORECASTERS.items() if ours not in (*columns, *unwanted)}
-        if not others.keys() & {"ds", "cutoff", "unique_id"} and plain(columns["time"]) != "ds":
-            aliases = {}
-        foreign = {ours: others[key] for key, ours in aliases.items() if key in others}
-    if levels and "issued_at" in foreign and not {"time", "id", "known_at"} & (foreign | columns).keys():
+    library = (libraries.recognise if settings else libraries.of_outcomes)(names, columns, mapped)
+    foreign, doubtful, off_level = dict[str, str](), False, table.off_level
+    if library:
+        columns = {key: name for key, name in columns.items() if key in mapped or plain(name) not in library.names}
+        foreign = libraries.fields_of(library, frame, _unused(table, columns), {*columns, *unwanted})
+    rest = [name for name in _unused(table, columns | foreign) if plain(name) != "cutoff"]
+    if settings and "issued_at" in foreign and not {"time", "id", "known_at"} & (foreign | columns).keys():
         raise InputError(
             f"there is a `cutoff`, but no `time` among {listed(names)}; name it with --column time=NAME, or if "
             "`cutoff` is no time, give --column issued_at= (in Python, columns={'time': NAME} or {'issued_at': ''})"
         )
-    doubtful = False
-    if levels and (picked or (foreign and not _predicts(columns))):
-        rest = [name for name in names if name not in (columns | foreign).values() and plain(name) != "cutoff"]
-        if model := picked or find_model(frame, rest):
-            own = model_columns(rest, model, levels)
-            doubtful = not picked and len(own) == 1 and plain(model) != "yhat" and "issued_at" not in foreign | columns
-            if doubtful:
-                refuse_flag(frame[model], "outcome" in foreign | columns)
-            foreign |= own
+    if settings and (picked or (library and not _predicts(columns) and (foreign or library is not NIXTLA))):
+        known, library = foreign.pop("prediction", None), library or NIXTLA
+        if model := picked or known or libraries.find_model(frame, rest, library):
+            own, off_level = libraries.model_columns([*rest, *filter(None, [known])], model, settings, library)
+            doubtful = not (picked or known) and len(own) == 1 and "issued_at" not in foreign | columns
+            if doubtful := doubtful and library is NIXTLA:
+                libraries.refuse_flag(frame[model], "outcome" in foreign | columns)
+            foreign |= {field_of(field) or field: name for field, name in own.items()}
     foreign = {key: name for key, name in foreign.items() if key not in columns}
     columns = foreign | columns | shared
     if any(key.startswith("probabilities.") for key in columns):  # A `prediction` is then just the likeliest class.
         columns = {key: name for key, name in columns.items() if not key.startswith("prediction")}
-    notes = [f"Read {', '.join(f'{quote(name)} as `{ours}`' for ours, name in foreign.items())}."] if foreign else []
-    passed = tuple(name for name in names if name not in columns.values() and name not in table.used)
-    return ColumnMapping(columns, passed, tuple(notes), doubtful)
+
+    read = [f"{quote(name)} as `{ours}`" for ours, name in foreign.items() if "." not in ours]
+    read += ["the model's quantiles"] * (len(read) < len(foreign))
+    unused = _unused(table, columns)
+    says_when = hints.lead is not None or {"issued_at", "horizon", "id"} & {*columns, *unwanted & {"issued_at"}}
+    fold = next((name for name in unused if plain(name) == "fold" and "time" in columns and not says_when), None)
+    forecast = plain(columns.get("time", "")) == "ds" or library not in (None, NIXTLA)
+    notes, passed = [f"Read {', '.join(read)}."] * bool(read), [name for name in unused if name != fold]
+    return ColumnMapping(columns, tuple(passed), tuple(notes), doubtful, forecast, fold, off_level)
 
 
 def respell(mapping: ColumnMapping, group: str, spellings: Iterable[str]) -> ColumnMapping:
@@ -136,6 +145,19 @@ def require(mapping: ColumnMapping, field: str) -> None:
             f"there is no `{field}` column among {listed(names)}; name it with --column {field}=NAME "
             f"(in Python, columns={{'{field}': NAME}})"
         )
+
+
+def _unused(table: Table, columns: Mapping[str, str]) -> list[str]:
+    used = {*table.used, *columns.values(), *(part for name in columns.values() for part in name.split("+"))}
+    return [name for name in table.frame.columns if name not in used]
+
+
+def _holds_only_words(column: pl.Series) -> bool:
+    if column.dtype not in (pl.String, pl.Categorical, pl.Enum):
+        return False
+    cells = column.drop_nulls().head(1000).cast(pl.String)
+    cells = cells.filter(~is_blank(cells))
+    return len(cells) > 0 and not cells.str.contains(r"(?i)^[^\pL]*[0-9]|^\s*(true|false|[-+]?inf\w*)\s*$").any()
 
 
 def _predicts(columns: Mapping[str, str]) -> bool:

@@ -11,10 +11,10 @@ from driftband.engine.batch import DTYPES, Predictions
 from driftband.model import limits
 from driftband.model.errors import InputError
 from driftband.model.fields import FIELDS, MAPPINGS, NO_TIME, TEXTS, TIMES
-from driftband.model.settings import Step, StreamSettings
+from driftband.model.settings import IRREGULAR, Step, StreamSettings
 from driftband.stream.check import check_names, check_predictions, repair_bands
 from driftband.stream.rejections import refuse
-from driftband.tables import cells, horizons, hubverse
+from driftband.tables import cells, hubverse, steps
 from driftband.tables.column_mapping import ColumnMapping, map_columns, require, respell
 from driftband.tables.hints import NO_HINTS, Hints
 from driftband.tables.mapped_table import MappedTable
@@ -22,7 +22,6 @@ from driftband.tables.numbers import Numbers
 from driftband.tables.order import Clocks, first_rows
 from driftband.tables.outcomes import join_outcomes, present_only
 from driftband.tables.reshaping import join_columns, stack_models
-from driftband.tables.steps import infer_step
 from driftband.tables.table import Table, quote
 from driftband.tables.timestamps import Timestamps
 
@@ -63,9 +62,15 @@ class Columns:
         """The stream's step or the table's, also where no horizon needed it."""
         if settings.step:
             return Step.parse(settings.step)
-        if self.step or self.mapping.has_cutoff or "time" not in self.times or "id" in self.mapping.columns:
+        if (
+            self.step
+            or self.mapping.has_cutoff
+            or self.mapping.fold
+            or "time" not in self.times
+            or "id" in self.mapping.columns
+        ):
             return self.step
-        return infer_step(self.series_codes, self.times["time"], None, settings.timezone)
+        return steps.infer_step(self.series_codes, self.times["time"], None, settings.timezone)
 
 
 def read_columns(
@@ -151,13 +156,14 @@ def _shape(table: Table, settings: StreamSettings, hints: Hints, hub: bool, live
         columns = {ours: theirs for ours, theirs in own.columns.items() if ours not in (*named, "outcome")}
         own = replace(own, columns=columns)
     with table.locating({}):
-        table = join_columns(table, own)
+        table = join_columns(table, own, settings.timezone)
         if hub:
             table, own = hubverse.read_forecasts(table, own, settings)
         elif isinstance(own.model, tuple):
-            table, own = stack_models(table, own, settings.levels)
-        mapping = map_columns(table, own, settings.levels)
+            table, own = stack_models(table, own, settings)
+        mapping = map_columns(table, own, settings)
         require(mapping, "prediction")
+        table = join_columns(table, replace(own, columns=mapping.columns), settings.timezone)  # A library's index.
     if hints.outcomes:
         table, mapping = join_outcomes(MappedTable(table, mapping, settings, own), hints.outcomes, hints, hub=hub)
     with table.locating({}):
@@ -176,26 +182,37 @@ def _fill_horizons(
     live: Live | None,
     notes: list[str],
 ) -> Step | None:
-    """Give horizons to a frame with a `cutoff`, and also a cutoff to a frame of fresh forecasts. Returns the step."""
+    """Give horizons to a frame with a `cutoff`, and also cutoffs to folds and to fresh forecasts. Returns the step."""
     mapping, settings = mapped.mapping, mapped.settings
     if "time" not in times or "horizon" in mapped:
         return None
-    time, zone = times["time"], settings.timezone
-    if mapping.has_cutoff:
-        step = horizons.find_step(series, time, times["issued_at"], settings)
-        read["horizon"] = horizons.from_cutoff(series, time, times["issued_at"], step, zone)
-        if not time.dated:  # pandas leaves out the time of day where all cutoffs are at midnight.
-            times["issued_at"] = times["issued_at"]._replace(ends=times["issued_at"].starts, dated=False)
-        notes.append(f"The horizon counts the steps {f'of {step} ' * bool(step)}from `cutoff` to the time predicted.")
-        return step
+    time, cutoff = times["time"], times.get("issued_at")
     fresh = not any(field in mapped for field in ("issued_at", "outcome", "id")) and mapped.hints.lead is None
-    if fresh and (mapping.has_ds or (live and live.has_horizons and "time" in mapped.hints.columns)):
-        step = horizons.find_step(series, time, None, settings)
-        cutoff, read["horizon"] = horizons.of_run(series, time, step, zone)
-        times |= {"issued_at": cutoff} if cutoff else {}
-        notes.append("With no `cutoff` and no outcomes, each series is one run, made a step before its first time.")
-        return step
-    return None
+    fresh &= mapping.forecast or bool(live and live.has_horizons and "time" in mapped.hints.columns)
+    if cutoff and mapping.has_cutoff:
+        step = steps.find_step(series, time, cutoff, settings)
+        step, read["horizon"] = steps.count_horizons(series, time, cutoff, step, settings)
+        if not time.dated:  # pandas leaves out the time of day where all cutoffs are at midnight.
+            times["issued_at"] = cutoff._replace(ends=cutoff.starts, dated=False)
+        if step != IRREGULAR:
+            notes.append(
+                f"The horizon counts the steps {f'of {step} ' * bool(step)}from `cutoff` to the time predicted."
+            )
+    elif mapping.fold or fresh:
+        runs = first_rows(series, mapped.table.frame[mapping.fold]) if mapping.fold else series
+        step = steps.find_step(series, time, None, settings)
+        cutoff = steps.cutoffs_before(runs, time, step, settings.timezone)
+        found, read["horizon"] = steps.count_horizons(series, time, cutoff, step or IRREGULAR, settings)
+        step = step and found
+        if step or mapping.fold:  # With no step, a fresh run's time of issue is not known.
+            times["issued_at"] = cutoff
+        runs_are = f"Each {quote(mapping.fold)} of a" if mapping.fold else "With no `cutoff` and no outcomes, each"
+        notes.append(f"{runs_are} series is one run, made a step before its first time.")
+    else:
+        return None
+    if step == IRREGULAR:
+        notes.append("No step fits this calendar, so the horizon counts each run's own times, in order.")
+    return step
 
 
 def _with_nowcasts(
@@ -203,8 +220,8 @@ def _with_nowcasts(
 ) -> Clocks:
     """Delay the outcomes of nowcasts: a hub asks for forecasts of weeks that are over but not yet reported."""
     time, issued = times["time"], times["issued_at"]
-    step = horizons.find_step(series, time, issued, settings)
-    known_at = horizons.nowcasts_known(first_rows(series, time.starts), time, issued, step, settings.timezone)
+    step = steps.find_step(series, time, issued, settings)
+    known_at = steps.nowcasts_known(first_rows(series, time.starts), time, issued, step, settings.timezone)
     if (known_at != NO_TIME).any():
         notes.append("A target that is predicted at or after its time is known a step after its last such issue.")
     return replace(clocks, known_at=known_at)

@@ -45,6 +45,11 @@ def read_date(text: str, order: DayOrder | None, time_format: str | None) -> Per
             return period(datetime.strptime(text, date_format).date(), date_format)  # noqa: DTZ007
     with suppress(ValueError, OverflowError):
         return _longer_period(text) or Period(date.fromisoformat(text), date.fromisoformat(text))
+    if (week := _WEEK.fullmatch(text)) and int(week[1]) > 0:
+        raise ValueError(
+            f"is not an ISO week: ISO {week[1]} has {date(int(week[1]), 12, 28).isocalendar().week} weeks. Weeks of "
+            "another calendar, such as the MMWR's, need a column with each week's last date"
+        )
     if _ZONE_NAME.search(text):
         raise ValueError("has a zone's abbreviation, which can mean several; write the UTC offset, such as -05:00")
     if time_format:

@@ -19,6 +19,7 @@ HEADER_WITHIN = 100  # Rows. Titles and export details stand above the header, b
 _PREDICTING = {"prediction", "probabilities", "ds", "cutoff", "output_type"}
 _NUMBER = re.compile(r"\s*[-+]?[0-9]*\.?[0-9]+\s*")
 _FIGURE = re.compile(r"\W*[0-9][0-9\WTZEe]*")  # A number, a date or a time, in digits.
+_WORD = re.compile(r"\W*[^\W\d]")
 _DATE = re.compile(r"[0-9]+[-/.][0-9]+[-/.][0-9]")
 _PROSE = re.compile(r"(?i)[#*\u00a9\u2020](?!N/A|\d)|[^\W\d]{2}.*[ :]|\s[^\W\d]{2}")
 _TOTAL = re.compile(r"(?i)(?:grand )?totals?|sum|average|mean")
@@ -28,15 +29,20 @@ def find_header(rows: Sequence[Sequence[str]], hints: Hints) -> tuple[int, int]:
     """The header's row, and how many of our fields it names.
 
     The header is the first row that names a prediction and another field, and has numbers in the row below it.
-    Failing that, it is the row with most names that we know, or else with most cells.
+    Failing that, it is the row with most names that we know, or else with most words.
     """
     named = [named_fields(row, hints) for row in rows]
     filled = [index for index, row in enumerate(rows) if "".join(row).strip()]
     for index, below in pairwise(filled):
+        if _is_second_level(rows[index], rows[below]):
+            return index, 2
         if len(named[index]) > 1 and named[index] & _PREDICTING and any(map(_NUMBER.fullmatch, rows[below])):
             return index, len(named[index])
-    known = list(map(len, named))
-    scores = known if any(known) else [sum(bool(cell.strip()) for cell in row) for row in rows]
+    # A row of data may happen to hold one of our words, such as Idaho's `ID`.
+    known = [
+        len(own) * (len(own) > 1 or not any(map(_FIGURE.fullmatch, row))) for own, row in zip(named, rows, strict=True)
+    ]
+    scores = known if any(known) else [sum(bool(_WORD.match(cell)) for cell in row) for row in rows]
     best = scores.index(max(scores)) if rows else 0
     return best, known[best] if rows else 0
 
@@ -74,6 +80,7 @@ def below_table(remark: str) -> tuple[str, ...]:
 
 def tidy(table: Table, header: Sequence[str]) -> Table:
     """Name a table's columns, and drop any units, its empty rows and its empty nameless columns."""
+    table, header = _with_second_level(table, header)
     assert table.lines is not None
     if _starts_with_units(table.frame):
         note = f"The row below the header holds no figure, and was skipped as units: {quote(table.frame.row(0))}."
@@ -92,6 +99,24 @@ def tidy(table: Table, header: Sequence[str]) -> Table:
     return replace(
         table, frame=frame.filter(~empty), lines=np.asarray(table.lines)[~empty.to_numpy()], notes=(*table.notes, note)
     )
+
+
+def _with_second_level(table: Table, header: Sequence[str]) -> tuple[Table, Sequence[str]]:
+    """pandas writes sktime's quantiles under their variable's name, and any names of the index in a third row."""
+    below = [["" if cell is None else str(cell).strip() for cell in row] for row in table.frame.head(2).rows()]
+    if len(below) < 2 or not _is_second_level(header, below[0]):
+        return table, header
+    levels = below[: 1 if any(cell for cell, name in zip(below[1], header, strict=True) if name) else 2]
+    assert table.lines is not None
+    table = replace(table, frame=table.frame[len(levels) :], lines=table.lines[len(levels) :])
+    return table, ["_".join(filter(None, parts)) for parts in zip(header, *levels, strict=True)]
+
+
+def _is_second_level(header: Sequence[str], row: Sequence[str]) -> bool:
+    """Whether the row has a probability under each name that the header repeats, and nothing else."""
+    names, cells = ([cell.strip() for cell in cells] for cells in (header, row))
+    shares = [cell for name, cell in zip(names, cells, strict=False) if name and names.count(name) > 1]
+    return len(shares) == sum(map(bool, cells)) > 1 and all(re.fullmatch(r"0\.[0-9]+", cell) for cell in shares)
 
 
 def _starts_with_units(frame: pl.DataFrame) -> bool:

@@ -34,6 +34,7 @@ class Hints:
     missing: tuple[str, ...] | None = ()  # More words for a blank. None where the user has no way to give any.
     lead: int | Step | Issue | None = None  # When forecasts were made: so many steps or so long before, or each day.
     outcomes: Table | None = None
+    on: tuple[str, ...] = ()  # The columns that `outcomes` is joined on. By default, all that both tables have.
 
 
 NO_HINTS = Hints()
@@ -58,7 +59,7 @@ def to_hints(options: Mapping[str, Any]) -> Hints:
     if "model" in given:
         models = _names("model", given["model"])
         given["model"] = models[0] if isinstance(given["model"], str | Real) else models or None
-    given["missing"] = _names("missing", given.get("missing", ()))
+    given |= {key: _names(key, given.get(key, ())) for key in ("missing", "on")}
     if "lead" in given and "issued" in given:
         raise InputError("give --lead or --issued, not both (in Python, lead= or issued=)")
     if "lead" in given:
@@ -83,7 +84,8 @@ def _lead(value: Any) -> int | Step:
     if isinstance(value, timedelta) and value.total_seconds() % 60 == 0:
         text = f"{value.total_seconds() / 60:.0f}m"
     try:
-        if (lead := Step.parse(text)).unit in ("y", "mo", "w") and lead.size > 1000:  # Microseconds would overflow.
+        lead = Step.parse(text)
+        if not lead.size or (lead.unit in ("y", "mo", "w") and lead.size > 1000):  # Microseconds would overflow.
             raise ValueError
         return lead
     except ValueError:

@@ -1,10 +1,11 @@
 """A table as a history: distinct predictions, their outcomes and the order of events, ready for any method."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
+import polars as pl
 
 from driftband.engine.arrays import Array, Flags, Integers, Rows
 from driftband.engine.batch import Predictions
@@ -12,18 +13,18 @@ from driftband.model.errors import ConflictError, InputError
 from driftband.model.fields import NO_TIME, TIMES
 from driftband.model.settings import Step, StreamSettings
 from driftband.stream.deduplicate import differences
+from driftband.tables.column_mapping import field_of
 from driftband.tables.columns import Columns, blank, read_columns
 from driftband.tables.hints import NO_HINTS, Hints, Issue
-from driftband.tables.horizons import issue_times
-from driftband.tables.names import listed, plain
-from driftband.tables.numeric_times import YEAR
+from driftband.tables.names import listed
 from driftband.tables.order import Clocks, Order, arrange, first_rows, first_with_key, row_numbers
 from driftband.tables.outcomes import has_outcome
+from driftband.tables.steps import issue_times
 from driftband.tables.table import Table, TableError, quote
-from driftband.tables.zones import FIRST
+from driftband.tables.time_cells import holds_dates, read_time_cells
+from driftband.tables.zones import FIRST, YEAR
 
 SKIPPED = -1
-_LIKE_TIME = {"date", "datetime", "date_time", "timestamp", "day", "week", "month", "period"}
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -48,8 +49,7 @@ class History:
         notes = self.columns.notes
         if "outcome" not in self.columns.mapping.columns:
             notes += ("There is no `outcome` column, so nothing settles; --column outcome=NAME names one.",)
-        unused = [name for name in self.columns.mapping.passed_through if plain(name) in _LIKE_TIME]
-        if unused and self.order.times is None:
+        if self.order.times is None and (unused := _unused_dates(self.columns)):
             notes += (f"{quote(unused[0])} does not order the rows; --column time=NAME makes it their `time`.",)
         if repeats := int(self.columns.predicted.sum()) - len(self.rows):
             notes += (f"Rows that repeat an earlier one share its result and count once; there are {repeats:,}.",)
@@ -87,6 +87,8 @@ def history_of(columns: Columns, zone: str) -> History:
         target = everything if (target == everything).all() else target
     del original
     order = _order(columns, rows, predictions, outcomes, target, columns.hints.lead, zone)
+    if order.times is None and not any(field_of(ours) == "time" for ours in columns.hints.columns):
+        _require_rising_dates(columns)
     return History(columns, rows, of_row, predictions, outcomes, target, order)
 
 
@@ -94,6 +96,31 @@ def with_lead(history: History, lead: int | Step | Issue, zone: str) -> History:
     """The same history, had its forecasts been made at another time."""
     parts = history.columns, history.rows, history.predictions, history.outcomes, history.target
     return replace(history, order=_order(*parts, lead, zone))
+
+
+def _unused_dates(columns: Columns) -> list[str]:
+    return [name for name in columns.mapping.passed_through if holds_dates(columns.table.frame[name])]
+
+
+def _require_rising_dates(columns: Columns) -> None:
+    """Without times, each outcome is taken as known before the next row. Dates that repeat or fall say otherwise."""
+    for name in _unused_dates(columns):
+        with suppress(InputError):  # Dates that cannot be read cannot be shown to rise.
+            cells = (
+                columns.table.frame[name].cast(pl.String)
+                if name in columns.table.compact
+                else columns.table.frame[name]
+            )
+            clock = read_time_cells({name: cells}, columns.hints.time_format)[0][name].clock
+            if (np.diff(clock[clock != NO_TIME]) > 0).all():
+                continue
+        raise TableError(
+            columns.table.name,
+            f"no time is named, and the dates in {quote(name)} do not strictly rise, so the order of the rows may "
+            "show an interval its future. Say what they are, with --column time=NAME for the time predicted or "
+            "--column issued_at=NAME for when the forecast was made. If each outcome was known before the next row, "
+            "give --column time= (in Python, columns={'time': NAME} or {'time': ''})",
+        )
 
 
 def _targets(columns: Columns) -> Integers:

@@ -8,11 +8,11 @@ import polars as pl
 
 from driftband.engine.arrays import Integers
 from driftband.model.errors import ConflictError, InputError
-from driftband.model.settings import StreamSettings, quantile_column
+from driftband.model.settings import StreamSettings
 from driftband.tables.cells import as_text, is_blank
 from driftband.tables.column_mapping import field_of
-from driftband.tables.forecast_columns import band_shares
 from driftband.tables.hints import NO_HINTS, Hints
+from driftband.tables.libraries import choose_band
 from driftband.tables.names import alike, find, is_nameless, plain
 from driftband.tables.order import first_rows
 from driftband.tables.reshaping import joined
@@ -78,9 +78,7 @@ def read_forecasts(table: Table, hints: Hints, settings: StreamSettings) -> tupl
     added = {"prediction": value.gather(rows)}
     usable = (best[forecast] < 3) & ~np.isnan(shares)
     offered = np.unique(shares[usable & (shares > 0) & (shares < 1)]).tolist()
-    wanted = {f"prediction_{end}": chosen for end, chosen in band_shares(offered, settings.levels).items()}
-    if settings.quantiles:  # Only a stream that issues quantiles has a use for the rest.
-        wanted |= {f"prediction_{quantile_column(chosen)}": chosen for chosen in offered}
+    wanted, off_level = choose_band(offered, settings, with_quantiles=True)
     for name, chosen in wanted.items():
         own, source = np.flatnonzero(shares == chosen), np.full(frame.height, np.nan)
         source[forecast[own]] = own
@@ -94,7 +92,7 @@ def read_forecasts(table: Table, hints: Hints, settings: StreamSettings) -> tupl
     if skipped := frame.height - int((usable | (rank < 3)).sum()):
         notes.append(f"Rows of other output types, or with no date or no median, were skipped; there are {skipped:,}.")
     made_from = [*tasks, *(by_plain[name] for name in OUTPUT)]
-    shaped = replace(table.take(rows).extended(added, made_from), notes=(*table.notes, *notes))
+    shaped = replace(table.take(rows).extended(added, made_from), notes=(*table.notes, *notes), off_level=off_level)
     return shaped, replace(hints, columns=columns | {name: name for name in added})
 
 

@@ -44,6 +44,9 @@ def lengthen(frame: pl.DataFrame) -> pl.DataFrame:
     values = frame.select(quantiles).cast(pl.Float64).to_numpy()
     rows, places = np.nonzero(np.isfinite(values).all(axis=1, keepdims=True).repeat(len(quantiles), axis=1))
     levels = np.array([float(name.partition("_")[2]) for name in quantiles])
-    output = np.full(len(rows), "quantile"), levels[places], values[rows, places]
+    ids = pl.Series(levels)
+    if "output_type_id" in names and (theirs := frame[names["output_type_id"]].dtype) != pl.Null:
+        ids = ids.cast(theirs if theirs.is_float() else pl.String)  # A hub with other output types keeps these as text.
+    output = pl.Series(np.full(len(rows), "quantile")), ids.gather(places), pl.Series(values[rows, places])
     columns = {ours: frame[theirs].gather(rows) for ours, theirs in tasks.items()}
-    return pl.DataFrame(columns | dict(zip(OUTPUT, map(pl.Series, output), strict=True)))
+    return pl.DataFrame(columns | dict(zip(OUTPUT, output, strict=True)))

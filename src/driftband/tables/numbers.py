@@ -90,7 +90,7 @@ def _could_be_thousands(columns: list[pl.Series]) -> bool:
 def _finite(values: dict[str, pl.Series]) -> dict[str, pl.Series]:
     for field, column in values.items():
         if field not in _BAND and (infinite := column.is_infinite()).any():
-            raise InputError(NOT_A_NUMBER, field=field, row=infinite.arg_true()[0])
+            raise InputError(NOT_A_NUMBER, field=field, rows=infinite.arg_true().to_list())
     return values
 
 
@@ -114,17 +114,15 @@ def _favoured(votes_for_point: int) -> str | None:
 def _check(text: pl.Series, fits: dict[str, pl.Series], mark: str | None, usual: str, field: str) -> None:
     used = mark or usual
     if (bad := ~fits[used]).any():
-        row = bad.arg_true()[0]
-        problem = NOT_A_NUMBER
-        if fits[_OTHER[used]][row]:
-            problem = f"has a decimal {_NAMES[_OTHER[used]]}, where the column is read with a decimal {_NAMES[used]}"
-        raise InputError(problem, field=field, row=row)
+        other = f"has a decimal {_NAMES[_OTHER[used]]}, where the column is read with a decimal {_NAMES[used]}"
+        problems = [other if is_other else NOT_A_NUMBER for is_other in fits[_OTHER[used]].filter(bad).to_list()]
+        raise InputError(problems, field=field, rows=bad.arg_true().to_list())
     if mark is None and (unsure := text.str.contains(_OTHER[usual], literal=True)).any():
         problem = (
             f"the {_NAMES[_OTHER[usual]]} could mark decimals or thousands, and no other number settles it; "
             "say which mark is the decimal one with --decimal . or --decimal , (in Python, decimal=)"
         )
-        raise InputError(problem, field=field, row=unsure.arg_true()[0])
+        raise InputError(problem, field=field, rows=unsure.arg_true().to_list())
 
 
 def _respell(text: pl.Series, mark: str) -> pl.Series:

@@ -10,7 +10,7 @@ import polars as pl
 from driftband.engine.arrays import Array, Flags, Integers
 from driftband.engine.batch import Outcomes, given
 from driftband.model.errors import ConflictError
-from driftband.model.fields import OF_OUTCOME, Kind
+from driftband.model.fields import NO_TIME, OF_OUTCOME, Kind
 from driftband.model.settings import StreamSettings
 from driftband.stream.check import check_outcomes
 from driftband.stream.rejections import refuse
@@ -18,13 +18,14 @@ from driftband.tables import cells, hubverse
 from driftband.tables.column_mapping import ColumnMapping, field_of, map_columns, require
 from driftband.tables.hints import NO_HINTS, Hints
 from driftband.tables.mapped_table import MappedTable
-from driftband.tables.names import alike, is_nameless, listed, plain
+from driftband.tables.names import alike, find, is_nameless, listed, plain
 from driftband.tables.order import first_rows
 from driftband.tables.reshaping import join_columns
 from driftband.tables.table import Table, TableError, quote
 from driftband.tables.timestamps import local_fields
 
 _FIELDS = tuple(field.name for field in OF_OUTCOME)
+_VINTAGES = ". If they are vintages, say when each was published with --column known_at=NAME, and the earliest counts"
 
 
 def read_outcomes(
@@ -68,12 +69,15 @@ def present_only(hints: Hints, table: Table, fields: Sequence[str] | None = None
 
 
 def join_outcomes(left: MappedTable, outcomes: Table, hints: Hints, *, hub: bool) -> tuple[Table, ColumnMapping]:
-    """The predictions' table with the outcomes of a second one, by their target and any other column that both have."""
+    """The predictions' table with the outcomes of a second one, by their target and any other column that both have.
+
+    Of a target's several rows, that with the earliest `known_at` is the outcome: it is what was known at the time.
+    """
     hints = present_only(hints, outcomes)
     if hub:
         outcomes, hints = hubverse.read_targets(outcomes, hints)
-    right = _mapped(outcomes, left.settings, hints)
-    keys, names = _keys(left, right)
+    right = _mapped(outcomes, left.settings, hints, joining=True)
+    keys, names = _keys(left, right, hints.on)
     codes = first_rows(*keys)
     ours, theirs = codes[: left.table.frame.height], codes[left.table.frame.height :]
     with right.locating():
@@ -83,22 +87,28 @@ def join_outcomes(left: MappedTable, outcomes: Table, hints: Hints, *, hub: bool
         if not left.mapping.names("probabilities"):
             values = right.numbers(["outcome"]).values["outcome"].fill_nan(None)
         known = np.flatnonzero(values.is_not_null().to_numpy())
+        dated = "known_at" in right and not hub
+        known_at = right.times(["known_at"])[0]["known_at"].ends if dated else np.zeros(len(theirs), np.int64)
+        known = known[np.argsort(known_at[known], kind="stable")]  # One with no time comes first, and so conflicts.
         first = np.full(len(codes), -1)
         first[theirs[known[::-1]]] = known[::-1]  # The last write wins, which is the first row's.
-        if (differs := values.gather(known) != values.gather(first[theirs[known]])).any():
+        if len(known) and len(ours) and (first[ours] < 0).all():
+            problem = (
+                f"no outcome matches a prediction in {listed(names)}; write these alike in both files, "
+                "or name the columns to match by with --on (in Python, on=)"
+            )
+            raise TableError(right.table.name, problem)
+        earliest = known_at[first[theirs[known]]]
+        later = (known_at[known] > earliest) & (earliest != NO_TIME)
+        if (differs := (values.gather(known) != values.gather(first[theirs[known]])) & pl.Series(~later)).any():
             row = int(known[differs.arg_true()[0]])
             problem = (
                 f"{right.table.place(int(first[theirs[row]]))} has the same {listed(names)} and another outcome; "
                 "correct one, or give both files a column that tells them apart"
             )
             problem += ", or name its times with --column time=NAME" * ("time" in left and "time" not in right)
+            problem += _VINTAGES * ("known_at" not in right and not hub)
             raise ConflictError(problem, field="outcome", row=row)
-    if len(known) and len(ours) and (first[ours] < 0).all():
-        problem = (
-            f"no outcome matches a prediction in {listed(names)}; write these alike in both files, "
-            "or rename a column that the rows should not be matched by"
-        )
-        raise TableError(right.table.name, problem)
 
     rows = pl.Series(first[ours]).replace(-1, None)
     added = {"outcome": values.gather(rows)}
@@ -107,6 +117,10 @@ def join_outcomes(left: MappedTable, outcomes: Table, hints: Hints, *, hub: bool
     note = f"Outcomes are from {quote(outcomes.name or 'the second frame')}, matched by {listed(names)}"
     unused = np.count_nonzero(~np.isin(theirs[known], ours))
     notes = (*left.table.notes, *right.table.notes, note + (f"; {unused:,} have no prediction." if unused else "."))
+    if later.any():
+        notes += (
+            f"Each is its earliest vintage by `known_at`, and later ones were skipped; there are {later.sum():,}.",
+        )
     if "series" in left and len(lacking := _without_outcomes(left["series"], rows)):
         notes += (f"Some series, such as {quote(lacking[0])}, match no outcome; there are {len(lacking):,}.",)
     table = replace(left.table.extended(added), notes=notes)
@@ -119,24 +133,34 @@ def _without_outcomes(series: pl.Series, matches: pl.Series) -> pl.Series:
     return counts.agg(pl.col("matches").count()).filter(matches=0)["series"]
 
 
-def _mapped(table: Table, settings: StreamSettings, hints: Hints) -> MappedTable:
-    """The hints may be those for the predictions too."""
+def _mapped(table: Table, settings: StreamSettings, hints: Hints, *, joining: bool = False) -> MappedTable:
+    """The hints may be those for the predictions too. A table given for `joining` need not name its only values."""
     own = {ours: theirs for ours, theirs in hints.columns.items() if field_of(ours) in (*_FIELDS, None)}
     hints = present_only(replace(hints, columns=own), table, ["known_at"])
     with table.locating({}):
-        table = join_columns(table, hints)
+        table = join_columns(table, hints, settings.timezone)
         mapping = map_columns(table, hints, None)
+        if joining and mapping.columns.keys() & {"time", "outcome"} == {"time"} and len(mapping.passed_through) == 1:
+            mapping = replace(mapping, columns=mapping.columns | {"outcome": mapping.passed_through[0]})
         require(mapping, "outcome")
+        table = join_columns(table, replace(hints, columns=mapping.columns), settings.timezone)  # A library's index.
     return MappedTable(table, mapping, settings, hints)
 
 
-def _keys(left: MappedTable, right: MappedTable) -> tuple[list[pl.Series], list[str]]:
+def _keys(left: MappedTable, right: MappedTable, on: Sequence[str]) -> tuple[list[pl.Series], list[str]]:
     """The columns to match by, each with the predictions' rows and then the outcomes', and their names."""
     fields = [field for field in ("series", "id", "time") if field in left and field in right]
     taken = {name for field, name in right.mapping.columns.items() if field in (*fields, "outcome", "known_at")}
     ours = {plain(name): name for name in left.table.frame.columns}
     shared = [name for name in right.table.frame.columns if name not in taken and not is_nameless(name)]
     shared = [name for name in shared if plain(name) in ours and plain(name) not in ("output_type", "output_type_id")]
+    if on:  # A column that holds a field stands for it, whatever the other table calls that.
+        held = {plain(side.mapping.columns[field]): field for side in (left, right) for field in fields}
+        wanted = [held.get(plain(name), plain(name)) for name in on]
+        fields, others = [field for field in fields if field in wanted], [name for name in wanted if name not in fields]
+        for side in (left, right):
+            with side.locating():
+                shared = [find(name, side.table.frame.columns) for name in others]
     if not {"id", "time"} & set(fields) and not shared:
         problem = "has no `time`, `id` or other column in common with the predictions; name one with --column time=NAME"
         raise TableError(right.table.name, problem)

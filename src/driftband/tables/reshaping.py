@@ -8,25 +8,38 @@ import numpy as np
 import polars as pl
 
 from driftband.model.errors import InputError
-from driftband.model.fields import TIMES
+from driftband.model.fields import NO_TIME, TIMES
+from driftband.model.settings import StreamSettings
+from driftband.model.times import SECOND
+from driftband.stream.times import format_times
 from driftband.tables.cells import as_text
 from driftband.tables.column_mapping import field_of
-from driftband.tables.forecast_columns import model_columns
 from driftband.tables.hints import Hints
+from driftband.tables.libraries import NIXTLA, model_columns, recognise
 from driftband.tables.names import alike, find, plain
 from driftband.tables.table import Table
+from driftband.tables.timestamps import read_times
 
 _WHOLE = r"^[0-9]{1,2}$"
+_SETTLEMENT = re.compile(r"(sett(lement)?|trading)_?period|sp")
+_HALF_HOUR = 1800 * SECOND
 
 
-def join_columns(table: Table, hints: Hints) -> Table:
+def join_columns(table: Table, hints: Hints, zone: str) -> Table:
     """Add a column for each hint such as `time=Date+Clock`, unless the table has one of that name."""
     names = table.frame.columns
     for ours, theirs in hints.columns.items():
         if "+" in theirs and not alike(theirs, names):
             used = [find(part, names) for part in theirs.split("+")]
             parts = [as_text(table.frame[name], ours).alias(name) for name in used]
-            table = table.extended({theirs: _timestamp(parts) if field_of(ours) in TIMES else joined(parts, " ")}, used)
+            if field_of(ours) not in TIMES:
+                column = joined(parts, " ")
+            elif len(parts) > 1 and _SETTLEMENT.fullmatch(plain(used[-1])):
+                with table.locating({"date": used[0], "period": used[-1]}):
+                    column = _half_hours(_timestamp(parts[:-1]), parts[-1], zone, hints.time_format)
+            else:
+                column = _timestamp(parts)
+            table = table.extended({theirs: column}, used)
     return table
 
 
@@ -35,14 +48,16 @@ def joined(parts: Sequence[pl.Series], separator: str) -> pl.Series:
     return frame.select(pl.concat_str(pl.all(), separator=separator, ignore_nulls=True)).to_series()
 
 
-def stack_models(table: Table, hints: Hints, levels: Sequence[float]) -> tuple[Table, Hints]:
+def stack_models(table: Table, hints: Hints, settings: StreamSettings) -> tuple[Table, Hints]:
     """Each row once for each of the models that were picked, with the model's name, prediction and band."""
     assert isinstance(hints.model, tuple)
     if hints.columns.get("model", alike("model", table.frame.columns)):
         raise InputError("a `model` column names each row's model, so pick one column of predictions and not a list")
     frame, parts, used = table.frame, [], list[str]()
+    library = recognise(frame.columns, {}, ()) or NIXTLA
     for model in hints.model:
-        own = model_columns(frame.columns, model, levels)
+        own, off_level = model_columns(frame.columns, model, settings, library)
+        table = replace(table, off_level=table.off_level or off_level)
         used += own.values()
         name = (alike(model, frame.columns) or [model])[0]
         parts.append(pl.DataFrame({"model": [name] * frame.height} | {key: frame[own[key]] for key in own}))
@@ -67,6 +82,20 @@ def _timestamp(parts: list[pl.Series]) -> pl.Series:
     clock = clock.str.replace(_WHOLE, "${0}:00").str.replace(r"^([0-9]{1,2})([0-9]{2})$", "${1}:${2}")
     clock = clock.str.replace(r"^([0-9]{1,2}:[0-9]{2})-([0-9]{1,2}:[0-9]{2})$", "${1} - ${2}")
     return joined([date, clock], " ")
+
+
+def _half_hours(dates: pl.Series, periods: pl.Series, zone: str, time_format: str | None) -> pl.Series:
+    """Settlement periods as ranges. They count from local midnight, so a day has 46 or 50 when the clocks change."""
+    days = read_times({"date": dates}, zone, time_format)[0]["date"]
+    numbers, blank = periods.cast(pl.Int16, strict=False).fill_null(0).to_numpy(), days.starts == NO_TIME
+    counts = np.where(blank, 0, days.ends + 1 - days.starts) // _HALF_HOUR
+    if (bad := ~blank & ((numbers < 1) | (numbers > counts))).any():
+        problem = f"is not one of the {counts[bad.argmax()]} half-hours that its day has in {zone}"
+        raise InputError(f"{problem}; --timezone names the market's zone", field="period", row=int(bad.argmax()))
+    starts, ends = (
+        format_times(np.where(blank, NO_TIME, days.starts + n * np.int64(_HALF_HOUR))) for n in (numbers - 1, numbers)
+    )
+    return pl.Series(starts, dtype=pl.String) + "/" + pl.Series(ends, dtype=pl.String)
 
 
 def _part_of_year(numbers: pl.Series) -> pl.Series:

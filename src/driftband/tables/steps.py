@@ -1,16 +1,17 @@
-"""A table's step in time: inferring it, counting horizons in it, and moving times by it."""
+"""A table's step in time: inferring it, and the horizons and times of issue that follow from it."""
 
 import numpy as np
 import polars as pl
 
 from driftband.engine.arrays import Flags, Integers
-from driftband.model.fields import NO_TIME
-from driftband.model.settings import Step
+from driftband.model.errors import InputError
+from driftband.model.fields import NO_HORIZON, NO_TIME
+from driftband.model.settings import IRREGULAR, Step, StreamSettings
 from driftband.model.times import SECOND
-from driftband.tables.numeric_times import DAY, YEAR
+from driftband.tables.hints import Issue
 from driftband.tables.order import first_rows, times_between
 from driftband.tables.timestamps import Timestamps
-from driftband.tables.zones import to_utc, to_wall
+from driftband.tables.zones import DAY, YEAR, start_of_day, to_utc, to_wall
 
 _HOUR, _MONTH = 3600 * SECOND, YEAR // 12
 _FIXED = {"w": 7 * DAY, "d": DAY, "h": _HOUR, "m": 60 * SECOND, "s": SECOND, "ms": 1000}
@@ -55,7 +56,7 @@ def infer_step(series: Integers, time: Timestamps, issued: Timestamps | None, zo
     return next((step for step in units if step.size < 1_000_000), None)
 
 
-def guess_step(time: Timestamps, issued: Timestamps, zone: str) -> Step | None:
+def _guess_step(time: Timestamps, issued: Timestamps, zone: str) -> Step | None:
     """For times that show no step, such as a single row's: dates count days or months, and plain numbers count ones."""
     rows = (time.starts != NO_TIME) & (issued.starts != NO_TIME)
     wall, cutoffs = time.wall(zone)[rows], issued.wall(zone)[rows]
@@ -66,7 +67,7 @@ def guess_step(time: Timestamps, issued: Timestamps, zone: str) -> Step | None:
     return Step(1, "mo" if _monthly(np.append(wall, cutoffs), wall - cutoffs) else "d")
 
 
-def steps_between(series: Integers, issued: Timestamps, time: Timestamps, step: Step | None, zone: str) -> Integers:
+def _steps_between(series: Integers, issued: Timestamps, time: Timestamps, step: Step | None, zone: str) -> Integers:
     """How many steps each time lies after its issue, rounded up. With no step, how many of its series' times do."""
     if step is None:
         return times_between(series, issued.starts, time.starts)
@@ -89,16 +90,16 @@ def steps_between(series: Integers, issued: Timestamps, time: Timestamps, step: 
     return steps
 
 
-def shift(times: Integers, step: Step, count: int, zone: str) -> Integers:
+def _shift(times: Integers, step: Step, count: int, zone: str) -> Integers:
     """Times moved by so many steps. Hours and less are counted as they pass, and the rest on the zone's calendar."""
     present = times != NO_TIME
     if step.unit not in ("d", "w", "bd", *_MONTHS):
         return np.where(present, times + count * length(step), NO_TIME)
-    wall = shift_wall(to_wall(np.where(present, times, 0), zone), step, count)
+    wall = _shift_wall(to_wall(np.where(present, times, 0), zone), step, count)
     return np.where(present, to_utc(wall, zone), NO_TIME)
 
 
-def shift_wall(wall: Integers, step: Step, count: int) -> Integers:
+def _shift_wall(wall: Integers, step: Step, count: int) -> Integers:
     """Wall-clock times moved by so many steps. The last day of a month stays the last."""
     if step.unit in _FIXED:
         return wall + count * length(step)
@@ -148,3 +149,89 @@ def _month_and_day(wall: Integers) -> tuple[Integers, Integers]:
 def _weekday(wall: Integers) -> Integers:
     """Monday is 0. 1970 began on a Thursday."""
     return (wall // DAY + 3) % 7
+
+
+def find_step(series: Integers, time: Timestamps, issued: Timestamps | None, settings: StreamSettings) -> Step | None:
+    """The stream's step or, if it has none yet, the table's. A table that is finer than its stream is refused."""
+    if (step := settings.step and Step.parse(settings.step)) == IRREGULAR:
+        return IRREGULAR
+    own = infer_step(series, time, issued, settings.timezone)
+    if step and own and length(own) < 0.9 * length(step):
+        problem = f"is in steps of {own}, and the stream's `step` is {step}; change that setting, or use another stream"
+        raise InputError(problem, field="time")
+    return step or own
+
+
+def count_horizons(
+    series: Integers, time: Timestamps, cutoff: Timestamps, step: Step | None, settings: StreamSettings
+) -> tuple[Step | None, Integers]:
+    """The steps from each cutoff to its time, and the step that they are of: IRREGULAR if the table's does not fit."""
+    rows, zone = (time.starts != NO_TIME) & (cutoff.starts != NO_TIME), settings.timezone
+    if step != IRREGULAR:
+        counted = _steps_between(series, cutoff, time, step or _guess_step(time, cutoff, zone), zone)
+        if not settings.step and not _fits(series[rows], cutoff.starts[rows], time.starts[rows], counted[rows]):
+            step = IRREGULAR
+    if step == IRREGULAR:
+        counted = times_between(first_rows(series, cutoff.starts), cutoff.starts, time.starts)
+    return step, np.where(rows, counted, NO_HORIZON)
+
+
+def cutoffs_before(runs: Integers, time: Timestamps, step: Step | None, zone: str) -> Timestamps:
+    """For forecasts that start one step ahead. With no step, a run is made a day or a second before its first time."""
+    present, step = time.starts != NO_TIME, step if step and step != IRREGULAR else Step(1, "d" if time.dated else "s")
+    firsts = np.full((3, runs.max(initial=0) + 1), np.iinfo(np.int64).max)
+    for first, times in zip(firsts, (time.starts, time.ends, time.wall(zone)), strict=True):
+        np.minimum.at(first, runs[present], times[present])
+    first, end, wall = np.where(present, firsts[:, runs], 0)
+    if time.naive:
+        wall = _shift_wall(wall, step, -1)
+        starts = start_of_day(wall, zone) if time.dated else to_utc(wall, zone)
+    else:
+        starts = _shift(first, step, -1, zone)
+    # A date's outcome is known at its end, so a run of dates or ranges takes its place in the order just before them.
+    ends = np.where(end > first, first - 1, starts)
+    starts, ends, wall = np.where(present, [starts, ends, wall], NO_TIME)
+    return Timestamps(starts, ends, wall if time.naive else None, time.dated)
+
+
+def _fits(series: Integers, cutoffs: Integers, times: Integers, horizons: Integers) -> bool:
+    """Whether horizons that were counted in a step mean the same in every run.
+
+    They do if the longest run has them all. Otherwise the steps that runs pass over must be times of their series, as
+    when forecasts are made 1, 6 and 24 hours ahead. If most are not, the calendar itself has gaps, such as holidays.
+    """
+    runs = first_rows(series, cutoffs)
+    rows = np.flatnonzero(first_rows(runs, horizons) == np.arange(len(runs)))
+    if not len(rows) or np.ptp(horizons) < (longest := np.bincount(runs[rows]).max()):
+        return True
+    rows = rows[np.lexsort((horizons[rows], runs[rows]))]
+    first = np.diff(runs[rows], prepend=-1) != 0
+    steps = horizons[rows] - np.where(first, horizons.min() - 1, np.roll(horizons[rows], 1))
+    passed = times_between(series[rows], np.where(first, cutoffs[rows], np.roll(times[rows], 1)), times[rows])
+    if longest == 1:  # Single forecasts may be made at any lead, unless each is for its series' next time.
+        return bool((passed != 1).any())
+    return bool(2 * (steps - passed).clip(0).sum() <= (steps - 1).sum())
+
+
+def nowcasts_known(target: Integers, time: Timestamps, issued: Timestamps, step: Step | None, zone: str) -> Integers:
+    """When each outcome is known: a step after its last issue at or after its time. NO_TIME if it has no such issue."""
+    late = (time.starts != NO_TIME) & (issued.ends >= time.ends)
+    step, known = (
+        (step != IRREGULAR and step) or _guess_step(time, issued, zone) or Step(1, "d"),
+        np.full(len(target), NO_TIME),
+    )
+    np.maximum.at(known, target[late], _shift(issued.ends[late] + 1, step, 1, zone) - 1)
+    return known[target]
+
+
+def issue_times(time: Timestamps, lead: Step | Issue, zone: str) -> Integers:
+    """When each forecast was made, for the order of events."""
+    present = time.starts != NO_TIME
+    if isinstance(lead, Issue):
+        days = np.where(present, time.wall(zone) - time.hour_ending, 0) // DAY - lead.days
+        return np.where(present, to_utc(days * DAY + lead.minutes * 60 * SECOND, zone), NO_TIME)
+    if not time.dated:
+        return _shift(time.ends, lead, -1, zone)
+    if lead.unit in ("h", "m", "s") and length(lead) % DAY == 0:  # Also on the days that are not 24 hours long.
+        lead = Step(length(lead) // DAY, "d")
+    return np.where(present, _shift(np.where(present, time.ends + 1, 0), lead, -1, zone) - 1, NO_TIME)

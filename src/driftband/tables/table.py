@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from typing import Any
 
 import polars as pl
 
@@ -16,8 +17,8 @@ _LARGE = 2_000_000  # Rows.
 class TableError(InputError):
     """A table cannot be used. The message has the place; `row` counts the table's rows from 0."""
 
-    def __init__(self, place: str, problem: str, *, field: str | None = None, row: int | None = None) -> None:
-        super().__init__(problem, field=field, row=row)
+    def __init__(self, place: str, problem: str | Sequence[str], **details: Any) -> None:
+        super().__init__(problem, **details)
         self.place = place
 
     def __reduce__(self) -> tuple[object, ...]:
@@ -44,6 +45,7 @@ class Table:
     added: tuple[str, ...] = ()  # The columns that it did not have.
     used: tuple[str, ...] = ()  # The columns that those were made from.
     compact: tuple[str, ...] = ()  # Columns of text that are held as categories.
+    off_level: bool = False  # The band among the added columns is only the nearest to the stream's level.
 
     def place(self, row: int) -> str:
         row = row if self.taken is None else int(self.taken[row])
@@ -75,7 +77,8 @@ class Table:
         except TableError:
             raise
         except InputError as error:
-            row = error.row if rows is None or error.row is None else int(rows[error.row])
+            bad = error.rows if rows is None else rows[list(error.rows)].tolist()
+            row = bad[0] if len(bad) else None
             parts = [self.name, "" if row is None else self.place(row)]
             if error.field and error.field in columns:
                 parts.append(f"column {quote(columns[error.field])}")
@@ -84,7 +87,8 @@ class Table:
             elif error.field:
                 parts.append(f"field {quote(error.field)}")
             kind = TableConflictError if isinstance(error, ConflictError) else TableError
-            raise kind(", ".join(filter(None, parts)), error.problem, field=error.field, row=row) from None
+            problems = [error.problem, *error.problems()[1:]]  # The first may have gained a cure.
+            raise kind(", ".join(filter(None, parts)), problems, field=error.field, rows=bad) from None
 
 
 def quote(value: object) -> str:

@@ -9,13 +9,13 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from driftband.engine.arrays import Flags, Integers
+from driftband.engine.arrays import Flags, Floats, Integers
 from driftband.model.errors import InputError
 from driftband.model.fields import NO_TIME
 from driftband.model.times import SECOND
-from driftband.tables.cells import distinct, distinct_texts, is_blank
-from driftband.tables.dates import DayOrder, infer_day_order, read_date
-from driftband.tables.numeric_times import COUNTS, DAY, read_counts, spell_compact
+from driftband.tables.cells import distinct, distinct_texts, is_blank, refuse_cells
+from driftband.tables.dates import DayOrder, infer_day_order, read_date, shown_order
+from driftband.tables.zones import DAY
 
 _EPOCH_DAY = date(1970, 1, 1).toordinal()
 _UTC_SECONDS = "%Y-%m-%dT%H:%M:%SZ"
@@ -31,6 +31,11 @@ _RESPELLINGS = {  # Times of day that lack a colon.
     r"T([0-9]{2})($|[Z+-])": "T${1}:00${2}",
     r"(?i) ([0-9]{1,2}) ?([ap]\.?m\.?)$": " ${1}:00 ${2}",
 }
+_COUNTS = ("%s", "excel")  # The time formats that mean a number.
+_SERIAL_1970, _SERIAL_2100 = 25_569, 73_051  # A spreadsheet counts days from 1900.
+_STEPS_BELOW = 1e8  # As Unix time that is before March 1973.
+_UNITS = ((1e17, "nanoseconds", 0), (1e14, "microseconds", 1), (1e11, "milliseconds", 1_000), (0, "seconds", SECOND))
+_COMPACT = r"^((?:19|20)[0-9]{2})(0[1-9]|1[0-2])(0[1-9]|[12][0-9]|3[01])((?:[01][0-9]|2[0-3])(?:[0-5][0-9]){0,2})?$"
 
 
 class WrittenTimes(NamedTuple):
@@ -55,14 +60,14 @@ def read_time_cells(
         codes, texts = distinct_texts(column, field)
         texts = _iso(texts.set(is_blank(texts), None), time_format)
         numeric = texts.cast(pl.Float64, strict=False).is_finite().fill_null(False)
-        if time_format in (None, *COUNTS) and 2 * numeric.sum() > texts.count():
-            if (bad := (texts.is_not_null() & ~numeric).gather(codes)).any():
-                raise InputError("is not a number, as the other times are", field=field, row=bad.arg_true()[0])
+        if time_format in (None, *_COUNTS) and 2 * numeric.sum() > texts.count():
+            bad = (texts.is_not_null() & ~numeric).to_numpy()[codes]
+            refuse_cells(bad, "is not a number, as the other times are", field)
             counted[field] = texts.gather(codes)
         else:
             spelled[field] = codes, texts.str.extract_groups(_CLOCK).struct.unnest()
 
-    counts, notes = read_counts(counted, time_format)
+    counts, notes = _read_counts(counted, time_format)
     for field, clock in counts.items():
         serial = time_format == "excel"
         dated = serial and not (clock[clock != NO_TIME] % DAY).any()
@@ -77,12 +82,29 @@ def read_time_cells(
         try:
             clock, local, days = _spelled(parts, order, time_format)
         except InputError as error:
-            raise InputError(error.problem, field=field, row=int((codes == error.row).argmax())) from None
+            raise _in_rows(dict(zip(error.rows, error.problems(), strict=True)), codes, field) from None
         if _lacks_midnights(WrittenTimes(clock, local, days)):
             days = np.zeros_like(days)
             notes.append(f"The dates in `{field}` are midnights, which its times of day otherwise lack.")
         readings[field] = WrittenTimes(clock[codes], local[codes], days[codes])
     return readings, {field for field, (_, parts) in spelled.items() if (parts["hour"] == "24").any()}, notes
+
+
+def holds_dates(column: pl.Series) -> bool:
+    """Whether the first cells are dates or times of a calendar. Plain numbers are not, though they may count steps."""
+    if column.dtype in (pl.Date, pl.Datetime):
+        return column.count() > 0
+    if not (column.dtype.is_integer() or column.dtype in (pl.String, pl.Categorical, pl.Enum)):
+        return False
+    texts = column.drop_nulls().head(20).cast(pl.String).str.strip_chars()
+    texts = _iso(texts.filter(~is_blank(texts)), None)
+    dates = texts.str.extract_groups(_CLOCK).struct.field("date").fill_null("").to_list()
+    try:
+        for text in dates:
+            read_date(text, shown_order(text) or "day", None)
+    except ValueError:
+        return False
+    return bool(dates) and not texts.cast(pl.Float64, strict=False).count()
 
 
 def _typed(column: pl.Series, time_format: str | None) -> WrittenTimes | None:
@@ -103,10 +125,10 @@ def _typed(column: pl.Series, time_format: str | None) -> WrittenTimes | None:
 
 def _iso(texts: pl.Series, time_format: str | None) -> pl.Series:
     """The texts, with those that the usual pattern would miss respelled."""
-    if time_format and time_format not in COUNTS:
+    if time_format and time_format not in _COUNTS:
         return pl.Series([text and _formatted(text, time_format) for text in texts], dtype=pl.String)
     if not time_format:
-        texts = spell_compact(texts)
+        texts = _spell_compact(texts)
     if not texts.str.contains(":", literal=True).all():
         for pattern, replacement in _RESPELLINGS.items():
             texts = texts.str.replace(pattern, replacement)
@@ -123,13 +145,16 @@ def _formatted(text: str, time_format: str) -> str:
 
 def _spelled(parts: pl.DataFrame, order: DayOrder | None, time_format: str | None) -> WrittenTimes:
     codes, texts = distinct(parts["date"])
-    periods = [(0, 0)]
+    periods, problems = [(0, 0)], {}
     for code, text in enumerate(texts[1:], 1):
         try:
             first, last = read_date(text, order, time_format)
         except ValueError as error:
-            raise InputError(str(error), row=int((codes == code).argmax())) from None
-        periods.append((first.toordinal() - _EPOCH_DAY, (last - first).days + 1))
+            problems[code] = str(error)
+        else:
+            periods.append((first.toordinal() - _EPOCH_DAY, (last - first).days + 1))
+    if problems:
+        raise _in_rows(problems, codes)
     day, span = np.array(periods, np.int64)[codes].T
 
     hour, minute, second, hours, minutes = (
@@ -142,10 +167,17 @@ def _spelled(parts: pl.DataFrame, order: DayOrder | None, time_format: str | Non
     hour = np.where(twelve, hour % 12 + 12 * half.eq_missing("p").to_numpy(), hour)
     clock = ((hour * 60 + minute) * 60 + second) * SECOND + fraction
     if (bad := bad | (clock > DAY) | (timed & (span != 1))).any():  # 24:00 ends the day.
-        raise InputError("is not a valid date and time of day", row=int(bad.argmax()))
+        cure = "; if these count half-hours, name their column `settlement_period`" * bool(hour[bad.argmax()] > 24)
+        refuse_cells(bad, f"is not a valid date and time of day{cure}")
     offset = (hours * 60 + minutes) * 60 * SECOND * np.where(parts["sign"].eq_missing("-").to_numpy(), -1, 1)
     local = (parts["zone"].fill_null("") == "").to_numpy()
     return WrittenTimes(np.where(codes == 0, NO_TIME, day * DAY + clock - offset), local, np.where(timed, 0, span))
+
+
+def _in_rows(problems: Mapping[int, str], codes: Integers, field: str | None = None) -> InputError:
+    """From the problems of distinct cells, by their codes."""
+    rows = np.flatnonzero(np.isin(codes, list(problems)))
+    return InputError([problems[code] for code in codes[rows].tolist()], field=field, rows=rows.tolist())
 
 
 def _lacks_midnights(reading: WrittenTimes) -> bool:
@@ -154,3 +186,38 @@ def _lacks_midnights(reading: WrittenTimes) -> bool:
         return False
     slots = np.unique(reading.clock[(reading.days == 0) & (reading.clock != NO_TIME)] % DAY)
     return len(slots) > 1 and bool((np.diff(slots, prepend=0, append=DAY) == slots[0]).all())
+
+
+def _spell_compact(texts: pl.Series) -> pl.Series:
+    """A column of dates such as 20270104 or 202701040900 in ISO 8601, so that it is not taken for Unix time."""
+    if not texts.str.contains(_COMPACT).all():
+        return texts
+    return texts.str.replace(_COMPACT, "${1}-${2}-${3}T${4}").str.strip_suffix("T")
+
+
+def _read_counts(columns: Mapping[str, pl.Series], time_format: str | None) -> tuple[dict[str, Integers], list[str]]:
+    """Columns of numbers as microseconds since 1970, and what was assumed."""
+    numbers = {field: texts.cast(pl.Float64).to_numpy() for field, texts in columns.items()}
+    read, notes = {}, []
+    for field, values in numbers.items():
+        blank, middle = np.isnan(values), abs(float(np.sort(values)[np.count_nonzero(values == values) // 2]))
+        if time_format == "excel":
+            micros = np.round((values - _SERIAL_1970) * (DAY / 1000)) * 1000  # Its precision ends near a millisecond.
+        elif time_format is None and all(_could_be_serial(column) for column in numbers.values()):
+            problem = "could count days as a spreadsheet does, or steps; give --time-format excel or --time-format %s"
+            raise InputError(problem, field=field, row=int(blank.argmin()))
+        else:
+            unit, scale = next((unit, scale) for least, unit, scale in _UNITS if middle >= least or not least)
+            micros = np.round(values * scale) if scale else values // 1000
+            meaning = "steps, which are kept as seconds" if middle < _STEPS_BELOW else unit
+            notes.append(f"The numbers in `{field}` count {meaning} since 1970.")
+        # What would overflow stays out of range, and is refused as such.
+        read[field] = np.where(blank, NO_TIME, np.clip(np.nan_to_num(micros), -(2**62), 2**62).astype(np.int64))
+        whole = columns[field].cast(pl.Int64, strict=False)
+        if middle >= _UNITS[0][0] and whole.null_count() == np.count_nonzero(blank):  # Too long for a float.
+            read[field] = (whole // 1000).fill_null(NO_TIME).to_numpy(writable=True)
+    return read, notes
+
+
+def _could_be_serial(values: Floats) -> bool:
+    return not ((values < _SERIAL_1970) | (values > _SERIAL_2100)).any()

@@ -11,9 +11,9 @@ from driftband.engine.arrays import Flags, Integers
 from driftband.model.errors import InputError
 from driftband.model.fields import NO_TIME
 from driftband.model.times import SECOND, microseconds, to_datetime
-from driftband.tables.numeric_times import DAY
+from driftband.tables.cells import refuse_cells
 from driftband.tables.time_cells import WrittenTimes, read_time_cells
-from driftband.tables.zones import FIRST, LAST, start_of_day, to_utc, to_wall, wall_offsets
+from driftband.tables.zones import DAY, FIRST, LAST, start_of_day, to_utc, to_wall, wall_offsets
 
 _RANGE = r"^(?P<start>.{6,}?)(?:\s+(?:[-\u2014]|to)\s+|\s*\u2013\s*)(?P<end>[0-9].*)$"
 _BARE_CLOCK = r"^[0-9]{1,2}:[0-9]{2}[^/.\-]*$"
@@ -108,8 +108,7 @@ def _lengths(start: WrittenTimes, end: WrittenTimes, field: str) -> Integers:
     lengths = np.where(
         past_midnight, np.where(lengths > -3600 * SECOND, lengths + 3600 * SECOND, lengths + DAY), lengths
     )
-    if (lengths < 0).any():
-        raise InputError("ends before it starts", field=field, row=int((lengths < 0).argmax()))
+    refuse_cells(lengths < 0, "ends before it starts", field)
     return lengths
 
 
@@ -131,8 +130,8 @@ def _midnights(reading: WrittenTimes) -> bool:
 def _to_utc(reading: WrittenTimes, zone: str, field: str, context: Context | None, notes: list[str]) -> Timestamps:
     clock, present = reading.clock, reading.clock != NO_TIME
     dated = present & (reading.days > 0)
-    if (outside := present & ((clock < FIRST) | (clock > LAST - reading.days.max(initial=0) * DAY))).any():
-        raise InputError("is outside the years 1 to 9999", field=field, row=int(outside.argmax()))
+    outside = present & ((clock < FIRST) | (clock > LAST - reading.days.max(initial=0) * DAY))
+    refuse_cells(outside, "is outside the years 1 to 9999", field)
     local = clock if (reading.local | ~present).all() else None
     starts = clock if zone == "UTC" else clock.copy()
     if zone != "UTC" and len(rows := np.flatnonzero(present & reading.local & ~dated)):

@@ -11,8 +11,9 @@ from driftband.engine.batch import Batch
 from driftband.model.fields import NO_TIME
 from driftband.model.times import SECOND, microseconds, to_datetime
 from driftband.stream.times import format_times
-from driftband.tables.numeric_times import DAY
 
+DAY = 86_400 * SECOND
+YEAR = 1461 * DAY // 4
 FIRST, LAST = (microseconds(datetime(*day, tzinfo=UTC)) for day in ((1, 1, 3), (9999, 12, 29)))  # Valid in any zone.
 _QUARTER_HOUR = 900 * SECOND  # Clocks change only on these.
 

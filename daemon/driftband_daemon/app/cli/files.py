@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from driftband.tables.history import History
 
 _LONG_BYTES = 500_000  # A smaller file is done before a bar could be read.
-_AS_GIVEN = ("lead", "issued", "outcomes", "missing", "time_format", "decimal", "sheet")
+_AS_GIVEN = ("lead", "issued", "outcomes", "on", "missing", "time_format", "decimal", "sheet")
 
 File = Annotated[
     Path,
@@ -43,6 +43,7 @@ Model = Annotated[list[str] | None, _option("NAME", "A model's column. Repeat it
 Lead = Annotated[str | None, _option("TIME", "Each forecast was made this long before its time: 24h, or 1 for a step.")]
 Issued = Annotated[str | None, _option("'D-1 12:00'", "Each day's forecasts were made at this local time.")]
 Outcomes = Annotated[Path | None, _option("FILE", "A second file that holds the outcomes.")]
+On = Annotated[list[str] | None, _option("COLUMN", "Join --outcomes on this column. Repeatable.")]
 Missing = Annotated[list[str] | None, _option("WORD", "Another word for a blank. Repeatable.")]
 TimeFormat = Annotated[
     str | None, _option("FORMAT", "As in %d/%m/%Y %H:%M; or excel for serial days, %s for Unix time.")
@@ -92,6 +93,7 @@ def backtest(
     lead: Lead = None,
     issued: Issued = None,
     outcomes: Outcomes = None,
+    on: On = None,
     missing: Missing = None,
     time_format: TimeFormat = None,
     decimal: Decimal = None,
@@ -157,6 +159,7 @@ def import_file(
     lead: Lead = None,
     issued: Issued = None,
     outcomes: Outcomes = None,
+    on: On = None,
     missing: Missing = None,
     time_format: TimeFormat = None,
     decimal: Decimal = None,

@@ -107,7 +107,7 @@ def _find(own: Integers, words: Integers, size: int, issued_at: int, step: int, 
         if not words[at + STEPS]:
             free = at
         elif words[at + ISSUED_AT] == issued_at:
-            return at
+            return int(at)
         else:
             used += 1
             oldest = at if oldest == NO_ROOM or words[at + TOUCHED] < words[oldest + TOUCHED] else oldest
