@@ -44,11 +44,11 @@ def fill(service: ThreadService, stream: str, rows: int, series: int) -> None:
         """
         bounds = "x'cdccccccccccecbfcdccccccccccec3f'"  # -0.9 and 0.9
         for statement in (
-            f"""INSERT INTO predictions (stream, number, block, moment, id, series, horizon, claimed, time, issued_at,
+            f"""INSERT INTO predictions (stream, number, block, moment, id, series, horizon, stated_at, time, issued_at,
                     edition, seed, missed, warming, settled_before, issued, prediction, labels)
                 SELECT ?, n, n >> 12, t, '', s, -1, 0, t, t, 0, 0, abs(y) > 0.9, 0, n, {bounds}, 0,
                     iif(n % 7, '{{"offer":"no"}}', '{{"offer":"yes"}}') FROM ({numbers})""",
-            f"""INSERT INTO outcomes (stream, moment, id, series, outcome, known_at, claimed, matched, revisions)
+            f"""INSERT INTO outcomes (stream, moment, id, series, outcome, known_at, stated, matched, revisions)
                 SELECT ?, t, '', s, y, t, 0, 1, 0 FROM ({numbers})""",
             """INSERT INTO blocks SELECT stream, block, min(time), max(time) FROM predictions WHERE stream = ?
                 GROUP BY block""",

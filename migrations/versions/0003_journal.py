@@ -20,6 +20,9 @@ def upgrade() -> None:
     _add_journal()
     op.add_column("names", _zero("used_from"))
     _rename("settlements", "run", "entries")
+    _rename("predictions", "claimed", "stated_at")
+    _rename("outcomes", "claimed", "stated")
+    _rename("outcomes", "released", "orphaned")
 
 
 def _mark_totals() -> None:

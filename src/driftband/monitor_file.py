@@ -40,6 +40,7 @@ class _Snapshot(msgspec.Struct, kw_only=True):
     closed: list[Key]
     totals: list["_Snapshot"] = []
     accepted: list[tuple[int, str]] = []
+    forgotten_until: int | None = None
 
 
 class _FirstEntry(msgspec.Struct, array_like=True):
@@ -78,6 +79,7 @@ def _snapshot(store: MonitorStore) -> _Snapshot:
         closed=list(store.closed),
         totals=list(map(_snapshot, store.totals.values())),
         accepted=store.accepted,
+        forgotten_until=store.forgotten_until,
     )
 
 
@@ -117,6 +119,10 @@ def _restore(snapshot: _Snapshot) -> MonitorStore:
     store.closed.update(dict.fromkeys(snapshot.closed))
     store.names.update(snapshot.names)
     store.checkpoints, store.until_checkpoint = snapshot.checkpoints, snapshot.until_checkpoint
+    if snapshot.forgotten_until is not None:
+        store.forgotten_until = snapshot.forgotten_until
+    elif len(entries) < store.head.issued and store.closed:  # Earlier versions did not record it.
+        store.forgotten_until = max(entry.row.time for entry in store.targets[next(iter(store.closed))].entries)
     store.restore(snapshot.present)
     store.add_to_runs(store.entries.values())
     store.totals = dict(zip(store.totals, map(_restore, snapshot.totals), strict=True))

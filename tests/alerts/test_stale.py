@@ -8,8 +8,9 @@ from sqlalchemy import Engine, event
 
 from driftband.model.times import format_time
 from driftband.model.voids import Void
+from driftband.stream import corrections
 from driftband_daemon.jobs.watch import watch_streams
-from driftband_daemon.writes import settle, voids
+from driftband_daemon.writes import settle
 from driftband_daemon.writes.arrival_pattern import DAY, HOUR, MINUTE
 from tests.alerts.support import BAND, GIVEN
 from tests.support.streams import sql
@@ -107,7 +108,7 @@ def test_predictions_from_a_queue_are_live_and_imported_ones_are_not(model, noti
 
 def test_stale_counts_no_void_prediction_as_pending(model):
     model.service.predict("s", {"id": "mistake"} | BAND)
-    model.service.service.writer.run("s", partial(voids.void, request=Void(id="mistake")))
+    model.service.service.writer.run("s", partial(corrections.void, request=Void(id="mistake")))
     model.run(16)
     assert model.run(10, outcomes=False) == ["stale"]
     assert model.alerts()[0]["evidence"]["pending"] == model.service.status("s")["pending"]

@@ -6,7 +6,7 @@ import pytest
 from driftband import Client
 from driftband.model.times import parse_time
 from driftband_daemon.jobs import maintenance
-from driftband_daemon.writes import rebuild, replay, retention, revisions
+from driftband_daemon.writes import corrections, rebuild, replay, retention
 from tests.support.programs import eventually
 from tests.support.streams import ROLLING, bounds, checkpoint, hour, play, rounds, sql, teach
 
@@ -99,7 +99,7 @@ def test_settings_that_do_not_suit_a_stream_are_refused(start):
     ids=["corrupt page", "missing page", "corrupt ticket"],
 )
 def test_a_damaged_checkpoint_is_remade_with_outcomes_as_first_learned(start, damage, monkeypatch):
-    monkeypatch.setattr(revisions, "_plan_rebuild", lambda stream, size: None)
+    monkeypatch.setattr(corrections, "_plan_rebuild", lambda stream, size: None)
     steps = list(rounds(20))
     service = start(ACI)
     for stream in ("s", "unbroken"):

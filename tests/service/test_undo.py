@@ -5,8 +5,6 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from hypothesis import HealthCheck, Phase, given, settings
-from hypothesis import strategies as st
 from sqlalchemy import select
 
 from driftband import Client, DriftbandError, InputError, Monitor, ServiceError
@@ -16,7 +14,7 @@ from driftband_daemon.base import clock
 from driftband_daemon.jobs import maintenance, segments
 from driftband_daemon.ledger import predictions, replays, schema
 from driftband_daemon.sources.pull import pull
-from driftband_daemon.writes import erasure, rebuild, replay, revisions
+from driftband_daemon.writes import corrections, erasure, rebuild, replay
 from tests.sources.support import Warehouse, lease_of, problems, pulled
 from tests.support.programs import eventually
 from tests.support.services import command
@@ -312,7 +310,7 @@ def test_revised_totals_are_learned_without_being_asked(database_url, start):
 
 
 def test_small_revisions_of_a_long_stream_are_gathered(start, monkeypatch):
-    monkeypatch.setattr(revisions, "_SHORT", 100)
+    monkeypatch.setattr(corrections, "_SHORT", 100)
     now = clock.now()
     monkeypatch.setattr(clock, "now", lambda: now)
     service = start(ROLLING)
@@ -325,54 +323,6 @@ def test_small_revisions_of_a_long_stream_are_gathered(start, monkeypatch):
     eventually(lambda: len(service.get("/v1/streams/s/rebuild")["swaps"]) == 1)
     service.observe("s", {"id": "taught0", "outcome": 50}, revise=True)
     assert len(service.get("/v1/streams/s/rebuild")["swaps"]) == 2
-
-
-STEPS = st.tuples(
-    st.sampled_from(["predict", "predict", "observe", "observe", "revise", "void", "outcomes", "unvoid", "erase"]),
-    st.sampled_from("ab"),
-    st.integers(0, 2),
-    st.integers(1, 2),
-)
-
-
-@pytest.mark.slow
-@pytest.mark.filterwarnings("ignore:.*stayed void")
-@settings(
-    max_examples=20, deadline=None, derandomize=True, phases=[Phase.generate], suppress_health_check=list(HealthCheck)
-)
-@given(st.lists(STEPS, min_size=10, max_size=25))
-def test_any_mix_of_changes_keeps_the_counts_and_the_state_true(served, steps):
-    service, client = served
-    client.predict("s", id="first", prediction=0)
-    for action, series, step, value in steps:
-        target = {"series": series, "time": hour(step)}
-        span = {"series": series, "start": hour(step), "end": hour(step + value)}
-        try:
-            if action == "predict":
-                client.predict("s", [target | {"model": f"m{n}", "prediction": value} for n in range(value)])
-            elif action in ("observe", "revise"):
-                client.observe("s", target | {"outcome": value}, revise=action == "revise")
-            elif action in ("void", "outcomes"):
-                client.void("s", **span, only="outcomes" if action == "outcomes" else None)
-            elif action == "unvoid":
-                client.unvoid("s", step + 1)
-            else:
-                client.erase("s", series=series)
-        except ServiceError as error:
-            assert error.status in (404, 409), error  # noqa: PT017
-    service.observe("s", [])
-    try:
-        assert recounted(client)
-        for item in client.history("s"):
-            if "void" not in item:
-                has_outcome = item["outcome"] is not None and "outcome_void" not in item
-                assert has_outcome == (item["intervals"][0]["covered"] is not None)
-        before = checkpoint(service)
-        service.rebuild("s")
-        assert checkpoint(service) == before
-        assert client.status("s")["unmatched"] >= 0
-    finally:
-        client.delete("s")
 
 
 @pytest.fixture

@@ -95,6 +95,13 @@ class ThreadService(Reachable):
     def rebuild(self, stream):
         """Without waiting for the worker's next turn."""
         self.post(f"/v1/streams/{stream}/rebuild", {})
+        self.catch_up(stream)
+
+    def catch_up(self, stream):
+        """Finish the rebuild that is under way, and take in the revisions that wait."""
+        while self.service.writer.run(stream, rebuild.step):
+            pass
+        self.service.writer.run(stream, rebuild.begin_if_idle)
         while self.service.writer.run(stream, rebuild.step):
             pass
 

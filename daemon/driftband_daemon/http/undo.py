@@ -8,13 +8,16 @@ from msgspec import Meta, Struct
 
 from driftband.model.errors import InputError
 from driftband.model.voids import Void
+from driftband.stream import corrections
 from driftband_daemon.base.errors import NotFoundError
 from driftband_daemon.http import waiting
 from driftband_daemon.http.routes import Call, Route
 from driftband_daemon.reads import voids as listing
 from driftband_daemon.reads.filters import Query
 from driftband_daemon.reads.voids import VoidItem, Voids
-from driftband_daemon.writes import erasure, voids
+from driftband_daemon.writes import configure, erasure
+from driftband_daemon.writes.store import StreamStore
+from driftband_daemon.writes.unvoid import unvoid
 
 Rebuilding = Annotated[bool, Meta(description="The rebuild takes over 30 s, and goes on in the background.")]
 
@@ -45,10 +48,15 @@ class Deleted(Struct):
 
 async def post_void(call: Call[Query]) -> Voided:
     """Mark rows as a mistake. They stay in the history, but are neither counted nor learned from."""
+
+    def work(stream: StreamStore) -> corrections.Voided:
+        configure.refuse_total(stream.name, stream.head)
+        return corrections.void(stream, call.body)
+
     await waiting.started(call.service)
-    marked = await asyncio.wrap_future(call.service.writer.submit(call.stream, partial(voids.void, request=call.body)))
+    marked = await asyncio.wrap_future(call.service.writer.submit(call.stream, work))
     rebuilding = marked.id is not None and not await waiting.rebuilt(call.service, call.stream)
-    return Voided(*marked, call.body.dry_run, rebuilding)
+    return Voided(marked.id, marked.predictions, marked.outcomes, marked.behind_cut, call.body.dry_run, rebuilding)
 
 
 def get_voids(call: Call[Query]) -> Voids:
@@ -61,7 +69,7 @@ async def delete_void(call: Call[Query]) -> VoidItem:
     if not (call.path["id"].isascii() and call.path["id"].isdecimal() and len(call.path["id"]) < 10):
         raise NotFoundError(call.stream, "such void")
     await waiting.started(call.service)
-    work = partial(voids.take_back, number=int(call.path["id"]))
+    work = partial(unvoid, id=int(call.path["id"]))
     record = await asyncio.wrap_future(call.service.writer.submit(call.stream, work))
     await waiting.settled(call.service, call.stream, "the void is taken back, but its rows have not all settled yet")
     await waiting.rebuilt(call.service, call.stream)

@@ -6,7 +6,7 @@ import time
 from driftband_daemon.base.errors import NotFoundError, UnavailableError
 from driftband_daemon.http.routes import Service
 from driftband_daemon.ledger import replays, streams
-from driftband_daemon.writes import rebuild, revisions, settle
+from driftband_daemon.writes import corrections, rebuild, settle
 from driftband_daemon.writes.store import StreamStore
 
 WAIT_SECONDS = 30
@@ -17,11 +17,11 @@ async def rebuilt(service: Service, name: str) -> bool:
     """Wait until the stream has taken in its voids and its large revisions. False if that takes too long."""
 
     def is_rebuilding(stream: StreamStore) -> bool:
-        if revisions.is_worth_waiting_for(stream):
+        if corrections.is_worth_waiting_for(stream):
             rebuild.begin_if_idle(stream)
         if service.role != "api":
             rebuild.step(stream)
-        own = bool(replays.read(stream.connection, stream.id, "next")) or revisions.is_worth_waiting_for(stream)
+        own = bool(replays.read(stream.connection, stream.id, "next")) or corrections.is_worth_waiting_for(stream)
         return own or any(
             map(is_rebuilding, map(stream.total_named, streams.totals_of(stream.connection, stream.name)))
         )

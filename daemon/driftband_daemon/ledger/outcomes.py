@@ -1,16 +1,15 @@
 """Writing outcomes, finding them by target, and keeping the values that revisions replace."""
 
 from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from sqlalchemy import ColumnElement, Connection, case, func, select
+from sqlalchemy import Connection, func, select
 
 from driftband.engine.arrays import Array, Flags, Integers, texts
 from driftband.engine.batch import Batch, Outcomes
 from driftband.model.fields import Kind
 from driftband.model.records import class_name
-from driftband.model.voids import Bounds
 from driftband.stream.store import Found
 from driftband_daemon.ledger import bulk, schema
 from driftband_daemon.ledger.predictions import rows_to_look_up, target_keys
@@ -28,14 +27,14 @@ class Earlier(NamedTuple):
     by_source: bool
 
 
-def insert(connection: Connection, stream: int, batch: Outcomes, claimed: Flags, matched: Flags) -> None:
-    rest = {"known_at": batch.known_at, "claimed": claimed, "matched": matched, "revisions": 0}
+def insert(connection: Connection, stream: int, batch: Outcomes, stated: Flags, matched: Flags) -> None:
+    rest = {"known_at": batch.known_at, "stated": stated, "matched": matched, "revisions": 0}
     columns = target_keys(stream, batch) | _value_column(batch.outcome) | rest
     bulk.insert(connection, schema.outcomes, len(batch), columns)
 
 
 def find(connection: Connection, stream: int, batch: Batch, kind: Kind | None) -> Found:
-    wanted = (*_VALUE, "known_at", "claimed", "matched", "revisions", "void", "released")
+    wanted = (*_VALUE, "known_at", "stated", "matched", "revisions", "void", "orphaned")
     keys = target_keys(stream, batch)
     rows = bulk.lookup(connection, schema.outcomes, rows_to_look_up(connection, schema.outcomes, keys), keys, wanted)
     table = bulk.transpose(rows, ("row", *wanted))
@@ -43,16 +42,11 @@ def find(connection: Connection, stream: int, batch: Batch, kind: Kind | None) -
         np.array(table["row"], np.int64),
         _values(table, kind),
         np.array(table["known_at"], np.int64),
-        np.array(table["claimed"], bool),
+        np.array(table["stated"], bool),
         np.array(table["matched"], bool),
-        *(np.array(table[name], np.int64) for name in ("revisions", "void", "released")),
+        *(np.array(table[name], np.int64) for name in ("revisions", "void", "orphaned")),
     )
     return found.only(np.argsort(found.rows))
-
-
-def mark_matched(connection: Connection, stream: int, targets: Batch) -> None:
-    """Note that these targets now have a prediction."""
-    _for_each(connection, f"UPDATE outcomes SET matched = true WHERE {_TARGET}", stream, set(targets.targets()))
 
 
 def replace(
@@ -61,10 +55,10 @@ def replace(
     """Revise outcomes; `before` holds the present value of each. The batch's `known_at` is what is stored."""
     keys = target_keys(stream, batch)
     earlier = _value_column(before.outcome) | {"revision": before.revisions, "revised_at": revised_at}
-    earlier |= {"void": np.maximum(before.void, before.released), "by_source": by_source}
+    earlier |= {"void": np.maximum(before.void, before.orphaned), "by_source": by_source}
     bulk.insert(connection, schema.revisions, len(batch), keys | earlier)
-    rest = {"known_at": batch.known_at, "claimed": False, "matched": before.matched, "revisions": before.revisions + 1}
-    rest |= {"void": 0, "released": 0}
+    rest = {"known_at": batch.known_at, "stated": False, "matched": before.matched, "revisions": before.revisions + 1}
+    rest |= {"void": 0, "orphaned": 0}
     values = {"outcome": None, "outcome_class": None} | _value_column(batch.outcome)
     bulk.upsert(connection, schema.outcomes, len(batch), keys | values | rest)
 
@@ -81,24 +75,9 @@ def earlier(connection: Connection, stream: int, batch: Batch, kind: Kind | None
     return values
 
 
-def mark(connection: Connection, stream: int, targets: Batch, column: Literal["void", "released"], void: int) -> None:
-    statement = f"UPDATE outcomes SET {column} = {int(void)} WHERE {_TARGET} AND void = 0"
-    _for_each(connection, statement, stream, set(targets.targets()))
-
-
-def voided(connection: Connection, stream: int, void: int) -> Batch:
-    """The targets whose outcomes this void marks."""
-    return _targets(connection, stream, schema.outcomes.c.void == void)
-
-
-def unmatched(connection: Connection, stream: int, bounds: Bounds) -> Batch:
-    """The targets within the bounds whose outcomes wait for a prediction. One with an id stands at its `known_at`."""
-    row = schema.outcomes.c
-    time = case((row.id == "", row.moment), else_=row.known_at)
-    tests = [row[name] == value for name in ("series", "id") if (value := getattr(bounds, name)) is not None]
-    tests += [] if bounds.start is None else [time >= bounds.start]
-    tests += [] if bounds.stop is None else [time < bounds.stop]
-    return _targets(connection, stream, ~row.matched, row.void == 0, *tests)
+def update_each(connection: Connection, stream: int, targets: Batch, change: str, test: str = "true") -> None:
+    """`change` is what follows SET. It is made to each of these targets' outcomes that passes the test."""
+    _for_each(connection, f"UPDATE outcomes SET {change} WHERE {_TARGET} AND {test}", stream, set(targets.targets()))
 
 
 def erase(connection: Connection, stream: int, series: str | None, id: str | None) -> tuple[int, int]:
@@ -116,14 +95,6 @@ def erase(connection: Connection, stream: int, series: str | None, id: str | Non
 def delete(connection: Connection, stream: int, targets: Batch) -> None:
     for table in ("outcomes", "revisions"):
         _for_each(connection, f"DELETE FROM {table} WHERE {_TARGET}", stream, set(targets.targets()))
-
-
-def _targets(connection: Connection, stream: int, *tests: ColumnElement[bool]) -> Batch:
-    row = schema.outcomes.c
-    rows = connection.execute(select(row.moment, row.id, row.series).where(row.stream == stream, *tests)).all()
-    table = bulk.transpose(rows, ("time", "id", "series"))
-    time = np.array(table["time"], np.int64)
-    return Outcomes.of(len(rows), time=time, id=texts(table["id"]), series=texts(table["series"]))
 
 
 def _for_each(connection: Connection, statement: str, stream: int, targets: set[tuple[int, str, str]]) -> None:

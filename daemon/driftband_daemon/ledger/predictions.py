@@ -34,8 +34,8 @@ def rows_to_look_up(connection: Connection, table: Table, keys: dict[str, Any]) 
     return len(moments)
 
 
-def claims(stated: Integers) -> Integers:
-    """The column `claimed` for `issued_at` as it was sent. There, 0 means "not sent", so a sent 0 is NO_TIME."""
+def _stated_at(stated: Integers) -> Integers:
+    """The column `stated_at` for `issued_at` as it was sent. There, 0 means "not sent", so a sent 0 is NO_TIME."""
     return np.where(stated == NO_TIME, 0, np.where(stated == 0, NO_TIME, stated))
 
 
@@ -43,7 +43,12 @@ def insert(connection: Connection, stream: int, stored: Stored, stated: Integers
     if not len(stored):
         return
     blocks = stored.number >> schema.BLOCK_BITS
-    keys = {"stream": stream, "block": blocks, "moment": stored.predictions.target_times(), "claimed": claims(stated)}
+    keys = {
+        "stream": stream,
+        "block": blocks,
+        "moment": stored.predictions.target_times(),
+        "stated_at": _stated_at(stated),
+    }
     keys |= {"run": stored.predictions.issued_at} if in_runs else {}
     bulk.insert(connection, schema.predictions, len(stored), keys | to_columns(stored))
 
@@ -107,9 +112,9 @@ def axis_times(connection: Connection, stream: int, numbers: Integers) -> list[i
 def by_key(connection: Connection, stream: int, batch: Predictions) -> tuple[Integers, Integers]:
     """The rows whose key is taken, and the number of each prediction that has it, void or not."""
     keys = target_keys(stream, batch) | {"horizon": batch.horizon, "model": batch.model}
-    rows, numbers = _match(connection, keys | {"claimed": claims(batch.issued_at)})
+    rows, numbers = _match(connection, keys | {"stated_at": _stated_at(batch.issued_at)})
     if (batch.issued_at == 0).any():  # Schema 0001 kept a stated 0 as it did an `issued_at` that was left out.
-        others, found = _match(connection, keys | {"claimed": 0, "issued_at": 0})
+        others, found = _match(connection, keys | {"stated_at": 0, "issued_at": 0})
         old = (batch.issued_at[others] == 0) & ~np.isin(others, rows)
         order = np.argsort(rows := np.append(rows, others[old]), kind="stable")
         return rows[order], np.append(numbers, found[old])[order]
@@ -138,7 +143,7 @@ def has_steps(connection: Connection, stream: int, batch: Predictions, settled: 
 
 def add_to_runs(connection: Connection, stream: int, numbers: Integers) -> None:
     """Let `by_run` find predictions from before the stream had totals, if they stated their `issued_at`."""
-    change = "run = CASE WHEN claimed <> 0 THEN issued_at END"
+    change = "run = CASE WHEN stated_at <> 0 THEN issued_at END"
     numbered.update(connection, schema.predictions, change, {"stream": stream}, numbers)
 
 

@@ -121,7 +121,7 @@ predictions = _by_stream(
     _required("id", KeyText),
     _required("series", KeyText),
     _required("horizon", Integer),
-    _required("claimed", BigInteger),  # `issued_at` if the client sent it, otherwise 0.
+    _required("stated_at", BigInteger),  # `issued_at` if the client sent it, otherwise 0.
     Column("time", BigInteger),
     _required("issued_at", BigInteger),
     _required("edition", Integer),
@@ -144,7 +144,9 @@ predictions = _by_stream(
     Column("served", Text),  # JSON: the band that the client used without the service.
     Column("model", KeyText, nullable=False, server_default=""),
     _zero("void", Integer),  # The id of the void that marks it. A void row leaves its key free for another.
-    Index("predictions_by_key", "stream", "moment", "id", "series", "horizon", "claimed", "model", "void", unique=True),
+    Index(
+        "predictions_by_key", "stream", "moment", "id", "series", "horizon", "stated_at", "model", "void", unique=True
+    ),
     Column("run_missed", Integer),  # Like `missed` for a run with a joint band, on its last step once all have settled.
     Column("run", BigInteger),  # `issued_at` again, in a stream with totals or joint bands. Others pay for no index.
     Index(
@@ -183,11 +185,11 @@ outcomes = _by_stream(
     Column("outcome", Double),
     Column("outcome_class", Text),
     _required("known_at", BigInteger),
-    _required("claimed", Boolean),  # The client sent `known_at`, so a repeat must agree with it.
+    _required("stated", Boolean),  # The client sent `known_at`, so a repeat must agree with it.
     _required("matched", Boolean),
     _required("revisions", Integer),
     _zero("void", Integer),  # Like the next, described in `stream.store.Found`.
-    _zero("released", Integer),
+    _zero("orphaned", Integer),
 )
 
 # The values that an outcome had before it was revised, from revision 0.
@@ -198,7 +200,7 @@ revisions = _by_stream(
     Column("outcome", Double),
     Column("outcome_class", Text),
     _required("revised_at", BigInteger),
-    _zero("void", Integer),  # If the value was void or released when it was replaced, by which void.
+    _zero("void", Integer),  # If the value was void or orphaned when it was replaced, by which void.
     _zero("by_source", Boolean),  # The stream's source replaced it.
 )
 

@@ -5,9 +5,10 @@ from sqlalchemy import Connection
 
 from driftband.engine.arrays import Flags, Integers
 from driftband.engine.batch import Batch, Outcomes, Predictions
+from driftband.model.voids import Bounds
 from driftband.stream.store import Found
 from driftband.stream.stored import Stored
-from driftband_daemon.ledger import outcomes, predictions
+from driftband_daemon.ledger import outcomes, predictions, replays, tickets, voids
 from driftband_daemon.ledger.streams import Head
 
 
@@ -55,8 +56,17 @@ class SqlStore:
         pairs = zip(batch.outcome.tolist(), earlier, strict=True)
         return np.array([any(old.void and old.outcome == value for old in values) for value, values in pairs], bool)
 
-    def add_outcomes(self, batch: Outcomes, claimed: Flags, matched: Flags) -> None:
-        outcomes.insert(self.connection, self.id, batch, claimed, matched)
+    def unmatched(self, bounds: Bounds) -> Batch:
+        return voids.unmatched(self.connection, self.id, bounds)
+
+    def out_of_reach(self, numbers: Integers) -> Flags:
+        """Those that had settled, or were void, at the cut."""
+        if not (cut := replays.read(self.connection, self.id, "cut")):
+            return np.zeros(len(numbers), bool)
+        return (numbers < cut.issued) & ~np.isin(numbers, tickets.holders(self.connection, cut, numbers))
+
+    def add_outcomes(self, batch: Outcomes, stated: Flags, matched: Flags) -> None:
+        outcomes.insert(self.connection, self.id, batch, stated, matched)
 
     def mark_matched(self, targets: Batch) -> None:
-        outcomes.mark_matched(self.connection, self.id, targets)
+        outcomes.update_each(self.connection, self.id, targets, "matched = true")

@@ -2,22 +2,21 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 
 from driftband.engine.arrays import Integers
-from driftband.model.times import SECOND
 from driftband.stream import runs
-from driftband.stream.stored import Stored, overlay
+from driftband.stream.stored import PENDING, Stored, overlay
 from driftband.stream.tally import Tally
 from driftband.stream.verdicts import Judgement, judge
-from driftband_daemon.ledger import replays, run_verdicts, settlements, tallies
+from driftband_daemon.ledger import predictions, replays, run_verdicts, settlements, tallies
 from driftband_daemon.ledger.tallies import Use
 from driftband_daemon.writes.transaction import StreamTransaction
 
-_PAGE = 5_000  # Settlements read at a time, going back.
+_PAGE = 2_000  # Settlements read at a time, going back.
 _FURTHEST = 500_000  # How far back the recent predictions are looked for.
-_HOUR = 3600 * SECOND
 
 
 def add(stream: StreamTransaction, judgement: Judgement, known_at: Integers) -> None:
@@ -32,54 +31,62 @@ def add(stream: StreamTransaction, judgement: Judgement, known_at: Integers) -> 
             tallies.add_use(stream.connection, stream.id, model, Use(count, stream.now))
 
 
-def revise(stream: StreamTransaction, before: Judgement, after: Judgement, known_at: Integers) -> None:
-    for _, own, counters in _tallies(stream, after):
-        old, new, times = (before, after, known_at) if own is None else (before[own], after[own], known_at[own])
-        for level, rows, columns in new.counted():
-            verdicts = old.levels[level].verdicts[rows], columns.verdicts[rows]
-            counters[level].revise(new.stored.number[rows], *verdicts, times[rows])
+@contextmanager
+def recounting(stream: StreamTransaction, stored: Stored) -> Iterator[None]:
+    """Take these predictions out of the counts, and put them back as they stand after the block.
+
+    If it changes which of them have settled, call `refill_recent` too.
+    """
+    _correct(stream, stored, -1)
+    yield
+    _correct(stream, stream.find(stored.number), 1)
 
 
-def correct(stream: StreamTransaction, judgement: Judgement, sign: int) -> None:
-    """Take settled predictions out of the counts since the start, or put them back. Then call `recount_recent`."""
-    for _, own, counters in _tallies(stream, judgement):
-        for level, rows, columns in (judgement if own is None else judgement[own]).counted():
-            counters[level].correct(sign * np.bincount(columns.verdicts[rows], minlength=4))
+def _correct(stream: StreamTransaction, stored: Stored, sign: int) -> None:
+    live = stored[stored.void == 0]
+    settled = live[live.missed != PENDING]
+    stream.head.removed -= sign * int((~live.seed).sum())
+    stream.head.struck -= sign * int((~settled.seed).sum())
+    if not len(settled):
+        return
+    found = stream.find_outcomes(settled.predictions)
+    judgement = judge(settled, found.outcome, stream.editions())
+    if sign > 0:
+        predictions.mark(stream.connection, stream.id, settled.number, judgement.missed)
+    counted, known_at = runs.counted(stream, judgement, found.known_at)
+    run_verdicts.write(stream.connection, stream.id, counted, counted=sign > 0)
+    for _, own, counters in _tallies(stream, counted):
+        part, times = (counted, known_at) if own is None else (counted[own], known_at[own])
+        for level, rows, (verdicts, widths, unbounded, _) in part.counted():
+            figures = verdicts[rows], widths[rows], unbounded[rows]
+            counters[level].correct(part.stored.number[rows], *figures, times[rows], sign)
 
 
-def recount_recent(stream: StreamTransaction, models: set[str]) -> None:
-    """Make the recent figures again from the end of the order of settling: the stream's, and these models'."""
+def refill_recent(stream: StreamTransaction, models: set[str]) -> None:
+    """Find the last settled predictions again: the stream's, and these models'."""
     keep, head = _recent(stream), stream.head
     found: dict[str | None, int] = dict.fromkeys([None, *(models if head.has_models else ())], 0)
     parts: list[tuple[Judgement, Integers]] = []
     cut = replays.read(stream.connection, stream.id, "cut")
     first = max(head.settled - _FURTHEST, cut.settled if cut else 0)
-    ended, newest = set[int](), None
-    for stop in range(head.settled, first, -_PAGE):
-        queued = settlements.read(stream.connection, head, max(stop - _PAGE, first), stop)
-        if not (live := queued.numbers >= 0).any():
-            continue
-        stored = stream.load(queued.numbers[live])
-        judgement = judge(stored, overlay(queued.outcomes[live], stored.revised), stream.editions())
-        counted, known_at = runs.counted(stream, judgement, queued.known_at[live])
-        new = np.flatnonzero(
-            [number not in ended for number in counted.stored.number.tolist()]
-        )  # A run ends in its latest step's page.
-        ended.update(counted.stored.number.tolist())
+    seen, stop, size = set[int](), head.settled, keep
+    while stop > first and min(found.values()) < keep:
+        order = settlements.standing(stream.connection, head, max(stop - size, first), stop)
+        stop, size, stored = stop - size, max(size, _PAGE), stream.load(order.numbers)
+        judgement = judge(stored, overlay(order.outcomes, stored.revised), stream.editions())
+        counted, known_at = runs.counted(stream, judgement, order.known_at)
+        new = np.flatnonzero([number not in seen for number in counted.stored.number.tolist()])
+        seen.update(counted.stored.number.tolist())  # A run's steps may lie in several pages, and the latest counts.
         parts.append((counted[new], known_at[new]))
         for model in found:
             found[model] += len(_rows(counted.stored[new], model))
-        latest = int(queued.known_at[live].max())
-        newest = latest if newest is None else newest
-        if min(found.values()) >= keep and latest < newest - _HOUR:
-            break
     for model in found:
         recent: defaultdict[float, Tally] = defaultdict(Tally)
         for judgement, known_at in reversed(parts):
             own = _rows(judgement.stored, model)
             judgement[own].count(recent, known_at[own], keep)
         for level, tally in tallies.load(stream.connection, stream.id, model).items():
-            tally.last, tally.minutes = recent[level].last, recent[level].minutes
+            tally.last = recent[level].last
             tallies.save(stream.connection, stream.id, model, level, tally)
 
 

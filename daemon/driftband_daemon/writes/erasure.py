@@ -34,7 +34,7 @@ from driftband_daemon.ledger.history import Filter
 from driftband_daemon.ledger.replays import Replay
 from driftband_daemon.ledger.sqlite import SQLite
 from driftband_daemon.writes import configure, replay
-from driftband_daemon.writes.removal import Removal, pages
+from driftband_daemon.writes.corrections import Correction, pages
 from driftband_daemon.writes.store import StreamStore
 
 _COMPACT = "compact"  # The job state that says that SQLite's file may still hold erased bytes.
@@ -97,14 +97,16 @@ def _totals_with(stream: StreamStore, span: Span, series: str | None, id: str) -
 
 
 def _erase(stream: StreamStore, series: str | None, id: str | None) -> Erased:
-    connection, head, removal = stream.connection, stream.head, Removal(stream)
+    connection, head, correction = stream.connection, stream.head, Correction(stream)
     cut, numbers, models = replays.read(connection, stream.id, "cut"), [np.zeros(0, np.int64)], set[str]()
     for page in pages(stream, Filter(series=series, id=id, void=None)):
-        removal.remove(page[page.void == 0])
-        removal.strike(page)  # Void rows and void outcomes have left struck entries, which hold the outcome.
+        with correction.changing(page):
+            correction.remove(page)
+            predictions.delete(connection, stream.id, page.number)
         if cut:
             tickets.drop(connection, cut, page.number)
-        predictions.delete(connection, stream.id, page.number)
+        if id is not None and stream.settings.totals:  # The run may have another prediction for this step.
+            stream.correct_totals(page.predictions)
         numbers.append(page.number)
         models.update(page.predictions.model.tolist())
     known, unmatched = outcomes.erase(connection, stream.id, series, id)
@@ -120,7 +122,7 @@ def _erase(stream: StreamStore, series: str | None, id: str | None) -> Erased:
     has_names = names.doubt(connection, stream.id, {"series": {whole_series or ""} - {""}, "model": models})
     at_cut = bool(cut and _forget_at_cut(stream, cut, whole_series, models))
     if any(erased) or has_names or at_cut:  # A retry must not send the first try's rebuild back to its start.
-        removal.finish(blank=True)
+        correction.finish(erasing=True)
     job_state.write(connection, stream.id, _COMPACT, stream.now)
     return erased
 

@@ -3,15 +3,14 @@
 import numpy as np
 
 from driftband.engine.answers.open_runs import steps_in
-from driftband.engine.arrays import Flags, Integers
+from driftband.engine.arrays import Flags
 from driftband.model.settings import Span
 from driftband.model.times import SECOND
 from driftband.stream import runs
 from driftband.stream.stored import Stored
 from driftband.stream.times import newest
-from driftband_daemon.ledger import history, journal, outcomes, predictions, replays, settlements, tickets
+from driftband_daemon.ledger import history, journal, outcomes, predictions, replays, settlements
 from driftband_daemon.ledger.history import Filter
-from driftband_daemon.ledger.replays import Replay
 from driftband_daemon.ledger.source_state import is_replaying
 from driftband_daemon.writes import replay
 from driftband_daemon.writes.settle import STEP
@@ -55,8 +54,8 @@ def sweep(stream: StreamTransaction, before: int, after: int | None) -> int | No
     read = history.page(connection, stream.id, {}, Filter(seeds=True, void=None), STEP, after)
     rows = read[read.number < cut.issued]
     # Keep future-dated rows. Deleting one would advance `cut_time`, and rows before that are refused.
-    expired = rows[_is_passed(stream, cut, rows.number) & (rows.predictions.axis_times() < before)]
-    expired = expired[~_in_later_runs(stream, cut, expired)]
+    expired = rows[stream.out_of_reach(rows.number) & (rows.predictions.axis_times() < before)]
+    expired = expired[~_in_later_runs(stream, expired)]
     predictions.delete(connection, stream.id, expired.number)
     still_predicted, _ = predictions.by_target(connection, stream.id, expired.predictions, with_void=True)
     targets = expired.predictions[np.setdiff1d(np.arange(len(expired)), still_predicted)]
@@ -76,22 +75,18 @@ def _note(stream: StreamTransaction, count: int) -> None:
     if latest and stream.now - (latest[0].at or 0) < 3600 * SECOND:
         latest[0].details["predictions"] += count
         journal.save(stream.connection, latest[0])
+        stream.entries.append(latest[0]._replace(details={"predictions": count}))
     else:
         stream.note("retain", predictions=count)
 
 
-def _is_passed(stream: StreamTransaction, cut: Replay, numbers: Integers) -> Flags:
-    """Which predictions had settled, or were void, at the cut."""
-    return (numbers < cut.issued) & ~np.isin(numbers, tickets.holders(stream.connection, cut, numbers))
-
-
-def _in_later_runs(stream: StreamTransaction, cut: Replay, stored: Stored) -> Flags:
+def _in_later_runs(stream: StreamTransaction, stored: Stored) -> Flags:
     """Which rows' runs have a step after the cut. Totals and joint bands need all of a run's steps, so those stay."""
     waits, settings = np.zeros(len(stored), bool), stream.settings
     for span in map(Span.of, filter(None, [*settings.totals, settings.joint])):
         rows = np.flatnonzero(steps_in(span, stored.predictions.horizon) >= 0)
         keys, own = runs.distinct(stored.predictions[rows])
         found, numbers, horizons = stream.by_run(keys)
-        later = (steps_in(span, horizons) >= 0) & ~_is_passed(stream, cut, numbers)
+        later = (steps_in(span, horizons) >= 0) & ~stream.out_of_reach(numbers)
         waits[rows] |= np.isin(own, found[later])
     return waits

@@ -1,24 +1,33 @@
 """A locked stream as the core's store, with the operations that settle."""
 
+from collections.abc import Iterable, Iterator
+
 import numpy as np
 
 from driftband.engine.arrays import Array, Flags, Integers
 from driftband.engine.batch import Outcomes, Predictions
 from driftband.engine.events import interleave, settled_rows
 from driftband.model.settings import Span
+from driftband.model.voids import Bounds, Void
 from driftband.stream import totals
-from driftband.stream.store import Found
+from driftband.stream.store import Found, VoidPlan
 from driftband.stream.stored import Stored
 from driftband_daemon.ledger import predictions, settlements
-from driftband_daemon.writes import revisions, settle
+from driftband_daemon.writes import corrections, settle
 from driftband_daemon.writes.transaction import StreamTransaction
 
 BACKFILL = 50_000  # The latest predictions, from which a new total starts. The stream waits a second or two for them.
 
 
 class StreamStore(StreamTransaction):
-    def revise(self, batch: Outcomes, before: Found) -> None:
-        revisions.revise(self, batch, before)
+    def matching(self, bounds: Bounds, *, with_void: bool) -> Iterator[Stored]:
+        return corrections.matching(self, bounds, with_void)
+
+    def void(self, plans: Iterable[VoidPlan], request: Void, id: int | None = None) -> int | None:
+        return corrections.void(self, plans, request, id)
+
+    def revise(self, batch: Outcomes, before: Found, revised_at: Integers) -> None:
+        corrections.revise(self, batch, before, revised_at)
 
     def keep_state(self) -> None:
         self.keep(self.head, self.engine(), 0)
@@ -49,9 +58,3 @@ class StreamStore(StreamTransaction):
         rows, positions = np.searchsorted(new.number, numbers[known]), head.settled - len(numbers) + known
         events = interleave(np.arange(len(new)), new.settled_before, rows, positions)
         totals.start(self, span, new, new[settled_rows(events)], events >= 0)
-
-    def void_rows(self, stored: Stored, void: Integers, *, only_outcomes: bool) -> None:
-        from driftband_daemon.writes import voids  # Here, since it imports this module.
-
-        for number in np.unique(void).tolist():
-            voids.void_totals(self, stored[void == number], number, only_outcomes)

@@ -23,7 +23,7 @@ _AGAIN = "with the same target and horizon; to predict a target again, send a di
 class Revise(Enum):
     """What an outcome does to one that its target already has."""
 
-    NO = "Another value is refused, unless the stored one is void or released."
+    NO = "Another value is refused, unless the stored one is void or orphaned."
     HISTORY = "Another value replaces it. A history may hold a value that was voided since, and that stays void."
     KEEP = "The stored one stays, unless it is void, and another value counts as a repeat of it."
     LIVE = "The last value sent stands, even one that was voided."
@@ -101,7 +101,7 @@ def admit_outcomes(batch: Outcomes, store: Lookup, revise: Revise = Revise.NO) -
         void[doubtful] = store.were_void(batch[found.rows[doubtful]])
         changed &= ~void
     if revise is Revise.NO:
-        fixed = (found.void == 0) & (found.released == 0)
+        fixed = (found.void == 0) & (found.orphaned == 0)
         conflicts += _unrevised(batch, found.only(fixed & ~void), changed[fixed & ~void])
         changed &= ~fixed
     kept = changed & (found.void == 0) & (revise is Revise.KEEP)
@@ -182,7 +182,7 @@ def _unrevised(batch: Outcomes, found: Found, changed: Flags) -> Rejections:
     problems = [f"the target already has the outcome {value!r}; {REVISE_CURE}" for value in stored]
     conflicts = reject(found.rows[changed], "outcome", problems, ConflictError)
     known_at = batch.known_at[found.rows]
-    moved = found.claimed & (known_at != NO_TIME) & (known_at != found.known_at) & ~changed
+    moved = found.stated & (known_at != NO_TIME) & (known_at != found.known_at) & ~changed
     times = map(format_time, found.known_at[moved].tolist())
     problems = [f"this outcome is stored as known at {time}; send that, or leave it out" for time in times]
     return conflicts + reject(found.rows[moved], "known_at", problems, ConflictError)

@@ -35,10 +35,10 @@ class Target(Struct, array_like=True, gc=False):
     entries: tuple[Entry, ...] = ()  # In order of issue. A tuple, because the garbage collector soon ignores one.
     outcome: float | str | None = None
     known_at: int = 0
-    claimed: bool = False
+    stated: bool = False
     matched: bool = True
     void: bool = False
-    released: bool = False
+    orphaned: bool = False
     void_values: tuple[float | str, ...] = ()  # Those that corrections have replaced.
 
     @property

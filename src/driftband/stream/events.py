@@ -9,14 +9,14 @@ import numpy as np
 
 from driftband.engine.arrays import Array, Flags, Integers
 from driftband.engine.batch import Outcomes, Predictions
-from driftband.engine.events import interleave, settled_rows
 from driftband.model.errors import InputError
 from driftband.model.fields import NO_TIME, Kind
 from driftband.model.records import Event
-from driftband.stream import ingest
+from driftband.stream import corrections, ingest
 from driftband.stream.columns import to_outcomes, to_predictions
 from driftband.stream.deduplicate import Revise
 from driftband.stream.rejections import Screen, reject
+from driftband.stream.replay import Settlements, replay
 from driftband.stream.store import Found, Store
 from driftband.stream.stored import PENDING, Stored
 from driftband.stream.times import parse_times
@@ -94,7 +94,7 @@ def apply_events(
         store.head.kind = kind
         return applied
 
-    ingest.revise_outcomes(store, outcomes, revised)
+    corrections.revise(store, outcomes, revised)
     ingest.begin_predictions(store, new, names)
     ingest.begin_outcomes(store, outcomes)
     store.settle_queued()
@@ -131,7 +131,7 @@ def apply_events(
     if len(new) or len(rows):
         pending = store.load(np.concatenate([old_numbers, waited_numbers]))
         together = Settling(*(np.concatenate(parts) for parts in zip(*settling, strict=True)))
-        replay(store, new, at[issue_places], issue_places, pending, together, seed, live)
+        apply(store, new, at[issue_places], issue_places, pending, together, seed, live)
     ingest.revise_again(store, outcomes, taken.later)
     applied.unmatched = int((~matched).sum())
     return applied
@@ -150,7 +150,7 @@ def _waiting(store: Store, batch: Outcomes, found: Found) -> tuple[Found, Intege
     return found.only(rows[pending]), numbers[pending]
 
 
-def replay(
+def apply(
     store: Store,
     new: Predictions,
     issued_at: Integers,
@@ -164,25 +164,25 @@ def replay(
     head, engine, count = store.head, store.engine(to_change=True), len(new)
     # One outcome settles its predictions in the order they were issued.
     numbers = np.concatenate([head.issued + np.arange(count), pending.number])
-    by_issue = np.argsort(numbers[settling.rows], kind="stable")
-    order = interleave(np.arange(count), issue_places, settling.rows[by_issue], settling.places[by_issue])
-    values, known_at = engine.calibrator.no_outcomes(len(numbers)), np.zeros(len(numbers), np.int64)
-    values[settling.rows], known_at[settling.rows] = settling.outcomes, settling.known_at
-
-    tickets = engine.calibrator.blank_tickets(len(numbers))
-    store.take_tickets(pending.number, tickets[count:])
-    borrows = engine.has_new_model(new)
-    issued = engine.replay(Predictions.concat([new, pending.predictions]), values, order, tickets)
+    by_issue = np.lexsort((numbers[settling.rows], settling.places))
+    rows, outcomes, known_at, places = (column[by_issue] for column in settling)
+    borrows, together = engine.has_new_model(new), Predictions.concat([new, pending.predictions])
+    issued, order, waiting, tickets = replay(
+        engine,
+        together,
+        numbers,
+        issue_places,
+        Settlements(numbers[rows], outcomes, known_at, places),
+        store.take_tickets,
+    )
     settled_before = head.settled + np.cumsum(order < 0)[order >= 0]
-    stored = Stored.new(ingest.stamped(new, issued_at), issued[:count], head.issued, head.edition, settled_before, seed)
+    stored = Stored.new(ingest.stamped(new, issued_at), issued, head.issued, head.edition, settled_before, seed)
     ingest.store_predictions(store, stored, new)
 
-    rows = settled_rows(order)
-    waiting = np.setdiff1d(np.arange(count), rows)
-    store.add_tickets(stored.number[waiting], tickets[waiting])
+    store.add_tickets(waiting, tickets)
     settled = Stored.concat([stored, pending])[rows]
     if len(rows):
-        store.record(settled, values[rows], known_at[rows], live)
+        store.record(settled, outcomes, known_at, live)
     elif borrows:
         store.keep_state()
     if store.settings.totals:

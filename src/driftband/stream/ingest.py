@@ -15,6 +15,7 @@ from driftband.model import limits
 from driftband.model.errors import InputError, LimitError
 from driftband.model.fields import FIELDS, MAPPINGS, NO_TIME, TEXTS
 from driftband.model.rows import new_ids
+from driftband.stream import corrections
 from driftband.stream.check import check_kind
 from driftband.stream.columns import TEXT_BEFORE_PREDICTIONS, mappings
 from driftband.stream.deduplicate import (
@@ -77,7 +78,7 @@ def observe(store: Store, batch: Outcomes, revise: Revise = Revise.NO, screen: S
     begin_outcomes(store, new := batch if len(rows) == len(batch) else batch[rows])
     matches, numbers = store.by_target(new)
     matched = np.bincount(matches, minlength=len(new)) > 0
-    revise_outcomes(store, batch, revised)
+    corrections.revise(store, batch, revised)
     known_at = store_outcomes(store, new, store.now, matched)
     store.enqueue(numbers, new.outcome[matches], known_at[matches])
     changed = np.concatenate([revised.rows, revise_again(store, batch, admitted.later)])
@@ -212,25 +213,18 @@ def store_predictions(store: Store, stored: Stored, as_sent: Predictions) -> Non
 
 def store_outcomes(store: Store, batch: Outcomes, default: Integers | int, matched: Flags) -> Integers:
     """Store new outcomes, and return when each became known."""
-    claimed = batch.known_at != NO_TIME
-    known_at = np.where(claimed, batch.known_at, default)
-    store.add_outcomes(batch.replace(known_at=known_at), claimed, matched)
+    stated = batch.known_at != NO_TIME
+    known_at = np.where(stated, batch.known_at, default)
+    store.add_outcomes(batch.replace(known_at=known_at), stated, matched)
     store.head.unmatched += int((~matched).sum())
     return known_at
-
-
-def revise_outcomes(store: Store, batch: Outcomes, revised: Found) -> None:
-    if len(revised.rows):
-        store.revise(batch[revised.rows], revised)
-        if store.settings.totals:
-            store.correct_totals(store.load(store.by_target(batch[revised.rows])[1]).predictions)
 
 
 def revise_again(store: Store, batch: Outcomes, rounds: list[Integers]) -> Integers:
     """Apply the rows that revise earlier rows of their own batch, once those are stored. Returns them."""
     for rows in rounds:
         store.settle_queued()  # As if each had come in a request of its own.
-        revise_outcomes(store, batch[rows], store.find_outcomes(batch[rows]))
+        corrections.revise(store, batch[rows], store.find_outcomes(batch[rows]))
     return np.concatenate([np.zeros(0, np.int64), *rounds])
 
 

@@ -14,7 +14,7 @@ from driftband.engine.arrays import Array, Flags, Integers, row_bytes, texts
 from driftband.engine.batch import Batch, Outcomes, Predictions
 from driftband.engine.batch import Target as Key
 from driftband.engine.calibrator import Tickets
-from driftband.model.fields import KEY
+from driftband.model.fields import KEY, NO_TIME
 from driftband.model.records import class_name
 from driftband.model.settings import Span, StreamSettings
 from driftband.stream import runs, verdicts
@@ -47,6 +47,7 @@ class MemoryStore:
         self.tallies: defaultdict[float, Tally] = defaultdict(Tally)
         self.checkpoints = [Checkpoint(0, 0, [], {}, self.saved_tallies())]
         self.until_checkpoint = max(remember // 2, _CHECKPOINT_EVERY)  # Targets that may still settle before the next.
+        self.forgotten_until = NO_TIME  # The latest `time` of a target that is no longer kept.
         self.accepted: list[tuple[int, str]] = []  # Each alarm that was accepted, after so many had settled.
         self.runs: dict[RunKey, dict[int, list[Entry]]] = {}  # By horizon. Only with `totals` or `joint`.
         self.totals: dict[Span, Self] = {}
@@ -134,11 +135,11 @@ class MemoryStore:
             np.array([row for row, _ in found], np.int64),
             self._outcomes(target for _, target in found),
             np.array([target.known_at for _, target in found], np.int64),
-            np.array([target.claimed for _, target in found], bool),
+            np.array([target.stated for _, target in found], bool),
             np.array([target.matched for _, target in found], bool),
             np.array([len(target.void_values) for _, target in found], np.int64),
             np.array([target.void for _, target in found], np.int64),
-            np.array([target.released for _, target in found], np.int64),
+            np.array([target.orphaned for _, target in found], np.int64),
         )
 
     def had_void_outcomes(self, batch: Batch) -> Flags:
@@ -181,11 +182,11 @@ class MemoryStore:
         for entry in entries:
             entry.ticket = b""
 
-    def add_outcomes(self, batch: Outcomes, claimed: Flags, matched: Flags) -> None:
-        columns = batch.targets(), batch.outcome.tolist(), batch.known_at.tolist(), claimed.tolist(), matched.tolist()
+    def add_outcomes(self, batch: Outcomes, stated: Flags, matched: Flags) -> None:
+        columns = batch.targets(), batch.outcome.tolist(), batch.known_at.tolist(), stated.tolist(), matched.tolist()
         for key, *outcome in zip(*columns, strict=True):
             target = self.targets.setdefault(key, Target())
-            target.outcome, target.known_at, target.claimed, target.matched = outcome
+            target.outcome, target.known_at, target.stated, target.matched = outcome
 
     def mark_matched(self, targets: Batch) -> None:
         for _, target in self._find(targets):
@@ -238,10 +239,13 @@ class MemoryStore:
     def count(self, stored: Stored, outcomes: Array, known_at: Integers, positions: Integers) -> None:
         """Judge predictions that settled at these positions, for the tallies and the alarms."""
         judgement = verdicts.judge(stored, outcomes, {0: self.settings})
+        self.tally(judgement, known_at, positions)
+        judgement.watch(self.engine(), positions, known_at, self)
+
+    def tally(self, judgement: verdicts.Judgement, known_at: Integers, positions: Integers) -> None:
         # In a rewind, steps that are still to be replayed have their positions already.
         counted, ended_at = runs.counted(self, judgement, known_at, lambda n: self.entries[n].position <= positions[-1])
         counted.count(self.tallies, ended_at, self.settings.recent)
-        judgement.watch(self.engine(), positions, known_at, self)
 
     def file(self, keys: Iterable[Key]) -> None:
         """Count these targets as settled if none of their predictions is pending, and otherwise as waiting.
@@ -275,6 +279,8 @@ class MemoryStore:
         while len(self.closed) > self.remember:
             for entry in self.targets.pop(self.closed.popitem(last=False)[0]).entries:
                 del self.entries[entry.number]
+                if entry.row.time > self.forgotten_until:
+                    self.forgotten_until = entry.row.time
                 if self.runs:
                     self._remove_from_run(entry)
                 while self.checkpoints and self.checkpoints[0].settled <= entry.position:

@@ -141,7 +141,7 @@ class SingleRows:
         if head.removed and any(entry.void for entry in target.entries):
             return None
 
-        target.outcome, target.known_at, target.claimed = outcome, known_at, row.known_at != NO_TIME
+        target.outcome, target.known_at, target.stated = outcome, known_at, row.known_at != NO_TIME
         engine = store.engine()
         for entry in target.entries:
             engine.model(entry.row.model).calibrator.learn_one(entry.row, entry.ticket, outcome)

@@ -1,5 +1,6 @@
 """What the core needs of the place where a stream's rows are kept: the ledger, or a monitor's memory."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
@@ -8,6 +9,7 @@ from driftband.engine.batch import Batch, Outcomes, Predictions
 from driftband.engine.calibrator import Tickets
 from driftband.model.fields import Kind
 from driftband.model.settings import Span, StreamSettings
+from driftband.model.voids import Bounds, Void
 from driftband.stream.engine import Engine
 from driftband.stream.stored import SettingsVersions, Stored
 
@@ -45,14 +47,23 @@ class Found(NamedTuple):
     rows: Integers  # The rows of the batch that have one, ascending.
     outcome: Array
     known_at: Integers
-    claimed: Flags  # The client sent `known_at`, so a repeat must agree with it.
+    stated: Flags  # The client sent `known_at`, so a repeat must agree with it.
     matched: Flags
     revisions: Integers
     void: Integers  # The id of the void that marks the outcome, or 0. A void outcome settles nothing.
-    released: Integers  # The id of a void that took all of the target's predictions, or 0. It may then be corrected.
+    orphaned: Integers  # The id of a void that took all of the target's predictions, or 0. It may then be corrected.
 
     def only(self, rows: Rows) -> "Found":
         return Found._make(column[rows] for column in self)
+
+
+class VoidPlan(NamedTuple):
+    """What a void does to one page of rows."""
+
+    predictions: Stored
+    reopens: bool = False  # They lose their outcomes and are pending again. Otherwise they become void.
+    outcomes: Batch = Outcomes.of(0)  # The targets whose outcomes become void,
+    orphaned: Batch = Outcomes.of(0)  # and those that are left with no prediction.
 
 
 class Lookup(Protocol):
@@ -112,8 +123,17 @@ class Store(Lookup, Protocol):
     def correct_totals(self, changed: Predictions) -> None:
         """As `totals.correct`."""
 
-    def void_rows(self, stored: Stored, void: Integers, *, only_outcomes: bool) -> None:
-        """Void these predictions, or their outcomes, each under the id of the parent's void that caused it."""
+    def matching(self, bounds: Bounds, *, with_void: bool) -> Iterator[Stored]:
+        """The predictions within the bounds, a page at a time. Refuses bounds that reach what is no longer kept."""
+
+    def unmatched(self, bounds: Bounds) -> Batch:
+        """The targets within the bounds whose outcomes wait for a prediction."""
+
+    def out_of_reach(self, numbers: Integers) -> Flags:
+        """Which predictions lie before the oldest checkpoint, so that no replay can change what they taught."""
+
+    def void(self, plans: Iterable[VoidPlan], request: Void, id: int | None = None) -> int | None:
+        """Apply each plan before asking for the next. Returns the void's id, which is a new one unless it is given."""
 
     def engine(self, *, to_change: bool = False) -> Engine: ...
 
@@ -129,11 +149,11 @@ class Store(Lookup, Protocol):
 
     def take_tickets(self, numbers: Integers, out: Tickets) -> None: ...
 
-    def add_outcomes(self, batch: Outcomes, claimed: Flags, matched: Flags) -> None: ...
+    def add_outcomes(self, batch: Outcomes, stated: Flags, matched: Flags) -> None: ...
 
     def mark_matched(self, targets: Batch) -> None: ...
 
-    def revise(self, batch: Outcomes, before: Found) -> None:
+    def revise(self, batch: Outcomes, before: Found, revised_at: Integers) -> None:
         """Replace stored outcomes, and correct the verdicts of the predictions that they have settled."""
 
     def enqueue(self, numbers: Integers, outcomes: Array, known_at: Integers) -> None:

@@ -48,13 +48,25 @@ class Tally:
     ) -> None:
         """Count predictions as they settle. `numbers` tells them apart, and `keep` is the setting `recent`."""
         self.verdicts += np.bincount(verdicts, minlength=4)
-        entries = np.ones(len(numbers), ENTRY)
-        entries["key"], entries["missed"], entries["unbounded"] = numbers, verdicts != COVERED, unbounded
-        entries["measured"] = np.isfinite(widths) & ~unbounded
-        entries["width"] = np.where(entries["measured"], widths, 0)
-        entries["hour"] = known_at // (60 * _MINUTE)
+        entries = _entries(numbers, verdicts, widths, unbounded, known_at)
         self.last = _join(self.last, entries[-keep:])[-keep:]
+        self._add_minutes(entries, known_at)
 
+    def correct(
+        self, numbers: Integers, verdicts: Verdicts, widths: Floats, unbounded: Flags, known_at: Integers, sign: int
+    ) -> None:
+        """Take out what `add` was given, or put it back. Those that are still among `last` get these verdicts."""
+        change = sign * np.bincount(verdicts, minlength=4)
+        self.verdicts += change
+        self.corrections += change
+        entries = _entries(numbers, verdicts, widths, unbounded, known_at)
+        _, ours, theirs = np.intersect1d(self.last["key"], numbers, return_indices=True)
+        self.last["missed"][ours] = entries["missed"][theirs]
+        for name, _ in _SUMS:
+            entries[name] *= sign
+        self._add_minutes(entries, known_at)
+
+    def _add_minutes(self, entries: Array, known_at: Integers) -> None:
         entries["key"] = known_at // _MINUTE
         entries = _join(self.minutes, entries)
         ages = entries["key"].max() - entries["key"]
@@ -65,25 +77,11 @@ class Tally:
             minutes[name] = np.bincount(slots, entries[name], 62)[:61]
         self.minutes = minutes[minutes["settled"] > 0]
 
-    def revise(self, numbers: Integers, before: Verdicts, after: Verdicts, known_at: Integers) -> None:
-        """Correct verdicts. `known_at` is what `add` was given."""
-        self.correct(np.bincount(after, minlength=4) - np.bincount(before, minlength=4))
-        change = (after != COVERED).astype(np.int32) - (before != COVERED)
-        for entries, keys in ((self.last, numbers), (self.minutes, known_at // _MINUTE)):
-            places = {key: place for place, key in enumerate(entries["key"].tolist())}
-            for key, step in zip(keys.tolist(), change.tolist(), strict=True):
-                if key in places:
-                    entries["missed"][places[key]] += step
-
-    def correct(self, change: Integers) -> None:
-        self.verdicts += change
-        self.corrections += change
-
     def recent(self) -> Recent:
         """Over the last `recent` predictions; on a busy stream, over the last hour's."""
-        entries = self.last
+        entries, hour = self.last, self.last["hour"].max(initial=-(2**31))
         # Ignore a `known_at` far in the future: it would freeze the hourly window.
-        if self.minutes["settled"].sum() > len(entries) and entries["hour"].max() >= self.minutes["key"][0] // 60 - 1:
+        if self.minutes["settled"].sum() > len(entries) and hour >= self.minutes["key"][0] // 60 - 1:
             entries = self.minutes
         with np.errstate(over="ignore"):
             settled, missed, unbounded, measured, width = (entries[name].sum().item() for name, _ in _SUMS)
@@ -92,6 +90,15 @@ class Tally:
 
 def to_entries(data: bytes) -> Array:
     return np.frombuffer(bytearray(data), ENTRY)
+
+
+def _entries(numbers: Integers, verdicts: Verdicts, widths: Floats, unbounded: Flags, known_at: Integers) -> Array:
+    entries = np.ones(len(numbers), ENTRY)
+    entries["key"], entries["missed"], entries["unbounded"] = numbers, verdicts != COVERED, unbounded
+    entries["measured"] = np.isfinite(widths) & ~unbounded
+    entries["width"] = np.where(entries["measured"], widths, 0)
+    entries["hour"] = known_at // (60 * _MINUTE)
+    return entries
 
 
 def _join(first: Array, second: Array) -> Array:

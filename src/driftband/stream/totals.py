@@ -14,7 +14,7 @@ from driftband.engine.batch import Outcomes, Predictions
 from driftband.engine.issued import Intervals
 from driftband.model.fields import NO_TIME
 from driftband.model.settings import Span, StreamSettings
-from driftband.stream import events, ingest, runs
+from driftband.stream import corrections, events, ingest, runs
 from driftband.stream.deduplicate import before_cut
 from driftband.stream.runs import Gaps, Runs
 from driftband.stream.store import Store
@@ -153,7 +153,7 @@ def _align(store: Store, span: Span, found: Runs, order: _Order | None = None, l
     lost, returns = np.isnan(outcomes[before.rows]), (before.void > 0) & done[before.rows]
     differs = (before.void == 0) & (outcomes[before.rows] != before.outcome)
     if (revised := ~lost & (returns | differs)).any():
-        ingest.revise_outcomes(total, known, before.only(revised))
+        corrections.revise(total, known, before.only(revised))
         total.settle_queued()
         pending = total.load(numbers)
 
@@ -167,12 +167,12 @@ def _align(store: Store, span: Span, found: Runs, order: _Order | None = None, l
         ingest.register_names(total, new)
         places = np.maximum(order.issues, order.settles)[ended]
         together = events.Settling(settling, outcomes[ended], known_at[ended], places)
-        events.replay(total, new, new.issued_at, order.issues[is_new], pending, together, seeds, live)
+        events.apply(total, new, new.issued_at, order.issues[is_new], pending, together, seeds, live)
 
     own, numbers = total.by_target(sums[gone := before.rows[lost & (before.void == 0)]])
     if len(numbers):
         ids = np.maximum(void, found.void[found.complete]).clip(1)[gone[own]]
-        total.void_rows(total.load(numbers), ids, only_outcomes=True)
+        corrections.void_rows(total, total.load(numbers), ids, only_outcomes=True)
 
 
 def _void_outdated(total: Store, found: Runs, sums: Predictions) -> None:
@@ -186,7 +186,7 @@ def _void_outdated(total: Store, found: Runs, sums: Predictions) -> None:
     if (outdated := outdated & (held.void == 0)).any():
         ids = found.void.clip(1)
         np.maximum.at(ids, rows, held.void + 1)  # The void is part of a row's key, so no two of a run may share one.
-        total.void_rows(held[outdated], ids[rows[outdated]], only_outcomes=False)
+        corrections.void_rows(total, held[outdated], ids[rows[outdated]], only_outcomes=False)
 
 
 def _can_take(total: Store, sums: Predictions) -> Flags:
