@@ -121,4 +121,4 @@ def test_misplaced_arguments_get_a_message():
 
 def test_an_index_of_times_without_a_name_is_pointed_out():
     frame = pd.DataFrame({"prediction": 0, "outcome": 1}, pd.date_range("2026", periods=2))
-    assert "rename_axis('time')" in driftband.backtest(frame, method="rolling").summary.notes[0]
+    assert "'index' does not order the rows" in driftband.backtest(frame, method="rolling").summary.notes[0]

@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 import numpy as np
 import polars as pl
-from narwhals.dependencies import is_pandas_dataframe
+from narwhals.dependencies import is_pandas_dataframe, is_pandas_series
 
 from driftband.model.errors import InputError
 from driftband.model.rows import Row
@@ -44,16 +44,22 @@ def _read(data: Any, hints: Hints) -> Table:
 def to_table(frame: Any) -> Table:
     if isinstance(frame, pl.DataFrame):
         return Table(frame)
+    frame = frame.to_frame("y" if frame.name is None else frame.name) if is_pandas_series(frame) else frame
     if not is_pandas_dataframe(frame):
         raise InputError(f"expected a pandas or polars DataFrame, not {type(frame).__name__}")
-    parts = [(str(name), frame.iloc[:, index]) for index, name in enumerate(frame.columns)]
-    for level, name in enumerate(frame.index.names):  # Times and series are often kept in the index.
+    parts, index = [], frame.index  # Times and series are often kept in the index.
+    for level, name in enumerate(index.names):
         if name is not None and name not in frame.columns:
-            parts.append((str(name), frame.index.get_level_values(level).to_series()))
+            parts.append((str(name), index.get_level_values(level).to_series()))
+        elif name is None and (index.nlevels > 1 or index.inferred_type in ("datetime64", "date", "period")):
+            parts.append(
+                (f"level_{level}" if index.nlevels > 1 else "index", index.get_level_values(level).to_series())
+            )
+    for place, name in enumerate(frame.columns):
+        levels = name if isinstance(name, tuple) else (name,)  # Such as sktime's variable and quantile.
+        parts.append(("_".join(filter(None, map(str, levels))), frame.iloc[:, place]))
     names = distinct_names([name for name, _ in parts])
-    table = pl.DataFrame({name: _from_pandas(part) for name, (_, part) in zip(names, parts, strict=True)})
-    unnamed = frame.index.name is None and frame.index.inferred_type in ("datetime64", "date", "period")
-    return Table(table, notes=("The index has no name and was not read; rename_axis('time') gives it one.",) * unnamed)
+    return Table(pl.DataFrame({name: _from_pandas(part) for name, (_, part) in zip(names, parts, strict=True)}))
 
 
 def result_names(names: Any) -> str | None:

@@ -15,6 +15,7 @@ from driftband.model.rows import Row, new_ids
 from driftband.model.settings import Step, StreamSettings
 from driftband.stream.columns import from_batch, to_encodable, to_predictions
 from driftband.stream.totals import ADVICE
+from driftband.tables import libraries
 from driftband.tables.columns import Columns, Live, read_columns
 from driftband.tables.frames import flatten, read_frame, result_names, with_results
 from driftband.tables.names import plain
@@ -42,7 +43,8 @@ class Forecasts:
     def needs_recent(self, settings: StreamSettings | None) -> bool:
         """Whether reading needs the stream's recent rows: to find its step, its use of horizons, or a second class."""
         names = [plain(name) for name in (*self._table.frame.columns, *self._hints.columns)]
-        lacks_step = not (settings and settings.step) and not {"ds", "cutoff"}.isdisjoint(names)
+        is_forecast = libraries.recognise(self._table.frame.columns, {}, ()) or {"ds", "cutoff", "fold"} & set(names)
+        lacks_step = not (settings and settings.step) and bool(is_forecast)
         return lacks_step or "time" in self._hints.columns or sum(n.startswith("probability_") for n in names) == 1
 
     def set_recent(self, items: Sequence[Row]) -> None:

@@ -140,7 +140,7 @@ def _mapped(table: Table, settings: StreamSettings, hints: Hints, *, joining: bo
     with table.locating({}):
         table = join_columns(table, hints, settings.timezone)
         mapping = map_columns(table, hints, None)
-        if joining and mapping.columns.keys() & {"time", "outcome"} == {"time"} and len(mapping.passed_through) == 1:
+        if joining and mapping.forecast and "outcome" not in mapping.columns and len(mapping.passed_through) == 1:
             mapping = replace(mapping, columns=mapping.columns | {"outcome": mapping.passed_through[0]})
         require(mapping, "outcome")
         table = join_columns(table, replace(hints, columns=mapping.columns), settings.timezone)  # A library's index.
