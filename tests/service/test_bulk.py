@@ -1,6 +1,8 @@
 import numpy as np
+import pytest
 
 from driftband_daemon.ledger import bulk, outbox, predictions, schema
+from tests.support.streams import hour
 
 
 def test_only_rows_with_a_free_key_count_as_new(database_url, service):
@@ -20,3 +22,15 @@ def test_one_row_unlike_its_neighbours_is_loaded_as_it_is(database_url, service)
     assert batch.prediction.tolist() == numbers.tolist()
     for odd in (batch.horizon == 2, batch.weight == 3, batch.labels["kind"] == "odd"):
         assert odd.tolist() == (numbers == 5).tolist()
+
+
+@pytest.mark.parametrize("count", [2, 64, 512])
+def test_sqlite_finds_a_runs_steps_without_reading_the_stream(start, count):
+    service = start("[defaults]\ntotals = [[1, 2]]")
+    rows = [{"series": f"s{n}", "time": hour(1), "issued_at": hour(0), "horizon": 1} for n in range(4000)]
+    service.predict("s", [row | {"prediction": 0} for row in rows])
+    with service.database.read() as connection:
+        batch, hundreds = predictions.load(connection, 1, np.arange(count)).predictions, []
+        connection.connection.driver_connection.set_progress_handler(lambda: hundreds.append(1), 100)
+        assert predictions.has_steps(connection, 1, batch, settled=False).all()
+        assert len(hundreds) <= count  # Of the virtual machine's instructions.

@@ -116,10 +116,12 @@ def _probe(connection: Connection, table: Table, rows: int, keys: Columns, wante
     sought |= {name: f"v.column{place}" for place, name in enumerate(varying, 2)}
     tests, arguments = {name: f't."{name}" = {value}' for name, value in sought.items()}, list(constant.values())
     # Both forms make the planner go through the keys and probe the table, and never the other way round.
+    index, last = _best_index(table, frozenset(keys))
     if connection.dialect.name == "sqlite":
-        join = f"CROSS JOIN {table.name} t WHERE {' AND '.join(tests.values())}"
+        # Where the index lacks a column that is needed, SQLite would rather read the whole stream for each key.
+        hint = f"INDEXED BY {index}" if index else ""
+        join = f"CROSS JOIN {table.name} t {hint} WHERE {' AND '.join(tests.values())}"
     else:
-        last = _last_indexed(table, frozenset(keys))
         tests[last] = f't."{last}" BETWEEN {sought[last]} AND {sought[last]}'
         if last in constant:
             arguments.insert(list(constant).index(last), constant[last])
@@ -133,10 +135,12 @@ def _probe(connection: Connection, table: Table, rows: int, keys: Columns, wante
 
 
 @lru_cache(512)
-def _last_indexed(table: Table, names: frozenset[str]) -> str:
-    """The last column of the longest index prefix that these columns make up."""
-    indexes = [table.primary_key.columns.keys(), *(index.columns.keys() for index in table.indexes)]
-    return max((list(takewhile(names.__contains__, columns)) for columns in indexes), key=len)[-1]
+def _best_index(table: Table, names: frozenset[str]) -> tuple[str, str]:
+    """The index of which these columns make up the longest prefix, or "" for the primary key; and that prefix's end."""
+    indexes = {"": table.primary_key} | {str(index.name): index for index in table.indexes}
+    prefixes = {name: list(takewhile(names.__contains__, own.columns.keys())) for name, own in indexes.items()}
+    best = max(sorted(prefixes), key=lambda name: len(prefixes[name]))
+    return best, prefixes[best][-1]
 
 
 def _split(columns: Columns) -> tuple[dict[str, Any], dict[str, list[Any]]]:
