@@ -8,7 +8,6 @@ from driftband import Client
 from driftband_daemon.base import clock
 from driftband_daemon.jobs import maintenance
 from driftband_daemon.sources.pull import pull
-from driftband_daemon.sources.sql import cursors
 from tests.sources.support import counts, lease_of, pulled
 from tests.support.streams import hour
 
@@ -47,11 +46,11 @@ def test_an_outcome_that_appears_long_after_its_time_is_found(idle, source):
 
 
 def test_an_outcome_that_never_comes_does_not_make_every_pull_read_everything(idle, sqlite_source, monkeypatch):
-    sqlite_source.forecast(range(200))
-    sqlite_source.sell(range(1, 200))
-    service = idle(sqlite_source.settings(outcomes=BY_TIME))
+    sqlite_source.forecast([-11_001, 0])
+    sqlite_source.sell(range(-11_000, 0))
+    service, now = idle(sqlite_source.settings(outcomes=BY_TIME)), clock.now()
+    monkeypatch.setattr(clock, "now", lambda: now)
     pulled(service)
-    monkeypatch.setattr(cursors, "FREE_ROWS", -1_000_000)  # As if the table were large.
     assert [pulled(service)["source"]["rows"] > 100 for _ in range(3)] == [True, False, False]
 
 

@@ -1,14 +1,20 @@
-"""MariaDB, DuckDB, and drivers of which nothing is known."""
+"""MariaDB, DuckDB, SQLite in WAL mode, and drivers of which nothing is known."""
 
 import getpass
+import os
+import sqlite3
 import subprocess
+import sys
 import threading
+import uuid
+from contextlib import closing
 
 import pytest
-from sqlalchemy import NullPool, create_engine, exc
+from sqlalchemy import NullPool, create_engine, exc, make_url
+from sqlalchemy.dialects import registry
 
 from driftband_daemon.sources.source import Queries, SourceError
-from driftband_daemon.sources.sql import connections
+from driftband_daemon.sources.sql.connections import connect
 from tests.sources.support import counts, pulled, source_settings
 from tests.support.programs import eventually, free_port, require
 from tests.support.streams import hour
@@ -74,11 +80,12 @@ def test_a_mariadb_in_another_zone_gives_every_row_at_its_true_time(idle, mariad
 
 
 @pytest.mark.slow
-def test_an_unknown_dialect_is_asked_early_enough_for_any_zone(idle, mariadb, monkeypatch):
-    monkeypatch.setattr(connections, "_MySQL", connections.Opened)
+def test_an_unknown_dialect_is_asked_early_enough_for_any_zone(idle, mariadb):
+    registry.register("unknown", "sqlalchemy.dialects.mysql.pymysql", "dialect")
     run(mariadb, "CREATE TABLE t (at TIMESTAMP NULL)")
     as_utc = "SELECT convert_tz(at, '-08:00', '+00:00') AS time, 0 AS prediction FROM t WHERE at >= :since"
-    service = idle(source_settings(url=mariadb, sweep="1h", **QUERIES | {"predictions": as_utc}))
+    url = mariadb.replace("mysql+pymysql", "unknown")
+    service = idle(source_settings(url=url, sweep="1h", **QUERIES | {"predictions": as_utc}))
     for start in range(0, 24, 4):
         insert(mariadb, range(start, start + 4))
         status = pulled(service)
@@ -96,6 +103,66 @@ def test_mariadb_is_not_written_to_and_keeps_no_query_that_timed_out(idle, maria
     with pytest.raises(SourceError, match="timeout"):
         pulled(service)
     eventually(lambda: not run(mariadb, "SELECT 1 FROM information_schema.processlist WHERE state = 'User sleep'"))
+
+
+@pytest.mark.slow
+def test_mysql_s_bits_are_booleans_and_its_sixteen_bytes_a_uuid(idle, mariadb):
+    key = uuid.UUID(int=2**127 + 7)
+    table = "CREATE TABLE t (id BINARY(16), late BIT(1), rush BIT(1))"
+    run(mariadb, table, f"INSERT INTO t VALUES (x'{key.hex}', 1, 0)")
+    predictions = "SELECT id, 0.5 AS prediction, rush AS label_rush FROM t"
+    service = idle(source_settings(url=mariadb, predictions=predictions, outcomes="SELECT id, late AS outcome FROM t"))
+    pulled(service)
+    (item,) = service.history("s")
+    assert (item["id"], item["outcome"], item["labels"]) == (str(key), 1, {"rush": "0"})
+
+
+@pytest.fixture
+def foreign(tmp_path):
+    """A closed database in WAL mode that belongs to another user."""
+    if os.geteuid():
+        pytest.skip("only root can give a file away")
+    path = tmp_path / "theirs/shop.db"
+    path.parent.mkdir()
+    with closing(sqlite3.connect(path, isolation_level=None)) as owner:
+        owner.executescript(f"PRAGMA journal_mode = WAL; CREATE TABLE t (at); INSERT INTO t VALUES ('{hour(0)}')")
+    os.chown(path, 12345, 12345)
+    return path
+
+
+def writing(path, step):
+    """The owner's process, which adds a row and keeps the database open until its input ends."""
+    code = "import sqlite3, sys; c = sqlite3.connect(sys.argv[1]); c.executescript(sys.argv[2]); print(); input()"
+    insert = f"INSERT INTO t VALUES ('{hour(step)}')"
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    process = subprocess.Popen([sys.executable, "-uc", code, path, insert], **pipes)
+    process.stdout.readline()
+    return process
+
+
+def test_another_user_s_database_in_wal_mode_gets_no_files_from_us(idle, foreign):
+    service = idle(source_settings(url=f"sqlite:///{foreign}", **QUERIES))
+    assert counts(pulled(service)) == (1, 1, 0)
+    assert list(foreign.parent.iterdir()) == [foreign]
+    with writing(foreign, 1):
+        assert counts(pulled(service)) == (2, 2, 0)
+    assert list(foreign.parent.iterdir()) == [foreign]
+
+    with writing(foreign, 2) as crashed:
+        crashed.kill()
+    foreign.with_suffix(".db-shm").unlink()
+    with pytest.raises(SourceError, match="cannot be read safely"):
+        pulled(service)
+    assert sorted(foreign.parent.iterdir()) == [foreign, foreign.with_suffix(".db-wal")]
+
+
+def test_a_closed_database_that_changes_while_it_is_read_is_not_believed(foreign):
+    opened = connect(make_url(f"sqlite:///{foreign}"), "UTC", 1)
+    opened.begin()
+    with writing(foreign, 1):
+        pass
+    with pytest.raises(SourceError, match="read again"):
+        opened.close()
 
 
 @pytest.mark.slow

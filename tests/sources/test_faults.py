@@ -19,7 +19,7 @@ from driftband_daemon.base import clock
 from driftband_daemon.ledger import source_state
 from driftband_daemon.sources.pull import pull
 from driftband_daemon.sources.source import InterruptedPullError, SourceError
-from driftband_daemon.sources.sql import address
+from driftband_daemon.sources.sql.connections import describe
 from tests.sources.support import counts, lease_of, pulled, source_settings
 from tests.support.programs import eventually
 from tests.support.streams import ROLLING, teach
@@ -193,7 +193,7 @@ def test_the_password_appears_nowhere(start, closed_port, monkeypatch, tmp_path)
 
 def test_an_error_that_quotes_the_password_in_any_spelling_is_masked():
     url = make_url("postgresql://me:a%20b%2Fc@host/db")
-    assert address.describe(ValueError("a b/c a%20b%2Fc a+b%2Fc\nmore"), url) == "*** *** ***"
+    assert describe(ValueError("a b/c a%20b%2Fc a+b%2Fc\nmore"), url) == "*** *** ***"
 
 
 def test_a_url_given_as_the_variables_name_is_refused_unseen(start):

@@ -1,14 +1,13 @@
 """Pulled rows get the intervals that a backtest of the joined tables gives."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import polars as pl
 import pytest
 
 import driftband
-from driftband.model.times import SECOND, format_time, parse_time
-from driftband.stream.columns import from_batch
-from driftband_daemon.sources import pull as pulling
-from driftband_daemon.sources.source import InterruptedPullError
+from driftband_daemon.sources.pull import pull
 from driftband_daemon.sources.sql import queries, spill
 from tests.sources.support import counts, lease_of, pulled
 from tests.support.streams import ROLLING, bounds, hour, sql, teach
@@ -54,27 +53,21 @@ def issued(service):
     return intervals
 
 
-def test_a_first_pull_that_is_cut_short_and_resumed_gives_the_backtests_intervals(idle, source, monkeypatch):
-    forecasts, sales = tables()
+def test_a_first_pull_that_is_cut_short_and_resumed_gives_the_backtests_intervals(idle, source):
+    forecasts, sales = tables(600)  # More than one transaction's rows.
     source.add("forecasts", forecasts)
     source.add("sales", sales[::-1])
-    monkeypatch.setattr(pulling, "STEP", 37)
     service = idle(source.settings(defaults=ACI))
-    lease, checks = lease_of(service), iter(range(6))
-
-    def check():
-        if next(checks, None) is None:
-            raise InterruptedPullError
-
-    lease.check = check
-    pulling.pull(lease)
+    lease = lease_of(service)
+    lease.cancelled = SimpleNamespace(is_set=lambda: service.status("s")["predictions"] > 0)
+    pull(lease)
     status = service.status("s")
     assert 0 < status["predictions"] < len(forecasts)
     assert (status["source"]["up"], status["source"]["cursors"]) == (None, {})
     service.stop()
 
     service = idle(source.settings(defaults=ACI))
-    assert counts(pulled(service)) == (240, 234, 0)
+    assert counts(pulled(service)) == (2400, 2394, 0)
     assert issued(service) == backtested(forecasts, sales)
 
 
@@ -175,32 +168,25 @@ def test_a_source_settles_predictions_that_came_over_http(start, idle, sqlite_so
 
 @pytest.mark.parametrize("dropped", [(), ("known_at",), ("issued_at", "known_at")])
 def test_a_pull_in_windows_takes_every_row_once_and_looks_no_further_ahead(idle, sqlite_source, monkeypatch, dropped):
-    applied, apply = [], pulling._apply
-    monkeypatch.setattr(pulling, "_apply", lambda events, *rest: applied.append(events) or apply(events, *rest))
-    monkeypatch.setattr(spill, "WINDOW_ROWS", 40)
-    monkeypatch.setattr(spill, "_SAMPLES", 20)
+    monkeypatch.setattr(spill, "WINDOW_ROWS", 40)  # Only sizes, so that a small table is a large one.
     monkeypatch.setattr(queries, "FETCH_ROWS", 25)
     forecasts, sales = ([{k: v for k, v in row.items() if k not in dropped} for row in rows] for rows in tables())
+    # Each outcome is the hour at which it was known, so a bound shows the latest that had been learned.
+    hours = {hour(step): step for step in range(70)}
+    forecasts = [row | {"prediction": 0} for row in forecasts]
+    sales = [row | {"outcome": hours[row.get("known_at", row["time"])]} for row in sales]
     sqlite_source.add("forecasts", sorted(forecasts, key=lambda row: row["series"]))
     sqlite_source.add("sales", sales[::-1])
     if not dropped:  # An earlier value of an outcome, in another window.
         sqlite_source.add("sales", [sales[-1] | {"known_at": hour(0), "outcome": 99}])
-    service = idle(sqlite_source.settings(defaults=ACI, predictions="SELECT * FROM forecasts WHERE time >= :since"))
+    query = "SELECT * FROM forecasts WHERE time >= :since"
+    service = idle(sqlite_source.settings("window = 9", predictions=query))
     assert counts(pulled(service)) == counts(pulled(service)) == (240, 234, 0)
     assert not any(item.get("revisions") or item["outcome"] == 99 for item in service.history("s"))
-
-    known = {(row["series"], row["time"]): row.get("known_at", row["time"]) for row in sales}
-    learned, behind = [], 0
-    for events in applied:
-        predictions, outcomes = iter(from_batch(events.predictions)), iter(from_batch(events.outcomes))
-        for row in (next(predictions if issues else outcomes) for issues in events.issues):
-            if "outcome" in row:
-                learned.append(known[row["series"], row["time"]])
-            else:
-                issued_at = format_time(parse_time(row["time"]) - row["horizon"] * 3600 * SECOND)
-                assert max(learned, default="") <= issued_at
-                behind += sum(moment <= issued_at for moment in known.values()) - len(learned)
-    assert behind < len(forecasts)  # On average, a prediction misses less than half a step's outcomes.
+    behind = [hours[time] - ahead - upper for (_, time, ahead), (_, upper) in issued(service).items() if upper < np.inf]
+    assert len(behind) > 150
+    assert min(behind) >= 0
+    assert np.mean(behind) < 1
 
 
 def test_a_revision_over_http_stands_until_the_source_changes(sqlite_source, idle):

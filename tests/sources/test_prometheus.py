@@ -17,7 +17,6 @@ import yaml
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from driftband.model import limits
 from driftband.model.config import parse
 from driftband.model.errors import SettingsError
 from driftband.model.times import SECOND, parse_time
@@ -290,7 +289,7 @@ def test_merging_replicas_keeps_series_apart_that_differ_only_by_instance(idle, 
     assert len({re.sub(r'(?<={)instance="\w",', "", name) for name in gauges(service)}) == 4
 
 
-def test_any_stream_can_export_its_bands_up_to_the_limit(start, database_url, monkeypatch):
+def test_any_stream_can_export_its_bands_up_to_the_limit(start, database_url):
     service = start(ROLLING + "[streams.s]\nexport_bands = true")
     for stream in ("s", "other"):
         rows = [{"series": name, "id": n} for name in "ab" for n in range(1, 11)]
@@ -298,8 +297,9 @@ def test_any_stream_can_export_its_bands_up_to_the_limit(start, database_url, mo
         service.observe(stream, [row | {"outcome": row["id"]} for row in rows])
         service.predict(stream, [{"series": name, "id": 11, "prediction": 100} for name in "ab"])
     service.observe("s", {"series": "a", "id": 11, "outcome": 0})
-    monkeypatch.setattr(limits, "BANDS", 1)
-    assert gauges(service, ("driftband_band", "driftband_outside")) == {
+    service.predict("s", [{"series": f"z{n}", "id": 1, "prediction": 0} for n in range(999)])
+    found = gauges(service, ("driftband_band", "driftband_outside"))
+    assert {name: value for name, value in found.items() if not re.search('series="[bz]', name)} == {
         'driftband_band{level="0.9",series="a",side="lower",stream="s"}': 90,
         'driftband_band{level="0.9",series="a",side="upper",stream="s"}': 110,
         'driftband_outside_band{level="0.9",series="a",stream="s"}': 1,

@@ -1,24 +1,57 @@
-"""Opens a source so that no query can change it, and reads its times as they are meant."""
+"""Opens a source so that no query can change it and no message shows its password, and reads its types as meant."""
 
 import os
+import re
 import socket
 import sqlite3
-from contextlib import suppress
-from datetime import datetime
+from collections.abc import Sequence
+from contextlib import closing, suppress
+from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote, quote_plus
+from uuid import UUID
 from zoneinfo import ZoneInfo
 
-from sqlalchemy import URL, Connection, CursorResult, NullPool, create_engine, exc, text
+from sqlalchemy import URL, Connection, NullPool, create_engine, exc, make_url, text
 
+from driftband.model.source_settings import SourceSettings
 from driftband.model.times import SECOND, to_datetime
+from driftband_daemon.sources.source import SourceError
 
 CONNECT_SECONDS = 10
 _FURTHEST_BEHIND = 12 * 3600 * SECOND  # No zone is further behind UTC.
-_MYSQL_TIMESTAMP = 7  # The protocol's code for the type.
+_MYSQL_TIMESTAMP, _MYSQL_BIT = 7, 16  # The protocol's codes for the types.
+_SECRET_KEY = re.compile(r"pass|pwd|secret|token|key|odbc_connect", re.IGNORECASE)
 # Read as text, a value that Python cannot hold, such as the timestamp `infinity`, is one bad row and no failed query.
 _AS_TEXT = ("timestamptz", "timestamp", "date", "numeric", "uuid")
+
+
+def read_url(source: SourceSettings) -> URL:
+    """No message quotes the URL: in a malformed one the password could be anywhere."""
+    text = os.environ.get(source.url_env, "").strip() if source.url_env else source.url
+    if not text:
+        raise SourceError(f"the variable {source.url_env}, which `url_env` names, is not set")
+    try:
+        url = make_url(text)
+    except (exc.ArgumentError, ValueError):
+        raise SourceError("the URL must look like postgresql://user:password@host/name or sqlite:///file.db") from None
+    # Part of such a password would be read as the host, which drivers name in their errors.
+    if url.get_backend_name() != "sqlite" and re.search(r"(@|\?.*=).*@", text, re.DOTALL):
+        raise SourceError("in the URL, write an @ in a name or password as %40, and a ? as %3F")
+    return url.set(drivername="postgresql+psycopg") if url.drivername in ("postgres", "postgresql") else url
+
+
+def describe(error: Exception, url: URL) -> str:
+    """The first line of a driver's error, without any secret of the URL in any of its spellings."""
+    cause = getattr(error, "orig", None) or error
+    text = str(cause).strip() or type(cause).__name__
+    secrets = [value for key, values in url.normalized_query.items() if _SECRET_KEY.search(key) for value in values]
+    for secret in sorted(filter(None, [url.password, *secrets]), key=len, reverse=True):
+        for spelling in (quote(secret, safe=""), quote_plus(secret), repr(secret)[1:-1], secret):
+            text = text.replace(spelling, "***")
+    return re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", text.partition("\n")[0][:500])
 
 
 class Opened:
@@ -36,9 +69,12 @@ class Opened:
         """`:since`, early enough for a server that takes it for local time in any zone."""
         return to_datetime(since - _FURTHEST_BEHIND).replace(tzinfo=None)
 
-    def utc_columns(self, result: CursorResult[Any]) -> set[int]:
-        """The places of the columns whose times come without a zone, but are in UTC and not in the stream's."""
-        return set()
+    def values(self, column: Sequence[Any], type_code: object) -> Sequence[Any]:
+        """A column as it is meant, where the driver gives it otherwise."""
+        return column
+
+    def close(self) -> None:
+        self.connection.close()
 
     def abort(self) -> None:
         """From another thread, end the query that is running. Drivers differ in what they offer."""
@@ -83,6 +119,12 @@ class _PostgreSQL(Opened):
 
 
 class _SQLite(Opened):
+    """Even a reader of a database in WAL mode makes its `-wal` and `-shm` files, and a read-only one leaves them.
+
+    They would lock out an owner who is another user. So such a database is read through the owner's files while it is
+    open, and as an immutable file while it is closed.
+    """
+
     def begin(self) -> None:
         self._driver.text_factory = partial(str, encoding="utf-8", errors="replace")
         self.connection.exec_driver_sql("PRAGMA query_only = ON")
@@ -92,9 +134,53 @@ class _SQLite(Opened):
         """SQLite compares times as text. This spelling sorts before every other of the same moment."""
         return f"{self._earlier(since):%Y-%m-%d %H:%M:%S}".removesuffix(" 00:00:00")
 
+    def close(self) -> None:
+        super().close()
+        if self._immutable and self._immutable != self._version():
+            raise SourceError("its owner wrote to the file while it was read without locks; it will be read again")
+
     def _options(self, url: URL) -> dict[str, Any]:
-        path = Path((url.database or "").removeprefix("file:")).expanduser().resolve()
-        return {"creator": partial(sqlite3.connect, f"{path.as_uri()}?mode=ro", uri=True, isolation_level=None)}
+        self._path = Path((url.database or "").removeprefix("file:")).expanduser().resolve()
+        self._immutable: tuple[int, int] | None = None  # The file's version, if it is read without locks.
+        return {"creator": self._connect}
+
+    def _connect(self) -> sqlite3.Connection:
+        uri = f"{self._path.as_uri()}?mode=ro"
+        wal, shm = Path(f"{self._path}-wal"), Path(f"{self._path}-shm")
+        if not self._path.exists() or self._is_ours(self._path) or not _is_wal(uri):
+            return sqlite3.connect(uri, uri=True, isolation_level=None)
+        if not wal.exists():
+            self._immutable = self._version()
+            return sqlite3.connect(f"{uri}&immutable=1", uri=True, isolation_level=None)
+        driver = sqlite3.connect(f"{uri}&readonly_shm=1", uri=True, isolation_level=None)
+        try:
+            driver.execute("PRAGMA schema_version")  # From here on, our lock keeps the owner from deleting the files.
+        except sqlite3.Error:
+            driver.close()
+            with suppress(OSError):
+                if self._is_ours(wal) and not wal.stat().st_size:  # The owner closed it just now, and we made this.
+                    wal.unlink()
+            cure = f"let its owner open it, and let this user read {wal.name} and {shm.name}"
+            raise SourceError(f"another user's database in WAL mode cannot be read safely; {cure}") from None
+        return driver
+
+    def _version(self) -> tuple[int, int]:
+        facts = self._path.stat()
+        return facts.st_mtime_ns, facts.st_size
+
+    @staticmethod
+    def _is_ours(path: Path) -> bool:
+        return not hasattr(os, "geteuid") or path.stat().st_uid == os.geteuid()
+
+
+def _is_wal(uri: str) -> bool:
+    """Without locks, SQLite refuses WAL mode. To open the file ourselves would drop this process's locks on it."""
+    with closing(sqlite3.connect(f"{uri}&nolock=1", uri=True)) as probe:
+        try:
+            probe.execute("PRAGMA schema_version")
+        except sqlite3.Error as error:
+            return error.sqlite_errorcode == sqlite3.SQLITE_CANTOPEN
+    return False
 
 
 class _MySQL(Opened):
@@ -119,9 +205,12 @@ class _MySQL(Opened):
     def bound(self, since: int) -> datetime:
         return self._earlier(since)
 
-    def utc_columns(self, result: CursorResult[Any]) -> set[int]:
-        columns = enumerate(result.cursor.description if self._in_utc else ())
-        return {place for place, column in columns if column[1] == _MYSQL_TIMESTAMP}
+    def values(self, column: Sequence[Any], type_code: object) -> Sequence[Any]:
+        if type_code == _MYSQL_TIMESTAMP and self._in_utc:
+            return [one.replace(tzinfo=UTC) if isinstance(one, datetime) else one for one in column]
+        if type_code == _MYSQL_BIT:
+            return [int.from_bytes(one) if isinstance(one, bytes) else one for one in column]
+        return [UUID(bytes=one) if isinstance(one, bytes) and len(one) == 16 else one for one in column]
 
     def abort(self) -> None:
         with suppress(Exception), self.connection.engine.connect() as other:

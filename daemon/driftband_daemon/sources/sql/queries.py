@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import closing
 from typing import Any
 
 import msgspec
@@ -14,8 +15,7 @@ from driftband.tables.cells import as_text
 from driftband.tables.column_mapping import field_of
 from driftband.tables.names import plain
 from driftband_daemon.sources.source import InterruptedPullError, SourceError
-from driftband_daemon.sources.sql.address import describe, read_url
-from driftband_daemon.sources.sql.connections import Opened, connect
+from driftband_daemon.sources.sql.connections import Opened, connect, describe, read_url
 from driftband_daemon.sources.sql.rows import UPDATED_AT
 from driftband_daemon.sources.sql.spill import Result
 
@@ -39,7 +39,7 @@ class Fetch:
         url = read_url(self._source)
         try:
             self._opened = opened = connect(url, self._zone, seconds(self._source.timeout))
-            with opened.connection:
+            with closing(opened):
                 opened.begin()
                 for query, since in self._since.items():
                     self._read(opened, query, since)
@@ -58,13 +58,13 @@ class Fetch:
         statement = text(_escape(getattr(self._source, query)))
         streaming = opened.connection.execution_options(stream_results=True)
         with streaming.execute(statement, {"since": opened.bound(since)}) as result:
-            places, in_utc = _ours(list(result.keys())), opened.utc_columns(result)
+            places, codes = _ours(list(result.keys())), [column[1] for column in result.cursor.description]
             kept.empty = pl.DataFrame(schema=dict.fromkeys(places, pl.String))
             for rows in result.partitions(FETCH_ROWS):
                 self._check_wanted()
                 columns = list(zip(*rows, strict=True))
-                frame = pl.DataFrame({name: _texts(columns[place]) for name, place in places.items()})
-                kept.append(frame.with_columns(pl.col(name) + "Z" for name in places if places[name] in in_utc))
+                values = {name: opened.values(columns[place], codes[place]) for name, place in places.items()}
+                kept.append(pl.DataFrame({name: _texts(column) for name, column in values.items()}))
                 if self._sample:
                     break
 

@@ -1,24 +1,27 @@
-"""A database as a source."""
+"""A database as a source, and its cursors. Each rule errs towards reading a row twice, which is harmless."""
 
 import math
 from collections.abc import Iterator
 from contextlib import closing
 
 import numpy as np
+import polars as pl
 
 from driftband.engine.arrays import Integers
 from driftband.engine.events import rows_of
-from driftband.model.fields import NO_TIME
+from driftband.model.fields import NO_TIME, TIMES
 from driftband.model.sections import seconds
 from driftband.model.source_settings import SourceSettings
-from driftband.model.times import SECOND
+from driftband.model.times import SECOND, parse_time
 from driftband_daemon.sources.source import Part, Queries, Reading
-from driftband_daemon.sources.sql import cursors, order
+from driftband_daemon.sources.sql import order
 from driftband_daemon.sources.sql.queries import Fetch, uses_since
-from driftband_daemon.sources.sql.rows import read_frames
+from driftband_daemon.sources.sql.rows import UPDATED_AT, read_frames
 from driftband_daemon.sources.sql.spill import Result, Window, windows
 
 HOUR, DAY = 3600, 86_400
+BEGINNING = parse_time("1900-01-01")
+FREE_ROWS = 10_000  # Each outcome read again beyond these delays the next reach back by a millisecond.
 
 
 class SqlSource:
@@ -39,8 +42,8 @@ class SqlSource:
         progress, sweep = reading.progress, reading.sweep
         reaches = sweep is None and progress.reach_after is not None and reading.now >= progress.reach_after
         oldest = reading.oldest_pending() if reaches else None
-        since = cursors.since(progress.cursors, oldest, sweep or int(self._settings.overlap_seconds() * SECOND))
-        newest = {query: cursors.Newest(reading.now) for query in since}
+        since = _since(progress.cursors, oldest, sweep or int(self._settings.overlap_seconds() * SECOND))
+        newest = {query: _Newest(reading.now) for query in since}
         with closing(Result()) as predictions, closing(Result()) as outcomes:
             results = {"predictions": predictions, "outcomes": outcomes}
             fetch = Fetch(self._settings, reading.settings.timezone, since, results, reading.sample)
@@ -54,10 +57,50 @@ class SqlSource:
                 progress.cursors[query] = max(cursor, progress.cursors.get(query, cursor))
         if oldest is not None or not progress.replayed:
             read_again = outcomes.rows if progress.replayed else 0
-            progress.reach_after = cursors.next_reach(outcomes.empty.columns, read_again, reading.now)
+            progress.reach_after = _next_reach(outcomes.empty.columns, read_again, reading.now)
 
 
-def _part(window: Window, reading: Reading, newest: dict[str, cursors.Newest]) -> Iterator[Part]:
+def _since(cursors: dict[str, int], oldest_pending: int | None, overlap: int) -> dict[str, int]:
+    """By query. An outcome may appear long after its `time`, so its query reaches back to all that still wait."""
+    starts = {query: cursors.get(query, BEGINNING) for query in ("predictions", "outcomes")}
+    if oldest_pending is not None:
+        starts["outcomes"] = min(starts["outcomes"], oldest_pending)
+    return {query: max(start - overlap, BEGINNING) for query, start in starts.items()}
+
+
+def _next_reach(columns: list[str], rows: int, now: int) -> int | None:
+    """A prediction that never gets its outcome must not make every pull read the whole table."""
+    return None if UPDATED_AT in columns else now + max(rows - FREE_ROWS, 0) * SECOND // 1000
+
+
+class _Newest:
+    """The newest times that a query has returned. One in the future is ignored: it would skip every row until then."""
+
+    def __init__(self, now: int) -> None:
+        self._now, self._lag = now, 0
+        self._times: dict[str, int] = {}
+
+    def add(self, times: dict[str, Integers], frame: pl.DataFrame) -> None:
+        for name in [UPDATED_AT] if UPDATED_AT in times else times:
+            column = times[name]
+            self._times[name] = int(np.max(column, where=column <= self._now, initial=self._times.get(name, NO_TIME)))
+        self._lag = max(self._lag, _lag(frame))
+
+    def cursor(self) -> int | None:
+        """The query could compare `:since` with any of its columns of times, so the earliest of them decides."""
+        return min((time - self._lag for time in self._times.values() if time != NO_TIME), default=None)
+
+
+def _lag(frame: pl.DataFrame) -> int:
+    """How far behind UTC the frame's times are written. Compared as text, 09:00-05:00 comes before 10:00."""
+    behind = 0
+    for column in frame.select(name for name in frame.columns if name in (*TIMES, UPDATED_AT)):
+        for offset in column.str.extract(r":[0-9.]+ ?-([01][0-9]:?[0-9]{2})$").drop_nulls().unique():
+            behind = max(behind, (int(offset[:2]) * 60 + int(offset[-2:])) * 60 * SECOND)
+    return behind
+
+
+def _part(window: Window, reading: Reading, newest: dict[str, _Newest]) -> Iterator[Part]:
     predictions, outcomes, kept = read_frames(window.predictions, window.outcomes, reading.settings, reading.kind)
     steps, at, assumed = order.place(predictions, outcomes)
     # An outcome that is not due is needed only if a prediction of this window comes after it.

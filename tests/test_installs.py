@@ -1,4 +1,4 @@
-"""A user's first job, end to end. `.ci/run` points LOWEST_DRIFTBAND at an install of the lowest declared versions."""
+"""A user's first job, end to end. `.ci/run` also lists installs on the lowest dependencies and the newest Python."""
 
 import os
 import subprocess
@@ -10,14 +10,15 @@ import pytest
 from tests.support.services import DRIFTBAND, environment
 from tests.support.streams import hour
 
-PROGRAM = os.environ.get("LOWEST_DRIFTBAND", DRIFTBAND)
+INSTALLS = os.environ.get("DRIFTBAND_INSTALLS", str(DRIFTBAND)).split(os.pathsep)
 
 
 @pytest.mark.slow
-def test_the_service_and_the_commands_work(postgres_url, launch, tmp_path):
+@pytest.mark.parametrize("program", INSTALLS)
+def test_the_service_and_the_commands_work(program, postgres_url, launch, tmp_path):
     def run(*arguments):
         finished = subprocess.run(
-            [PROGRAM, *arguments], cwd=tmp_path, env=environment(), capture_output=True, text=True
+            [program, *arguments], cwd=tmp_path, env=environment(), capture_output=True, text=True
         )
         assert finished.returncode == 0, finished.stderr
         return finished.stdout
@@ -29,12 +30,12 @@ def test_the_service_and_the_commands_work(postgres_url, launch, tmp_path):
     run("backtest", "past.csv", "--out", "result.csv", "--report", "report.html")
     assert pl.read_csv(tmp_path / "result.csv")["covered_90"].mean() > 0.85
 
-    service = launch("serve", program=PROGRAM)
+    service = launch("serve", program=program)
     run("import", "past.csv", "--stream", "s", "--url", service.url)
     assert service.stop() == 0
     run("copy", "driftband.db", postgres_url)
 
-    service = launch("serve", "--database", postgres_url, program=PROGRAM)
+    service = launch("serve", "--database", postgres_url, program=program)
     assert service.predict("s", {"time": hour(300), "prediction": 0})["status"] == "ready"
     service.observe("s", {"time": hour(300), "outcome": 0})
     assert service.metrics()['driftband_settled_total{stream="s"}'] == 301
