@@ -21,10 +21,9 @@ from driftband.model.config import parse
 from driftband.model.errors import SettingsError
 from driftband.model.times import SECOND, parse_time
 from driftband_daemon.base import clock, label_sets
-from driftband_daemon.sources.check import try_sources
 from driftband_daemon.sources.prometheus.baseline import Baseline
-from driftband_daemon.sources.pull import pull
-from driftband_daemon.sources.source import SourceError, open_source
+from driftband_daemon.sources.pull import open_source, pull, try_sources
+from driftband_daemon.sources.source import SourceError
 from tests.sources.support import counts, lease_of, problems, pulled
 from tests.support.programs import eventually, require
 from tests.support.prometheus import Prometheus, VictoriaMetrics, fill

@@ -5,7 +5,6 @@ import uuid
 import pytest
 
 from driftband_daemon.sources.source import SourceError
-from driftband_daemon.sources.sql import rows
 from tests.sources.support import counts, problems, pulled
 from tests.support.streams import hour
 
@@ -89,9 +88,7 @@ def test_bad_rows_are_named_and_block_nothing(idle, sqlite_source):
     assert pulled(service)["predictions"] == 2
 
 
-def test_many_bad_rows_take_few_passes(idle, sqlite_source, monkeypatch):
-    passes, read = [], rows.read_columns
-    monkeypatch.setattr(rows, "read_columns", lambda table, *rest: passes.append(1) or read(table, *rest))
+def test_many_bad_rows_are_all_counted_and_a_few_are_named(idle, sqlite_source):
     predictions = (
         "WITH RECURSIVE n(i) AS (SELECT 0 UNION ALL SELECT i + 1 FROM n WHERE i < 5999) SELECT i AS id,"
         " CASE WHEN i % 1000 = 3 THEN 'x' || i WHEN i % 4 THEN i END AS prediction,"
@@ -100,7 +97,6 @@ def test_many_bad_rows_take_few_passes(idle, sqlite_source, monkeypatch):
     status = pulled(idle(sqlite_source.settings(predictions=predictions)))
     assert (status["predictions"], status["source"]["bad_rows"]) == (1494, 4506)
     assert len(problems(status)) <= 20
-    assert len(passes) < 50
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """One pull of any source: read it part by part, store what is new in order, and only then move the cursors.
 
-Now and then a pull ends with a sweep, which reads further back for rows that were loaded or corrected late.
+Now and then a pull ends with a sweep, which reads further back for rows that were loaded or corrected late. A trial,
+for `driftband check`, only reads.
 """
 
 import copy
@@ -9,14 +10,19 @@ from functools import partial
 
 import numpy as np
 import structlog
+from msgspec import Struct
 from msgspec.structs import replace
 
 from driftband.engine.arrays import Flags, Integers
-from driftband.engine.batch import Outcomes, absent
+from driftband.engine.batch import Batch, Outcomes, Predictions, absent
 from driftband.model.errors import DriftbandError, InputError
+from driftband.model.fields import Kind
 from driftband.model.sections import seconds
+from driftband.model.settings import Settings, StreamSettings
+from driftband.model.source_settings import SourceSettings
 from driftband.model.times import SECOND, format_time
 from driftband.stream import ingest
+from driftband.stream.columns import from_batch
 from driftband.stream.deduplicate import Revise
 from driftband.stream.events import Events, apply_events
 from driftband.stream.rejections import Screen
@@ -27,7 +33,7 @@ from driftband_daemon.ledger.source_state import BadRow, Progress
 from driftband_daemon.ledger.store import SqlStore
 from driftband_daemon.sources.changes import Comparison
 from driftband_daemon.sources.lease import Lease
-from driftband_daemon.sources.source import MOST_NAMED, InterruptedPullError, Part, Reading, Source, open_source
+from driftband_daemon.sources.source import MOST_NAMED, InterruptedPullError, Part, Reading, Source, SourceError
 from driftband_daemon.writes import earlier_zones, idle
 from driftband_daemon.writes.store import StreamStore
 
@@ -36,6 +42,17 @@ SWEEP_SHARE = 0.05  # Sweeps of one width take at most this share of the time.
 WIDEST_SWEEP = 10**10  # Seconds. It reaches back to before the first `:since`.
 
 log = structlog.get_logger()
+
+
+def open_source(settings: SourceSettings) -> Source:
+    # Imported here, since a service that has no such source should not load polars or compile the baseline.
+    if settings.prometheus:
+        from driftband_daemon.sources.prometheus.source import PrometheusSource
+
+        return PrometheusSource(settings)
+    from driftband_daemon.sources.sql.source import SqlSource
+
+    return SqlSource(settings)
 
 
 def pull(lease: Lease, source: Source | None = None, *, at_once: bool = False) -> None:
@@ -178,3 +195,51 @@ def _revise(batch: Outcomes, late: int, stream: StreamStore, progress: Progress)
 
 def _cause(error: Exception) -> str:
     return str(error) if isinstance(error, DriftbandError) else "the pull failed; see the log"
+
+
+class Trial(Struct):
+    """The good rows among each query's first, and what is wrong with the others or with them all."""
+
+    predictions: int
+    outcomes: int
+    bad_rows: list[str]
+
+
+def try_sources(settings: Settings, kinds: dict[str, Kind | None]) -> dict[str, Trial]:
+    """Read each source's first rows, and store nothing. Raises one error that names every source that fails.
+
+    `kinds` are those of the streams that exist.
+    """
+    trials, failures = {}, []
+    for name, stream in settings.streams.items():
+        if stream.source:
+            try:
+                trials[name] = _try(open_source(stream.source), stream, kinds.get(name))
+            except SourceError as error:
+                failures.append(f"`streams.{name}.source`: {error}")
+    if failures:
+        raise SourceError("; ".join(failures))
+    return trials
+
+
+def _try(source: Source, settings: StreamSettings, kind: Kind | None) -> Trial:
+    reading = Reading(settings, kind, Progress(), clock.now(), sample=True)
+    parts = list(source.read(reading))
+    predictions = Predictions.concat([part.predictions for part in parts])
+    outcomes = Outcomes.concat([part.outcomes for part in parts])
+    return Trial(len(predictions), len(outcomes), reading.problems + _unmatched(predictions, outcomes))
+
+
+def _unmatched(predictions: Predictions, outcomes: Outcomes) -> list[str]:
+    """Queries that name their targets differently would be pulled for ever without an error, and settle nothing."""
+    if not (len(predictions) and len(outcomes)) or set(predictions.targets()) & set(outcomes.targets()):
+        return []
+    return [
+        "None of these outcomes is for one of these predictions; both queries must give the same `series`, and `id` or "
+        f"`time`. The first prediction has {_key(predictions)}, and the first outcome {_key(outcomes)}."
+    ]
+
+
+def _key(batch: Batch) -> str:
+    [row] = from_batch(batch[:1])
+    return ", ".join(f"{field} {row[field]!r}" for field in ("series", "id", "time") if field in row)

@@ -13,7 +13,6 @@ from driftband.model.errors import DriftbandError
 from driftband.model.fields import NO_TIME, Kind
 from driftband.model.sections import seconds
 from driftband.model.settings import StreamSettings
-from driftband.model.source_settings import SourceSettings
 from driftband_daemon.ledger.journal import Names
 from driftband_daemon.ledger.source_state import Progress
 
@@ -76,17 +75,6 @@ class Source(Protocol):
 
     def sweeps(self) -> list[tuple[float, float]]:
         """From narrow to wide: how far back a sweep reads, and the least pause between two. Both in seconds."""
-
-
-def open_source(settings: SourceSettings) -> Source:
-    # Imported here, since a service that has no such source should not load polars or compile the forecaster.
-    if settings.prometheus:
-        from driftband_daemon.sources.prometheus.source import PrometheusSource
-
-        return PrometheusSource(settings)
-    from driftband_daemon.sources.sql.source import SqlSource
-
-    return SqlSource(settings)
 
 
 class Queries:

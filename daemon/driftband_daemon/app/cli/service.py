@@ -131,7 +131,7 @@ def check(config: Config = None, database: Database = None, as_json: Json = Fals
     from driftband_daemon.jobs.settings import content_of, why_outdated
     from driftband_daemon.ledger import database as ledger
     from driftband_daemon.ledger import migrate, settings_files, streams
-    from driftband_daemon.sources.check import try_sources
+    from driftband_daemon.sources.pull import try_sources
 
     Tokens().load(settings.tokens)
     content = content_of(settings)
