@@ -157,7 +157,7 @@ def test_steps_at_which_a_join_fails_are_bad_rows_and_long_ranges_are_cut(idle, 
     series = {
         'load{pod="a"}': zip(times, np.random.default_rng(0).normal(size=len(times)), strict=True),
         'info{pod="a",node="old"}': [(at, 1) for at in times[:500]],
-        'info{pod="a",node="new"}': [(at, 1) for at in times[497:]],
+        'info{pod="a",node="new"}': [(at, 1) for at in times[480:]],
         'twice{pod="a",copy="1"}': [(at, 1) for at in times],
         'twice{pod="a",copy="2"}': [(at, 1) for at in times],
     }
@@ -172,7 +172,8 @@ def test_steps_at_which_a_join_fails_are_bad_rows_and_long_ranges_are_cut(idle, 
             pulled(service)
         service.reload(source(server.url, backfill="3h", outcomes="load * on (pod) group_left info"))
         status = pulled(service)
-    assert 3 <= status["source"]["bad_rows"] <= 8  # The old series shows for up to five minutes more.
+    # Prometheus shows the old series for five minutes more, and VictoriaMetrics forgives two steps of a range.
+    assert 16 <= status["source"]["bad_rows"] <= 25
     assert status["settled"] + status["source"]["bad_rows"] == 180
     assert "duplicate" in problems(status)[0]
 
