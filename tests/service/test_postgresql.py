@@ -115,6 +115,12 @@ def test_a_frozen_database_is_reported_and_holds_no_request_for_ever(server, mon
         service.stop()
 
 
+def someone_waits_for_a_lock(url):
+    with psycopg.connect(url) as connection:
+        (locks,) = connection.execute("SELECT coalesce(to_regclass('citus_locks')::text, 'pg_locks')").fetchone()
+        return connection.execute(f"SELECT 1 FROM {locks} WHERE NOT granted").fetchone()
+
+
 @pytest.fixture
 def patient(monkeypatch):
     """A write waits for its stream however long that takes, so that a slow machine fails no test."""
@@ -127,9 +133,9 @@ def test_a_stream_that_another_replica_holds_delays_no_other_stream_and_no_probe
     service = start(ROLLING)
     teach(service, range(1, 11))
     with ThreadPoolExecutor(1) as pool, psycopg.connect(postgres_url) as holder:
-        holder.execute("SELECT FROM heads FOR UPDATE")
+        holder.execute("SELECT FROM heads WHERE stream = 1 FOR UPDATE")
         waiting = pool.submit(service.predict, "s", {"prediction": 1})
-        eventually(lambda: holder.execute("SELECT 1 FROM pg_locks WHERE NOT granted").fetchone())
+        eventually(lambda: someone_waits_for_a_lock(postgres_url))
         for other in "abcdefgh":
             teach(service, [1], other)
         assert service.service.health.check().result()
@@ -146,7 +152,7 @@ def test_a_replica_frozen_in_a_write_loses_its_lock(postgres_url, start, launch,
     with ThreadPoolExecutor(1) as pool, psycopg.connect(postgres_url) as gate:
         gate.execute("LOCK predictions IN SHARE MODE")  # Keeps the replica in its write until it is frozen.
         lost = pool.submit(frozen.http.post, "/v1/streams/s/predictions", json={"id": "a", "prediction": 0})
-        eventually(lambda: gate.execute("SELECT 1 FROM pg_locks WHERE NOT granted").fetchone())
+        eventually(lambda: someone_waits_for_a_lock(postgres_url))
         frozen.process.send_signal(signal.SIGSTOP)
         try:
             gate.commit()
@@ -164,7 +170,7 @@ def test_a_replica_that_stalls_within_a_message_loses_its_lock_too(postgres_url,
     teach(service, range(1, 11))
     monkeypatch.setattr(postgresql, "SILENT_SECONDS", 1)  # Only now, so that the service's own writes keep their limit.
     with closing(psycopg.connect(postgres_url, application_name="driftband")) as stalled:
-        stalled.execute("SELECT FROM heads FOR UPDATE")
+        stalled.execute("SELECT FROM heads WHERE stream = 1 FOR UPDATE")
         stalled.pgconn.enter_pipeline_mode()
         stalled.pgconn.send_query_params(b"SELECT 1", None)  # Its end, the Sync message, is never sent.
         stalled.pgconn.send_flush_request()
@@ -191,7 +197,7 @@ def test_a_write_that_is_only_slow_keeps_its_lock_and_one_that_lost_it_does_not_
         with service.database.write() as connection, psycopg.connect(postgres_url) as other:
             streams.create(connection, "lost")
             process = connection.exec_driver_sql("SELECT pg_backend_pid()").scalar()
-            other.execute("SELECT pg_terminate_backend(%s)", [process])
+            other.execute("SELECT pg_terminate_backend(%s::integer)", [process])
             driver = connection.connection.driver_connection
             eventually(lambda: driver.info.transaction_status != INTRANS)  # The ping meets the error first.
 
