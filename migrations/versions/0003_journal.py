@@ -1,6 +1,7 @@
 """Keep what was done to a stream in one journal."""
 
 import json
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -16,6 +17,7 @@ Entry = tuple[int, str, int, int | None, int, int, dict[str, Any]]
 
 
 def upgrade() -> None:
+    _name_seed_lists()
     _mark_totals()
     _add_journal()
     op.add_column("names", _zero("used_from"))
@@ -23,6 +25,27 @@ def upgrade() -> None:
     _rename("predictions", "claimed", "stated_at")
     _rename("outcomes", "claimed", "stated")
     _rename("outcomes", "released", "orphaned")
+
+
+def _name_seed_lists() -> None:
+    """Version 0.2.0 gave each seed without a key a name of its own. A list now has one, which is that of its first row.
+
+    A seed goes on from the latest list that stopped just before its place, or else anywhere before it.
+    """
+    stream, ends, renamed = None, dict[str, int](), []  # Each list's last place, the latest list last.
+    for row in _select("stream, id, series FROM predictions WHERE seed AND length(id) = 26 ORDER BY stream, number"):
+        if not (match := re.fullmatch(r"([0-9a-f]{16})-([0-9]{9})", row.id)):
+            continue
+        name, place, ends = match[1], int(match[2]), ends if row.stream == stream else {}
+        if place and name not in ends:
+            following = (one for one in reversed(ends) if ends[one] == place - 1)
+            name = next(following, None) or next((one for one in reversed(ends) if ends[one] < place), name)
+        stream, ends[name] = row.stream, max(ends.pop(name, 0), place)
+        if name != match[1]:
+            renamed.append({"stream": stream, "old": row.id, "series": row.series, "new": f"{name}-{match[2]}"})
+    for table in ("predictions", "outcomes", "revisions") if renamed else ():
+        where = "stream = :stream AND moment = 0 AND id = :old AND series = :series"
+        op.get_bind().execute(sa.text(f"UPDATE {table} SET id = :new WHERE {where}"), renamed)
 
 
 def _mark_totals() -> None:

@@ -2,29 +2,31 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from typing import NoReturn
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, structs
 
-from driftband.client import batches, lookups
+from driftband.client import batches, lookups, seeds
 from driftband.client.connection import ServiceError, Steps
-from driftband.engine.arrays import Flags, Integers
-from driftband.engine.batch import Outcomes
+from driftband.engine.arrays import Flags, Integers, texts
+from driftband.engine.batch import Outcomes, Predictions
 from driftband.engine.calibrator import Calibrator
-from driftband.model.errors import InputError, plural
+from driftband.model import limits
+from driftband.model.errors import ConflictError, InputError, plural
 from driftband.model.fields import NO_TIME
 from driftband.model.records import Event
-from driftband.model.rows import Row, id_at
+from driftband.model.rows import FIRST_ROWS, NAME_LENGTH, Row, content_name, id_at
 from driftband.model.settings import StreamSettings
-from driftband.model.times import format_time, parse_time
 from driftband.stream.columns import from_batch, to_encodable
-from driftband.stream.events import Events
+from driftband.stream.deduplicate import REVISE_CURE, Revise
+from driftband.stream.events import Events, apply_events
+from driftband.stream.imports import earlier_name
 from driftband.stream.memory import MemoryStore
 from driftband.stream.times import format_times
 from driftband.tables.history import History
-from driftband.tables.keyless import FIRST_ROWS, KeylessIds, SeedIds
 from driftband.tables.live import warn_of_doubtful_model
-from driftband.tables.order import times_between
 from driftband.tables.outcomes import has_outcome
 from driftband.tables.terminal_text import assumptions
 from driftband.tables.timestamps import local_fields
@@ -34,8 +36,11 @@ _KEYLESS = (
     f"Rows have no `id` or `time`, so they would all be imported again if one of the first {FIRST_ROWS} changed. "
     "Give a file that is edited an `id` column."
 )
-_IDENTIFYING = ("series", "model", "time", "issued_at", "prediction")
-_REVISE = "import with --revise (in Python, revise=True), or use Client.observe(..., revise=True)"
+_CURES = (
+    "import with --keep-outcomes to leave the stream's outcomes as they are, or with --revise to replace them "
+    "(in Python, keep_outcomes=True or revise=True)"
+)
+_COUNTS = ("predictions", "outcomes", "duplicates", "unmatched", "void", "kept", "behind_cut")
 
 
 class Imported(Struct, kw_only=True):
@@ -47,18 +52,20 @@ class Imported(Struct, kw_only=True):
     duplicates: int = 0
     unmatched: int = 0
     void: int = 0  # The duplicates that are outcomes, and stay void.
-    kept: int = 0
+    kept: int = 0  # The duplicates that are outcomes with another value than the stream's, which stays.
     order: Sequence[str]
     notes: Sequence[str]
     passed_through: Sequence[str]
 
     @classmethod
-    def of(cls, stream: str, history: History, totals: Mapping[str, int], behind_cut: int = 0) -> "Imported":
-        notes = history.notes + (_KEYLESS,) * bool(history.predictions.keyless().any())
-        if behind_cut:
+    def of(cls, stream: str, history: History, totals: Mapping[str, int]) -> "Imported":
+        counts, notes = dict(totals), history.notes + (_KEYLESS,) * bool(history.predictions.keyless().any())
+        if behind_cut := counts.pop("behind_cut", 0):
             notes += (f"Rows from the time that `retain` has deleted were left out; there are {behind_cut:,}.",)
+        if kept := counts.get("kept"):
+            notes += (f"Outcomes that differ from the stream's were left out; there are {kept:,}.",)
         unused = history.columns.mapping.passed_through
-        return cls(stream=stream, **totals, order=history.order.assumed, notes=notes, passed_through=unused)
+        return cls(stream=stream, **counts, order=history.order.assumed, notes=notes, passed_through=unused)
 
     def __str__(self) -> str:
         rows = f"{plural(self.predictions, 'prediction')} and {plural(self.outcomes, 'outcome')}"
@@ -67,25 +74,94 @@ class Imported(Struct, kw_only=True):
         return "\n".join([line, *assumptions(self.order, self.notes, self.passed_through)])
 
 
-def events_of(
-    history: History, ids: KeylessIds | SeedIds, size: int, kept: Flags | None = None
-) -> Iterator[tuple[Integers, Events]]:
-    """The steps of the history's order and their events, `size` at a time. `kept` is indexed by step."""
-    steps, at = history.order.steps, history.order.at
-    places = np.full(2 * len(history.predictions), -1)  # An outcome's step is negative, and indexes from the end.
-    places[steps] = np.arange(len(steps))
-    sent = np.arange(len(steps)) if kept is None else np.flatnonzero(kept[steps])
-    for start in range(0, len(sent), size):
-        batch = steps[chosen := sent[start : start + size]]
-        issued, learned = batch[batch >= 0], ~batch[batch < 0]
-        targets = ids.keyed(learned)
-        time = np.where(targets.id == "", targets.time, NO_TIME)
-        known = Outcomes.of(
-            len(learned), series=targets.series, id=targets.id, time=time, outcome=history.outcomes[learned]
-        )
-        times = np.full(len(batch), NO_TIME) if at is None else at[chosen]
-        waits = places[~history.target[issued]] > places[issued]
-        yield batch, Events(ids.keyed(issued), known, batch >= 0, times, waits)
+class _Import:
+    """The history in batches of events. A row with no key has the id of its place under the table's `name`."""
+
+    def __init__(self, history: History, settings: StreamSettings, *, seed: bool = False) -> None:
+        self.history, self._seed, batch = history, seed, history.predictions
+        with history.locating():  # A row that the method cannot take would otherwise stop the import halfway.
+            Calibrator(settings, batch.kind).check(batch)
+        first_outcomes = history.outcomes[:FIRST_ROWS].tolist()
+        self.name = content_name([*from_batch(batch[:FIRST_ROWS]), {"outcomes": first_outcomes}])
+        self._seed_ids = _timed_seed_ids(history) if seed else None
+        self._target_times: Integers | None = None
+
+    def first(self) -> Events:
+        """The rows by which a stream recognises the table."""
+        rows = np.flatnonzero(self.history.predictions.keyless())[: 0 if self._seed else FIRST_ROWS]
+        steps = np.concatenate([rows, ~rows[has_outcome(self.history.outcomes[rows])]])
+        return self._events(steps, np.full(len(steps), NO_TIME), np.zeros(len(rows), bool))
+
+    def date_outcomes(self) -> None:
+        """Give an outcome with an `id` the time of its predictions, so that it is left out with them behind a cut."""
+        self._target_times = np.full(len(self.history.target), NO_TIME)
+        np.maximum.at(self._target_times, self.history.target, self.history.predictions.axis_times())
+
+    def batches(self, size: int, may_conflict: bool) -> Iterator[tuple[bool, Integers, Events]]:
+        """Whether each batch is only a dry run, its steps in the history's order, and its events.
+
+        A batch is taken whole or not at all. If there are several, all are tried first, so that none is left half done.
+        """
+        history, steps = self.history, self.history.order.steps
+        places = np.full(2 * len(history.predictions), -1)  # An outcome's step is negative, and indexes from the end.
+        places[steps] = sent = np.arange(len(steps))
+        if self._seed:
+            sent = sent[has_outcome(history.outcomes)[np.maximum(steps, ~steps)]]
+        for dry_run in (True, False) if may_conflict and len(sent) > size else (False,):
+            for start in range(0, len(sent), size):
+                batch = steps[chosen := sent[start : start + size]]
+                at = np.full(len(batch), NO_TIME) if history.order.at is None else history.order.at[chosen]
+                issued = batch[batch >= 0]
+                yield dry_run, batch, self._events(batch, at, places[~history.target[issued]] > places[issued])
+
+    def refuse(self, kind: type[InputError], problem: str, step: int, stored: int) -> NoReturn:
+        """Raise an error that names the step's line, in the words of an import."""
+        problem = problem.replace(REVISE_CURE, _CURES)
+        problem += f"; the {stored:,} events before it were stored" if stored else "; nothing was imported"
+        with self.history.locating():
+            raise kind(problem, row=max(step, ~step)) from None
+
+    def _events(self, steps: Integers, at: Integers, waits: Flags) -> Events:
+        learned = ~steps[steps < 0]
+        targets, dated = self._keyed(learned), NO_TIME if self._target_times is None else self._target_times[learned]
+        columns = {"series": targets.series, "id": targets.id, "time": np.where(targets.id == "", targets.time, dated)}
+        known = Outcomes.of(len(learned), outcome=self.history.outcomes[learned], **columns)
+        return Events(self._keyed(steps[steps >= 0]), known, steps >= 0, at, waits)
+
+    def _keyed(self, rows: Integers) -> Predictions:
+        predictions = self.history.predictions[rows]
+        places = rows[keyless := predictions.keyless()].tolist()
+        predictions.id[keyless] = texts([self._seed_ids[p] if self._seed_ids else id_at(self.name, p) for p in places])
+        return predictions
+
+
+def into_monitor(
+    change: Callable[[], AbstractContextManager[MemoryStore]],
+    history: History,
+    settings: StreamSettings,
+    revise: Revise,
+) -> Imported:
+    table, totals, done = _Import(history, settings), Counter[str](), 0
+    with change() as store:
+
+        def at_places(endings: set[str]) -> Integers:
+            return np.array(
+                [n for n, entry in store.entries.items() if entry.row.id[NAME_LENGTH:] in endings], np.int64
+            )
+
+        table.name = earlier_name(store, table.first(), at_places) or table.name
+    for dry_run, steps, events in table.batches(limits.BATCH_ROWS, bool(store.targets)):
+        try:
+            with change() as store:
+                applied = apply_events(store, events, revise=revise, dry_run=dry_run)
+        except InputError as error:
+            if error.row is None:
+                raise
+            table.refuse(type(error), error.problem, int(steps[error.row]), done)
+        if not dry_run:
+            totals.update(structs.asdict(applied))
+            done += len(steps)
+    return Imported.of("the monitor", history, totals)
 
 
 def send_history(
@@ -96,34 +172,35 @@ def send_history(
     progress: Callable[[int], None] | None = None,
 ) -> Steps[Imported]:
     """Returns once everything has settled. `settings` are the stream's, and `progress` counts the steps sent."""
-    with history.locating():  # A row that the method cannot take would otherwise stop the import halfway.
-        Calibrator(settings, history.predictions.kind).check(history.predictions)
-    path = batches.stream_path(stream)
-    stored = yield from _stored_under_other_keys(path, history)
-    ids = SeedIds(history) if query.get("seed") else (yield from _keyless_ids(path, history))
-    old, awaited = yield from _behind_cut(path, history)
-    totals, issued, done = Counter(duplicates=int((stored & ~old).sum())), ~stored & ~old, 0
-    if query.get("seed"):
-        issued &= has_outcome(history.outcomes)
-    learned = awaited | (np.bincount(history.target, ~old, len(old)) > 0)
-    for steps, events in events_of(history, ids, batches.BATCH_ROWS, np.concatenate([issued, learned[::-1]])):
-        records = _records(events, local_fields(history.columns.times), settings.timezone)
+    table, totals, done = _Import(history, settings, seed=bool(query.get("seed"))), Counter[str](), 0
+    path, local = batches.stream_path(stream), local_fields(history.columns.times)
+    status = yield from lookups.status(path)
+    if status.get("cut"):
+        table.date_outcomes()
+    table.name = (
+        yield from seeds.earlier_name(stream, _records(table.first(), local, settings.timezone))
+    ) or table.name
+    for dry_run, steps, events in table.batches(
+        batches.BATCH_ROWS, bool(status.get("kind") or status.get("unmatched"))
+    ):
+        options = query | {"behind_cut": "skip", "dry_run": dry_run or None}
         try:
-            replies = yield from batches.post(f"{path}/events", records, query, [])
+            replies = yield from batches.post(f"{path}/events", _records(events, local, settings.timezone), options, [])
         except ServiceError as error:
-            after = f"; the {done + error.stored:,} events before it were stored" if done + error.stored else ""
-            if not isinstance(row := error.problem.get("row"), int):
-                raise ServiceError(f"{error}{after}", error.status, error.problem) from None
-            problem = (str(error).partition(": ")[2] or str(error)).replace("send it with revise=true", _REVISE)
-            with history.locating():
-                raise InputError(problem + after, row=int(max(steps[row], ~steps[row]))) from None
-        totals.update(batches.total(replies, "predictions", "outcomes", "duplicates", "unmatched"))
-        done += len(steps)
-        if progress:
-            progress(len(steps))
+            stored = 0 if dry_run else done + error.stored
+            if isinstance(row := error.problem.get("row"), int):
+                problem = error.problem["detail"].partition(": ")[2]
+                table.refuse(ConflictError if error.status == 409 else InputError, problem, int(steps[row]), stored)
+            after = f"; the {stored:,} events before it were stored" if stored else ""
+            raise ServiceError(f"{error}{after}", error.status, error.problem) from None
+        if not dry_run:
+            totals.update(batches.total(replies, *_COUNTS))
+            done += len(steps)
+            if progress:
+                progress(len(steps))
     if not settings.step:
         yield from batches.record_step(stream, history.columns.find_step(settings))
-    return Imported.of(stream, history, totals, int(old.sum()))
+    return Imported.of(stream, history, totals)
 
 
 def send_seeds(stream: str, history: History, settings: StreamSettings) -> Steps[Row]:
@@ -145,74 +222,15 @@ def seed_rows(history: History) -> list[Row]:
     return rows
 
 
-def keyless_ids_in(store: MemoryStore, history: History) -> KeylessIds:
-    """As `_keyless_ids`, for a monitor."""
-    ids = KeylessIds(history)
-    if ids.places and (numbers := [number for number, entry in store.entries.items() if ids.is_compared(entry.row.id)]):
-        batch = store.load(np.array(numbers)).predictions
-        stored, found = from_batch(batch), store.find_outcomes(batch)
-        for row, outcome, void in zip(found.rows, found.outcome.tolist(), found.void, strict=True):
-            stored[row] |= {"outcome": outcome, "outcome_void": void}
-        ids.recognise(stored)
+def _timed_seed_ids(history: History) -> dict[int, str]:
+    """Seeds with times may come again in any order and company, so each is a table of its own, with its equals."""
+    keyless, seen, ids = np.flatnonzero(history.predictions.keyless()), Counter[str](), {}
+    known_at = history.columns.clocks.known_at[history.rows]
+    for place, row in zip(keyless.tolist(), from_batch(history.predictions[keyless]), strict=True):
+        name = content_name([row, {"outcome": history.outcomes.item(place), "known_at": known_at.item(place)}])
+        ids[place] = id_at(name, seen[name])
+        seen[name] += 1
     return ids
-
-
-def _keyless_ids(path: str, history: History) -> Steps[KeylessIds]:
-    """Under the name of an earlier import of this table, if the stream holds one."""
-    ids = KeylessIds(history)
-    if ids.places and not (yield from _history(path, {"id": id_at(ids.name, ids.places[0])})):
-        stored = yield from _history(path, {"id_contains": id_at("", ids.places[0])})  # The first row of each import.
-        for name in ids.agreeing(stored):
-            stored += yield from _history(path, {"id_contains": name}, batches.PAGE_ROWS)
-        ids.recognise(stored)
-    return ids
-
-
-def _stored_under_other_keys(path: str, history: History) -> Steps[Flags]:
-    """Which predictions the stream holds with a horizon that was counted without a step, or with none.
-
-    The horizon is part of the key, so the service would take them for new ones.
-    """
-    columns, batch = history.columns, history.predictions
-    found = np.zeros(len(batch), bool)
-    if "horizon" in columns.mapping.columns or not (doubtful := (batch.horizon >= 0) & (batch.time != NO_TIME)).any():
-        return found
-    first = yield from _stored(path, batch.time[doubtful].min(keepdims=True))
-    if not any(item.get("horizon") is None for item in first):
-        doubtful &= batch.horizon != times_between(columns.series_codes[history.rows], batch.issued_at, batch.time)
-    rows = np.flatnonzero(doubtful)
-    known = set()
-    for item in (yield from _stored(path, batch.time[rows])) if len(rows) else ():
-        which = item.get("prediction") if item.get("horizon") is None else parse_time(item["issued_at"])
-        known.add((item.get("series") or "", item.get("model") or "", parse_time(item["time"]), which))
-    if known:
-        keys = zip(*(getattr(batch, field)[rows].tolist() for field in _IDENTIFYING), strict=True)
-        found[rows] = [(*key, issued_at) in known or (*key, value) in known for *key, issued_at, value in keys]
-    return found
-
-
-def _behind_cut(path: str, history: History) -> Steps[tuple[Flags, Flags]]:
-    """Which predictions lie where `retain` has deleted rows, and whose targets the stream still holds there."""
-    batch, none = history.predictions, np.zeros(len(history.predictions), bool)
-    cut = (yield from lookups.status(path)).get("cut")
-    times = batch.axis_times()
-    if not cut or not (old := (times != NO_TIME) & (times <= parse_time(cut))).any():
-        return none, none
-    items = yield from _history(path, {"to": format_time(parse_time(cut) + 1), "void": False})
-    held = {(0 if item["id"] else parse_time(item["time"]), item["id"] or "", item["series"] or "") for item in items}
-    return old, np.array([target in held for target in batch.targets()], bool)
-
-
-def _stored(path: str, times: Integers) -> Steps[list[Row]]:
-    """The stream's predictions over the span of these times."""
-    query = {"from": format_time(int(times.min())), "to": format_time(int(times.max()) + 1)}
-    return [item for item in (yield from _history(path, query)) if item.get("time")]
-
-
-def _history(path: str, query: Row, limit: int | None = None) -> Steps[list[Row]]:
-    """Empty if the stream does not exist yet."""
-    pages = batches.items(f"{path}/history", query | {"limit": batches.PAGE_ROWS}, limit)
-    return lookups.if_stream_exists(pages, [])
 
 
 def _records(events: Events, local: list[str], zone: str) -> list[Event]:

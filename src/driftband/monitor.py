@@ -1,7 +1,6 @@
 """The engine in the user's own process: predict, observe, save and load."""
 
 import threading
-from collections import Counter
 from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager
 from itertools import islice
@@ -9,13 +8,10 @@ from os import PathLike
 from typing import TYPE_CHECKING, Any, Self
 
 import msgspec
-import numpy as np
 
 from driftband import monitor_file
 from driftband.engine.alarms.signals import OverdueFigures
-from driftband.engine.calibrator import Calibrator
 from driftband.engine.issued import COVERED
-from driftband.model import limits
 from driftband.model.alarms import ACCEPTABLE, ENGINE_ALARMS
 from driftband.model.config import to_settings
 from driftband.model.errors import InputError, SettingsError
@@ -27,7 +23,6 @@ from driftband.stream import ingest, rewind, totals
 from driftband.stream.columns import from_structs, to_outcomes, to_predictions
 from driftband.stream.deduplicate import Revise
 from driftband.stream.entries import to_stored
-from driftband.stream.events import apply_events
 from driftband.stream.replies import Reply, chances, incomplete_runs, replies
 from driftband.stream.rewind import MonitorStore
 from driftband.stream.single import SingleRows
@@ -70,13 +65,14 @@ class Monitor:
         with self._lock:
             if type(data) is dict and (reply := self._single.predict(data)):
                 return reply
-            batch = to_predictions(to_records(to_rows(data), Prediction), self.settings.timezone)
+            if (one := _only_row(data)) and (reply := self._single.predict(one)):
+                return [reply]
+            batch = to_predictions(to_records(to_rows(data), Prediction), self.settings.timezone, self._store.head.kind)
             with self._change() as store:
                 listed = self._replies(ingest.predict(store, batch)) if len(batch) else []
-            if not isinstance(data, Mapping):
-                return msgspec.to_builtins(listed)
-            self._single.took(data)
-            return msgspec.to_builtins(listed[0])
+            if one or isinstance(data, Mapping):
+                self._single.took(one or data)
+            return msgspec.to_builtins(listed[0] if isinstance(data, Mapping) else listed)
 
     def observe(self, data: Any = None, /, *, revise: bool = False, **fields: Any) -> Row:
         """Settle outcomes, and return how many were `stored`, `duplicates` and `unmatched`. An unmatched one waits.
@@ -85,7 +81,7 @@ class Monitor:
         """
         data = data if data is not None and is_frame(data) else gather(data, fields)
         with self._lock:
-            if type(data) is dict and (receipt := self._single.observe(data)):
+            if (one := data if type(data) is dict else _only_row(data)) and (receipt := self._single.observe(one)):
                 return receipt
             with self._change() as store:
                 if is_frame(data):
@@ -102,22 +98,17 @@ class Monitor:
         receipt = {"stored": int(stored.sum()), "duplicates": int((~stored).sum()), "unmatched": int(unmatched.sum())}
         return with_void(receipt, int(void.sum()))
 
-    def import_frame(self, data: Any, /, **options: Any) -> "Imported":
-        """Replay the history in a frame or a file, as `backtest` does and with its options."""
+    def import_frame(
+        self, data: Any, /, *, revise: bool = False, keep_outcomes: bool = False, **options: Any
+    ) -> "Imported":
+        """Replay the history in a frame or a file, with the keywords of `Client.import_frame`."""
         from driftband import importing, loading
 
-        history = loading.to_history(data, self.settings, options)
-        counts: Counter[str] = Counter()
+        differing, history = Revise.of(revise, False, keep_outcomes), loading.to_history(data, self.settings, options)
         with self._lock:
-            with history.locating():  # A row that the method cannot take would otherwise stop the import halfway.
-                Calibrator(self.settings, history.predictions.kind).check(history.predictions)
-            with self._change() as store:
-                ids = importing.keyless_ids_in(store, history)
-            for steps, events in importing.events_of(history, ids, limits.BATCH_ROWS):
-                with self._change() as store, history.locating(), ingest.renumbered(np.maximum(steps, ~steps)):
-                    counts.update(msgspec.structs.asdict(apply_events(store, events)))
+            imported = importing.into_monitor(self._change, history, self.settings, differing)
             self._record_step(history.columns.find_step(self.settings))
-        return importing.Imported.of("the monitor", history, counts)
+        return imported
 
     def void(self, **request: Any) -> Row:
         """Mark rows as a mistake, with the keywords of `Client.void`. It cannot be taken back."""
@@ -232,3 +223,7 @@ class Monitor:
             self._record_step(forecasts.new_step)
             added = reply_columns(stored, {0: self.settings}, totals.issued_with(store, stored))
         return forecasts.with_columns([added], self.settings, stored.predictions.id if batch.keyless().any() else None)
+
+
+def _only_row(data: Any) -> Row | None:
+    return data[0] if type(data) is list and len(data) == 1 and type(data[0]) is dict else None

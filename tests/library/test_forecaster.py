@@ -85,15 +85,6 @@ def test_a_stream_with_no_recorded_step_shows_it_in_its_rows(client):
     assert client.history("s", latest=True)[0]["horizon"] == 1
 
 
-def test_rows_that_were_stored_under_counted_horizons_are_not_imported_again(client):
-    frame = cross_validation(pd.date_range("2026-03-01 12:00", periods=24 * 4, freq="h"), range(12, 36), 24)
-    counted = frame.assign(horizon=[*range(1, 25), *range(12, 36), *range(12, 36)])
-    for stream, earlier in (("counted", counted), ("ignored", frame.drop(columns="cutoff"))):
-        client.import_frame(stream, earlier, model="Naive")
-        again = client.import_frame(stream, frame)
-        assert (again.predictions, again.outcomes, again.duplicates) == (0, 0, 2 * len(frame))
-
-
 @pytest.mark.parametrize("as_records", [False, True])
 def test_seeds_of_any_size_and_order_teach_what_the_backtest_does(client, monkeypatch, as_records):
     monkeypatch.setattr(batches, "BATCH_ROWS", 25)

@@ -1,6 +1,7 @@
 """`driftband import` leaves the service where the backtest ends."""
 
 import json
+from functools import partial
 
 import numpy as np
 import polars as pl
@@ -9,6 +10,7 @@ from typer.testing import CliRunner
 
 import driftband
 from driftband.client import batches
+from driftband.model import limits
 from driftband_daemon.app.cli import app
 from tests.support.streams import ROLLING, hour
 from tests.tables.support import panel
@@ -21,10 +23,10 @@ def send(tmp_path, monkeypatch):
     """Imports a frame as a file, in small batches, and returns the command's report."""
     monkeypatch.setattr(batches, "BATCH_ROWS", 150)
 
-    def send(service, frame):
+    def send(service, frame, *options):
         frame.write_csv(tmp_path / "rows.csv")
         arguments = ["import", str(tmp_path / "rows.csv"), "--stream", "s", "--url", service.url, "--json"]
-        return json.loads(CliRunner().invoke(app, arguments, catch_exceptions=False).stdout)
+        return json.loads(CliRunner().invoke(app, [*arguments, *options], catch_exceptions=False).stdout)
 
     return send
 
@@ -58,19 +60,15 @@ def test_a_panel_gets_the_backtests_bits_and_so_does_the_next_live_prediction(st
     assert [level["covered"] for level in status["levels"]] == [level.covered for level in summary.levels]
 
 
-def test_rows_without_keys_can_be_interrupted_rerun_and_added_to(start, send, monkeypatch):
+def test_rows_without_keys_can_be_interrupted_rerun_and_added_to(start, send):
     service = start(ROLLING + "levels = [0.5, 0.9]")
     frame = pl.DataFrame({"prediction": 0, "outcome": np.random.default_rng(0).integers(0, 30, 300)})
-    post = batches.post
 
-    def interrupted(*arguments):
-        yield from post(*arguments)
-        raise driftband.ServiceError("cut off")
+    def interrupt(_):
+        raise KeyboardInterrupt
 
-    with monkeypatch.context() as patch:
-        patch.setattr(batches, "post", interrupted)
-        with pytest.raises(driftband.ServiceError):
-            send(service, frame.head(200))
+    with driftband.Client(service.url) as client, pytest.raises(KeyboardInterrupt):
+        client.import_frame("s", frame.head(200), progress=interrupt)
     assert send(service, frame.head(200))["duplicates"] == 150
     assert send(service, frame)["predictions"] == 100
     assert bits(history(service)) == bits(driftband.backtest(frame, method="rolling", levels=[0.5, 0.9]).frame)
@@ -115,11 +113,39 @@ def test_a_short_file_keeps_the_ids_that_the_first_release_gave_it(start, databa
     assert service.history("s")[-1]["id"] == "bee8a64063685faf-000000003"
 
 
-def test_a_corrected_outcome_names_a_cure_that_needs_no_http(start, send):
-    service, frame = start(ROLLING), pl.DataFrame({"id": [1], "prediction": 0, "outcome": 1})
-    send(service, frame)
-    with pytest.raises(driftband.InputError, match=r"line 2: .*Client.observe\(..., revise=True\)"):
-        send(service, frame.with_columns(outcome=2))
+@pytest.mark.parametrize("into", ["service", "monitor"])
+def test_a_challengers_file_with_an_outcome_from_before_a_restatement(service, monkeypatch, into):
+    monkeypatch.setattr(batches, "BATCH_ROWS", 50)
+    monkeypatch.setattr(limits, "BATCH_ROWS", 50)
+    champion = pl.DataFrame({"time": list(map(hour, range(100))), "prediction": 0, "outcome": range(100)})
+    challenger = champion.with_columns(model=pl.lit("new"))
+    with driftband.Client(service.url) as client:
+        names = ("import_frame", "observe", "status")
+        monitor = driftband.Monitor()
+        calls = (getattr(monitor, name) if into == "monitor" else partial(getattr(client, name), "s") for name in names)
+        import_frame, observe, status = calls
+        import_frame(champion)
+        observe(time=hour(90), outcome=-1, revise=True)
+        with pytest.raises(driftband.ConflictError, match=r"row 90: .* -1.0; .*--keep-outcomes.*nothing was imported"):
+            import_frame(challenger)
+        assert status()["predictions"] == 100
+        with pytest.raises(driftband.DriftbandError, match="not both"):
+            import_frame(challenger, keep_outcomes=True, revise=True)
+
+        imported = import_frame(challenger, keep_outcomes=True)
+        assert (imported.predictions, imported.outcomes, imported.duplicates, imported.kept) == (100, 0, 100, 1)
+        assert (status()["settled"], status()["pending"]) == (200, 0)
+        assert observe(time=hour(90), outcome=-1)["duplicates"] == 1
+        assert import_frame(challenger, revise=True).outcomes == 1
+        assert observe(time=hour(90), outcome=90)["duplicates"] == 1
+
+
+def test_seeds_and_imports_of_the_same_rows_are_not_taken_for_each_other(service):
+    frame = pl.DataFrame({"prediction": 0, "outcome": [1, 2, 3]})
+    with driftband.Client(service.url) as client:
+        assert client.seed("s", frame[:2])["predictions"] == 2
+        assert client.import_frame("s", frame).predictions == 3
+        assert client.seed("s", frame)["predictions"] == 1
 
 
 def test_classes_with_local_dates(start, send):

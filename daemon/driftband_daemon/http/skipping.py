@@ -14,7 +14,7 @@ from driftband_daemon.http.problems import drop_traceback
 from driftband_daemon.reads.filters import Query
 
 T = TypeVar("T")
-Skips = tuple[type[InputError], ...]
+Skips = tuple[Any, ...]  # The kinds of rejection that a screen skips.
 
 
 class Rejected(Struct):

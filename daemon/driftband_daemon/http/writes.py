@@ -18,6 +18,7 @@ from driftband.stream import ingest, totals
 from driftband.stream.columns import to_outcomes, to_predictions
 from driftband.stream.deduplicate import Revise
 from driftband.stream.events import Applied, Events, apply_events
+from driftband.stream.imports import earlier_name
 from driftband.stream.rejections import Screen
 from driftband.stream.replies import Reply, replies
 from driftband.stream.stored import Stored
@@ -27,8 +28,9 @@ from driftband_daemon.http import skipping, waiting
 from driftband_daemon.http.problems import drop_traceback
 from driftband_daemon.http.routes import Call, Route
 from driftband_daemon.http.skipping import Rejected, RowsQuery, Skips
-from driftband_daemon.ledger import journal, replays, served, streams
+from driftband_daemon.ledger import history, journal, replays, served, settings_versions, streams
 from driftband_daemon.ledger.settings_versions import SettingsVersions
+from driftband_daemon.ledger.store import SqlStore
 from driftband_daemon.notify.episodes import Episode
 from driftband_daemon.reads.filters import Query
 from driftband_daemon.reads.history import to_arrow
@@ -70,6 +72,16 @@ class EventsQuery(RowsQuery):
         Meta(description="With `skip`, leave out rows from the time that `retain` has deleted."),
     ] = "fail"
     dry_run: Annotated[bool, Meta(description="Check and count the events, and store nothing.")] = False
+
+
+class SeedQuery(Query):
+    seed: Annotated[bool, Meta(description="Look among the seeds.")] = False
+
+
+class Recognised(Struct):
+    """Such a table's ids are `<name>-<place>`. This is the name that it has in the stream, if not the one sent."""
+
+    name: str | None
 
 
 class AcceptQuery(Query):
@@ -185,6 +197,17 @@ async def post_events(call: Call[EventsQuery]) -> EventsReceipt:
     return receipt
 
 
+def post_recognise(call: Call[SeedQuery]) -> Recognised:
+    """Whether the stream holds a table without keys, given the events of its first rows. It stores nothing."""
+    with call.service.database.read() as connection:
+        store = SqlStore(connection, streams.read(connection, call.stream))
+        editions, screen = settings_versions.read(connection, store.id), Screen(len(call.body), InputError)
+        first = Events.read(call.body, editions[store.head.edition].timezone, None, screen)
+        first = earlier_zones.follow_events(store, editions, first, skipping.left(call.body, screen))
+        at_places = partial(history.at_places, connection, store.id)
+        return Recognised(earlier_name(store, first, at_places, call.query.seed))
+
+
 async def post_rebuild(call: Call[Query]) -> Rebuilding:
     """Start to rebuild the stream's state from its ledger, with outcomes as revised. The stream goes on serving."""
     await waiting.started(call.service)
@@ -287,6 +310,7 @@ ROUTES = [
     ),
     Route("POST", "/v1/streams/{stream}/outcomes", post_outcomes, Receipt, OutcomesQuery, Outcome | list[Outcome]),
     Route("POST", "/v1/streams/{stream}/events", post_events, EventsReceipt, EventsQuery, list[Event]),
+    Route("POST", "/v1/streams/{stream}/recognise", post_recognise, Recognised, SeedQuery, list[Event]),
     Route("POST", "/v1/streams/{stream}/accept", post_accept, Accepted, AcceptQuery),
     Route("POST", "/v1/streams/{stream}/rebuild", post_rebuild, Rebuilding),
     Route("GET", "/v1/streams/{stream}/rebuild", get_rebuild, Rebuilding),

@@ -10,6 +10,7 @@ import numpy as np
 from sqlalchemy import ColumnElement, Connection, Select, case, false, func, or_, select
 
 from driftband.engine.arrays import Integers
+from driftband.model.rows import FIRST_ROWS, NAME_LENGTH
 from driftband.stream.stored import Stored
 from driftband_daemon.ledger import bulk
 from driftband_daemon.ledger.schema import BLOCK_BITS, blocks, outcomes, predictions
@@ -243,3 +244,10 @@ def verdict(editions: SettingsVersions, level: float | None, covered: bool) -> T
         (row.edition == edition) & (row.missed.op("&")(bit) == (0 if covered else bit)) for edition, bit in bits.items()
     )
     return or_(false(), *cases)
+
+
+def at_places(connection: Connection, stream: int, endings: set[str]) -> Integers:
+    """The numbers of the predictions whose ids are a table's name followed by one of these endings."""
+    ends_so = func.substr(row.id, NAME_LENGTH + 1).in_(sorted(endings)[:FIRST_ROWS])
+    query = select(row.number).where(row.stream == stream, row.moment == 0, ends_so).order_by(row.moment, row.id)
+    return np.sort(np.array(connection.scalars(query).all(), np.int64))

@@ -156,16 +156,19 @@ class Calls:
         /,
         *,
         revise: bool = False,
+        keep_outcomes: bool = False,
         progress: Callable[[int], None] | None = None,
         **options: Any,
     ) -> Steps[Any]:
         """Replay the history in a frame or a file, as `driftband import` does, with the options of `backtest`.
 
-        `revise` corrects outcomes that have changed. `progress` is told how many more events have been sent.
+        An outcome that differs from the stream's stops it before anything is stored, unless `revise` replaces the
+        stream's or `keep_outcomes` leaves it. `progress` is told how many more events have been sent.
         """
         importing, settings = _module("importing"), (yield from lookups.settings(stream))
         history = _module("loading").to_history(data, settings, options)
-        return (yield from importing.send_history(stream, history, settings, {"revise": revise or None}, progress))
+        query = {"revise": revise or None, "keep_outcomes": keep_outcomes or None}
+        return (yield from importing.send_history(stream, history, settings, query, progress))
 
     @call
     def replay(self, stream: str, events: Sequence[Row | Event], /) -> Steps[Row]:

@@ -1,9 +1,14 @@
 """Sends records that carry their outcomes as seeds, under ids by which the service knows them again."""
 
+from collections.abc import Sequence
+from itertools import chain
+from typing import Any
+
 from driftband.client.batches import encode, post, stream_path, total
 from driftband.client.check import check_outcomes
-from driftband.client.connection import Request, ServiceError, Steps
-from driftband.model.rows import Row, content_name, id_at, ids_in_sequence, is_keyless
+from driftband.client.connection import Request, Steps
+from driftband.client.lookups import if_stream_exists
+from driftband.model.rows import FIRST_ROWS, Row, content_name, id_at, is_keyless
 
 _OF_OUTCOME = ("outcome", "known_at")
 
@@ -13,30 +18,28 @@ def prediction_of(row: Row) -> Row:
 
 
 def send_seeds(stream: str, rows: list[Row]) -> Steps[Row]:
-    path, predictions = f"{stream_path(stream)}/events", list(map(prediction_of, rows))
+    predictions = list(map(prediction_of, rows))
     outcomes = [{key: row[key] for key in ("series", "id", "time", *_OF_OUTCOME) if key in row} for row in rows]
+    pairs = [({"prediction": one}, {"outcome": other}) for one, other in zip(predictions, outcomes, strict=True)]
     keyless = [place for place, row in enumerate(rows) if is_keyless(row)]
 
-    def name(ids: list[str]) -> None:
+    def give_ids(name: str) -> None:
         for place in keyless:
-            predictions[place]["id"] = outcomes[place]["id"] = ids[place]
+            predictions[place]["id"] = outcomes[place]["id"] = id_at(name, place)
 
-    name(ids_in_sequence(rows))
+    give_ids(content_name(rows[:FIRST_ROWS]))
     check_outcomes(outcomes)
-    if keyless:
-        whole = content_name(rows)  # Version 0.1.0 named seeds after their whole list.
-        if (yield from _is_stored(path, outcomes[keyless[0]] | {"id": id_at(whole, keyless[0])})):
-            name([id_at(whole, place) for place in range(len(rows))])
-    pairs = [({"prediction": one}, {"outcome": other}) for one, other in zip(predictions, outcomes, strict=True)]
-    return total((yield from post(path, pairs, {"seed": True}, [])), "predictions", "outcomes", "duplicates")
+    first = list(chain.from_iterable(pairs[place] for place in keyless[:FIRST_ROWS]))
+    if name := (yield from earlier_name(stream, first, seed=True)):
+        give_ids(name)
+    replies = yield from post(f"{stream_path(stream)}/events", pairs, {"seed": True}, [])
+    return total(replies, "predictions", "outcomes", "duplicates")
 
 
-def _is_stored(path: str, outcome: Row) -> Steps[bool]:
-    """The history shows no seeds. But a seed's outcome that is sent alone is a repeat, and any other is refused."""
-    try:
-        yield Request("POST", path, {"seed": True}, encode([{"outcome": outcome}]))
-    except ServiceError as error:
-        if error.status != 422:
-            raise
-        return False
-    return True
+def earlier_name(stream: str, first: Sequence[Any], *, seed: bool = False) -> Steps[str | None]:
+    """The name under which the stream holds the table that begins with these events, if that is not their own."""
+
+    def ask() -> Steps[Row]:
+        return dict((yield Request("POST", f"{stream_path(stream)}/recognise", {"seed": seed or None}, encode(first))))
+
+    return (yield from if_stream_exists(ask(), {})).get("name") if first else None

@@ -14,6 +14,8 @@ from driftband.model.errors import InputError
 from driftband.model.values import plain
 
 Row = dict[str, Any]
+FIRST_ROWS = 100  # Those by which a table without keys is known.
+NAME_LENGTH = 16
 
 
 def gather(data: Any, fields: Row) -> Any:
@@ -63,18 +65,9 @@ def new_ids(count: int) -> list[str]:
 
 def content_name(rows: Sequence[Row]) -> str:
     """The same each time these rows are sent. Stored ids hold it, so it must never change, nor must `id_at`."""
-    return hashlib.sha256(msgspec.json.encode(rows, order="sorted")).hexdigest()[:16]
+    return hashlib.sha256(msgspec.json.encode(rows, order="sorted")).hexdigest()[:NAME_LENGTH]
 
 
 def id_at(name: str, place: int) -> str:
     """For a row with no key, at this place in the table with this `content_name`."""
     return f"{name}-{place:09}"
-
-
-def ids_in_sequence(rows: Sequence[Row]) -> list[str]:
-    """An id for each row, from its content and that of all before it, so that a list keeps its ids as it grows."""
-    digest, ids = hashlib.sha256(), []
-    for place, row in enumerate(rows):
-        digest.update(msgspec.json.encode(row, order="sorted"))
-        ids.append(id_at(digest.hexdigest()[:16], place))
-    return ids
