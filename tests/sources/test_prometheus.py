@@ -16,6 +16,7 @@ import pytest
 import yaml
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from prometheus_client.parser import text_string_to_metric_families
 
 from driftband.model.config import parse
 from driftband.model.errors import SettingsError
@@ -287,6 +288,19 @@ def test_merging_replicas_keeps_series_apart_that_differ_only_by_instance(idle, 
     service = idle(source(server.url, backfill="1h"))
     pulled(service)
     assert len({re.sub(r'(?<={)instance="\w",', "", name) for name in gauges(service)}) == 4
+
+
+def test_a_dotted_label_stays_whole_for_prometheus_3_and_is_escaped_for_others(idle, server):
+    server.queries["load"] = [({"service.name": "a", "service_name": "b"}, lambda minute: minute % 7)]
+    service = idle(source(server.url, backfill="1h"))
+    pulled(service)
+    for accept, name in [
+        ("text/plain;version=1.0.0;escaping=allow-utf-8;q=0.4", "service.name"),
+        ("*/*", "service_name"),
+    ]:
+        families = text_string_to_metric_families(service.http.get("/metrics", headers={"Accept": accept}).text)
+        (sample,) = next(family.samples for family in families if family.name == "driftband_outside_band")
+        assert sample.labels == {name: "a", "exported_service_name": "b", "level": "0.9", "stream": "s"}
 
 
 def test_any_stream_can_export_its_bands_up_to_the_limit(start, database_url):

@@ -24,7 +24,11 @@ from driftband_daemon.reads.filters import Query
 ResultT = TypeVar("ResultT")
 PROBE_SECONDS = 2
 SLOW_SCRAPE_SECONDS = 0.25
-_METRICS_TYPE = "text/plain; version=0.0.4"
+# By how names are escaped. Prometheus 3 asks for them as they are, and a band's labels must match its series'.
+_METRICS_TYPES = {
+    "underscores": "text/plain; version=0.0.4",
+    "allow-utf-8": "text/plain; version=1.0.0; escaping=allow-utf-8",
+}
 
 
 class Fine(Struct):
@@ -50,7 +54,8 @@ async def get_ready(call: Call[Query]) -> Fine:
 
 async def get_metrics(call: Call[Query]) -> Response:
     """Metrics in Prometheus's text format."""
-    collect = partial(generate_latest, _Visible(call.service.meters.registry, call.grant))
+    escaping = "allow-utf-8" if "escaping=allow-utf-8" in call.accept else "underscores"
+    collect = partial(generate_latest, _Visible(call.service.meters.registry, call.grant), escaping)
     scrape = _in_own_thread(collect)
     # A scrape of many streams is slow too, so only a database that does not answer a probe counts as down.
     while not await _ends_within(scrape, SLOW_SCRAPE_SECONDS):
@@ -59,8 +64,8 @@ async def get_metrics(call: Call[Query]) -> Response:
         await asyncio.wait(either, timeout=PROBE_SECONDS, return_when=asyncio.FIRST_COMPLETED)
         if not scrape.done() and not probe.done():
             with assumed_down(f"it has not answered for {PROBE_SECONDS} seconds"):
-                return Response(collect(), media_type=_METRICS_TYPE)
-    return Response(scrape.result(), media_type=_METRICS_TYPE)
+                return Response(collect(), media_type=_METRICS_TYPES[escaping])
+    return Response(scrape.result(), media_type=_METRICS_TYPES[escaping])
 
 
 class _Visible(Collector):

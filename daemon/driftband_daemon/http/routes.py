@@ -49,6 +49,7 @@ class Call(Generic[QueryT]):
     body: Any
     path: dict[str, str]  # Each `{name}` in the route's path.
     grant: Grant
+    accept: str  # The header.
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,7 +89,7 @@ class Route:
         grant.require(self.level, getattr(query, "stream", None))
         skipping = getattr(query, "on_error", None) == "skip"
         body = parse_body(await request.body(), self.body, skipping) if self.body else None
-        return Call(service, stream, query, body, request.path_params, grant)
+        return Call(service, stream, query, body, request.path_params, grant, request.headers.get("accept", ""))
 
 
 def json_response(content: object) -> Response:
