@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from driftband_daemon.writes import recent, unsaved
+from driftband_daemon.writes import unsaved
 from tests.support.streams import bounds, checkpoint, hour, play, rounds, sql, teach
 
 
@@ -13,7 +13,7 @@ def small_limits(monkeypatch):
     monkeypatch.setattr(unsaved, "_MOST", 40)
     monkeypatch.setattr(unsaved, "_PART", 5)
     monkeypatch.setattr(unsaved, "has_many_tickets", lambda held, engine: len(held) > 14)
-    monkeypatch.setattr(recent, "_LARGE", 2)
+    monkeypatch.setattr(unsaved, "_LARGE", 2)
 
 
 def send(pick, stream):
