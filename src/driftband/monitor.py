@@ -19,7 +19,7 @@ from driftband.model.records import Outcome, Prediction, to_records
 from driftband.model.rows import Row, gather, is_frame, to_path, to_rows
 from driftband.model.settings import Span, Step, StreamSettings
 from driftband.model.voids import to_void, with_void
-from driftband.stream import ingest, rewind, totals
+from driftband.stream import corrections, ingest, totals
 from driftband.stream.columns import from_structs, to_outcomes, to_predictions
 from driftband.stream.deduplicate import Revise
 from driftband.stream.entries import to_stored
@@ -91,10 +91,10 @@ class Monitor:
                     classes = sorted(store.names["probabilities"])
                     batch, rows, _ = outcomes.read_outcomes(table, self.settings, store.head.kind, hints, classes)
                     with table.locating({}, rows):
-                        stored, unmatched, _, void = ingest.observe(store, batch, Revise.of(revise))
+                        stored, unmatched, _, void = store.observe(batch, revise)
                 else:
                     batch = to_outcomes(to_records(to_rows(data), Outcome), self.settings.timezone, store.head.kind)
-                    stored, unmatched, _, void = ingest.observe(store, batch, Revise.of(revise))
+                    stored, unmatched, _, void = store.observe(batch, revise)
         receipt = {"stored": int(stored.sum()), "duplicates": int((~stored).sum()), "unmatched": int(unmatched.sum())}
         return with_void(receipt, int(void.sum()))
 
@@ -114,8 +114,8 @@ class Monitor:
         """Mark rows as a mistake, with the keywords of `Client.void`. It cannot be taken back."""
         void = to_void(request)
         with self._lock, self._change() as store:
-            predictions, outcomes = rewind.void(store, void.bounds(self.settings.timezone), void.only, void.dry_run)
-        return {"predictions": predictions, "outcomes": outcomes, "dry_run": void.dry_run}
+            voided = corrections.void(store, void)
+        return {"predictions": voided.predictions, "outcomes": voided.outcomes, "dry_run": void.dry_run}
 
     def exceedance(self, value: float, **wanted: Any) -> list[Row]:
         """Pending predictions in order of issue, each with the `probability` that its outcome is above the value.

@@ -22,8 +22,8 @@ class Voided:
     behind_cut: int = 0  # Matching predictions that were left, because `retain` has passed them.
 
 
-def void(store: Store, request: Void, bounds: Bounds | None = None) -> Voided:
-    bounds, voided, changed = bounds or request.bounds(store.settings.timezone), Voided(), list[Predictions]()
+def void(store: Store, request: Void) -> Voided:
+    bounds, voided, changed = request.bounds(store.settings.timezone), Voided(), list[Predictions]()
 
     def plans() -> Iterator[VoidPlan]:
         """A page at a time. Each is made once the one before it has been applied."""

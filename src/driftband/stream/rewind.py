@@ -1,7 +1,6 @@
 """Applies corrections to a monitor's memory: go back to a checkpoint, and replay the remembered rows as they stand."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any
 
 import numpy as np
 
@@ -12,9 +11,9 @@ from driftband.model.errors import ConflictError
 from driftband.model.fields import NO_TIME
 from driftband.model.times import format_time
 from driftband.model.voids import Bounds, Void
-from driftband.stream import corrections, totals
+from driftband.stream import ingest, totals
+from driftband.stream.deduplicate import Revise
 from driftband.stream.entries import key_of, to_stored
-from driftband.stream.ingest import names_in
 from driftband.stream.memory import MemoryStore
 from driftband.stream.replay import Settlements, replay_stored
 from driftband.stream.store import Found, VoidPlan
@@ -72,12 +71,14 @@ class MonitorStore(MemoryStore):
     def out_of_reach(self, numbers: Integers) -> Flags:
         return np.array([0 <= self.entries[number].position < self._oldest() for number in numbers.tolist()], bool)
 
-    def check_revisions(self, batch: Outcomes) -> None:
-        """Refuse them all, before any is stored, if one is for a target that may have been forgotten."""
-        unknown = np.array([key not in self.targets for key in batch.targets()], bool)
-        self._refuse_forgotten(np.where(unknown, batch.time, NO_TIME), "time")
-        found = self.find_outcomes(batch)
-        self._refuse_out_of_reach(self.by_target(batch[found.rows[batch.outcome[found.rows] != found.outcome]])[1])
+    def observe(self, batch: Outcomes, revise: bool) -> ingest.Taken:
+        """Nothing can be rolled back, so revisions that reach too far are refused before any row is stored."""
+        if revise:
+            unknown = np.array([key not in self.targets for key in batch.targets()], bool)
+            self._refuse_forgotten(np.where(unknown, batch.time, NO_TIME), "time")
+            found = self.find_outcomes(batch)
+            self._refuse_out_of_reach(self.by_target(batch[found.rows[batch.outcome[found.rows] != found.outcome]])[1])
+        return ingest.observe(self, batch, Revise.of(revise))
 
     def void(self, plans: Iterable[VoidPlan], request: Void, id: int | None = None) -> int | None:
         self.flush()
@@ -127,8 +128,8 @@ class MonitorStore(MemoryStore):
 
     def _free_names(self, gone: Predictions) -> None:
         live = to_stored([entry for entry in self.entries.values() if not entry.void]).predictions
-        kept = names_in(live, self.settings.group_by)
-        for field, names in names_in(gone, self.settings.group_by).items():
+        kept = ingest.names_in(live, self.settings.group_by)
+        for field, names in ingest.names_in(gone, self.settings.group_by).items():
             self.names[field] -= names - kept[field]
 
     def _rewind(self, position: int) -> None:
@@ -168,11 +169,6 @@ class MonitorStore(MemoryStore):
                 self.add_checkpoint(int(new.number.min(initial=self.head.issued)), stop, dict(held))
         for number, ticket in held.items():
             live[number].ticket = ticket
-
-
-def void(store: MonitorStore, bounds: Bounds, only: Any, dry_run: bool) -> tuple[int, int]:
-    voided = corrections.void(store, Void(only=only, dry_run=dry_run), bounds)
-    return voided.predictions, voided.outcomes
 
 
 def _match(bounds: Bounds, batch: Predictions, times: Integers, issued_at: Integers) -> Flags:
