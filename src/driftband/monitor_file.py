@@ -1,6 +1,7 @@
 """A monitor's file: MessagePack behind a name, a version and a checksum."""
 
 import zlib
+from collections.abc import Iterable
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ import numpy as np
 
 from driftband.engine.batch import PredictionRow
 from driftband.engine.batch import Target as Key
-from driftband.engine.calibrator import Calibrator, read_tickets
+from driftband.engine.calibrator import Calibrator
 from driftband.engine.state import DamagedStateError, Page
 from driftband.model.errors import DriftbandError
 from driftband.model.fields import Kind
@@ -23,6 +24,7 @@ from driftband.stream.rewind import MonitorStore
 from driftband.stream.store import Counters
 from driftband.stream.stored import PENDING, pack_flags
 from driftband.tables.atomic import replacing
+from driftband.upgrade.tickets import read_tickets
 
 _NAME = b"driftband monitor "
 _FIRST, _PRESENT = b"1.1", b"2"
@@ -116,6 +118,7 @@ def _restore(snapshot: _Snapshot) -> MonitorStore:
     store.head, store.targets, store.accepted = snapshot.head, dict(snapshot.targets), snapshot.accepted
     entries = {entry.number: entry for target in store.targets.values() for entry in target.entries}
     store.entries = {number: entries[number] for number in sorted(entries)}
+    _upgrade_tickets(snapshot, entries.values())
     store.closed.update(dict.fromkeys(snapshot.closed))
     store.names.update(snapshot.names)
     store.checkpoints, store.until_checkpoint = snapshot.checkpoints, snapshot.until_checkpoint
@@ -129,13 +132,25 @@ def _restore(snapshot: _Snapshot) -> MonitorStore:
     return store
 
 
+def _upgrade_tickets(snapshot: _Snapshot, entries: Iterable[Entry]) -> None:
+    if snapshot.head.kind:
+        length = Calibrator(snapshot.settings, snapshot.head.kind).blank_tickets(0).shape[1]
+
+        def upgraded(ticket: bytes) -> bytes:
+            return ticket if len(ticket) in (0, length) else read_tickets(ticket, 1, length).tobytes()
+
+        for entry in entries:
+            entry.ticket = upgraded(entry.ticket)
+        for checkpoint in snapshot.checkpoints:
+            checkpoint.tickets = {number: upgraded(ticket) for number, ticket in checkpoint.tickets.items()}
+
+
 def _upgrade(first: _FirstSnapshot) -> _Snapshot:
     """The first format held each row and its reply as JSON would, and no order. So it cannot be rewound."""
     saved = [*first.closed, *first.waiting]
     rows = [entry.row for _, (entries, _, _) in saved for entry in entries]
     batch = to_predictions(to_records(rows, Prediction), "UTC", checked=False)
     numbered = iter(enumerate(to_structs(batch), first.predictions - len(rows)))
-    ticket_length = Calibrator(first.settings, first.kind).method.ticket.itemsize if first.kind else 0
 
     def convert(entry: _FirstEntry, settled: bool) -> Entry:
         number, row = next(numbered)
@@ -145,8 +160,7 @@ def _upgrade(first: _FirstSnapshot) -> _Snapshot:
             bounds = np.array([(level["lower"], level["upper"]) for level in entry.answer["intervals"]], "<f8")
             issued = np.where(np.isnan(bounds), [-np.inf, np.inf], bounds).tobytes()
         warming = int(pack_flags(np.array([entry.warming]))[0])
-        ticket = entry.ticket and read_tickets(entry.ticket, 1, ticket_length).tobytes()
-        return Entry(row, number, warming, entry.settled_before, issued, 0, ticket, 0 if settled else PENDING)
+        return Entry(row, number, warming, entry.settled_before, issued, 0, entry.ticket, 0 if settled else PENDING)
 
     targets = [
         (key, Target(tuple(convert(e, outcome is not None) for e in entries), outcome, known_at, False, bool(entries)))

@@ -51,7 +51,7 @@ def make_rows(rng, kind, rows, series=1, extremes=False, fault=False):
         "weight": rng.choice([np.nan, 0.5, 2.0], rows),
     }
     if kind == "class":
-        names = [f"c{code}" for code in range(11)]
+        names = [f"c{code}" for code in range(11 if rows > 200 else 64)]  # Some rows name more than a ticket lists.
         table = rng.integers(4, size=(rows, len(names))) + np.eye(len(names))[0]
         table[:, 3:][rng.random((rows, len(names) - 3)) < 0.5] = np.nan  # Rows name different classes.
         table /= np.nansum(table, axis=1, keepdims=True)
@@ -79,6 +79,7 @@ def histories(draw, name, kind, extremes=False):
         window=draw(st.sampled_from([500, 20, 3])),
         gamma=draw(st.sampled_from([0.005, 0.4])),
         sides=draw(st.sampled_from(["both", "both", "lower", "upper"])),
+        per_class=kind == "class" and draw(st.booleans()),
         group_by=draw(st.sampled_from([[], ["zone"]])),
     )
     rng, rows = np.random.default_rng(draw(st.integers(0, 2**32))), draw(st.sampled_from([150, 60, 2]))
@@ -92,6 +93,9 @@ def histories(draw, name, kind, extremes=False):
 def answers(issued):
     """For each row, all that was issued, exactly."""
     values = issued.names() if isinstance(issued, Sets) else [row.tobytes() for row in issued.bounds]
+    if isinstance(issued, Sets) and issued.probabilities is not None:
+        for sets, row in zip(values, issued.probabilities.tolist(), strict=True):
+            sets.append({name: value for name, value in zip(issued.classes, row, strict=True) if value == value})
     return list(zip(values, pack_status(issued).tolist(), strict=True))
 
 

@@ -70,6 +70,19 @@ def test_split_sets():
     assert (found == mapie.predict_set(X[TEST])[1][:, :, 0]).all()
 
 
+def test_sets_for_each_class():
+    fitted = LogisticRegression(C=100).fit(X[TRAIN], GRADES[TRAIN])
+    held = np.concatenate([np.flatnonzero(GRADES[HELD] > 0), np.flatnonzero(GRADES[HELD] == 0)[:8]])
+    inputs, grades = X[HELD][held], GRADES[HELD][held]
+    found = ConformalClassifier(fitted, prefit=True, per_class=True).calibrate(inputs, grades).predict_set(X[TEST])
+    theirs = crepes.ConformalClassifier().fit(1 - fitted.predict_proba(inputs)[np.arange(len(held)), grades], grades)
+    for grade in fitted.classes_:
+        scores, bins = 1 - fitted.predict_proba(X[TEST]), np.full(len(found), grade)
+        assert (found[:, grade] == theirs.predict_set(scores, bins, confidence=0.9, smoothing=False)[:, grade]).all()
+    assert found[:, 0].all()  # It has too few rows to be left out.
+    assert not found.all()
+
+
 @pytest.mark.parametrize("level", [0.8, 0.9])
 @pytest.mark.slow
 def test_cross_conformal_sets(level):

@@ -10,8 +10,8 @@ import numpy as np
 from sqlalchemy import Connection
 
 from driftband.engine.arrays import Array, Integers
-from driftband.engine.calibrator import read_tickets
 from driftband.engine.state import DamagedStateError
+from driftband.upgrade.tickets import read_tickets
 from driftband_daemon.ledger import bulk, numbered, predictions, schema
 from driftband_daemon.ledger.streams import Checkpoint
 

@@ -15,10 +15,19 @@ from driftband.model.records import Served
 from driftband.model.settings import percent, quantile_column
 from driftband.model.times import format_time
 from driftband.stream.columns import json_values, mappings
-from driftband.stream.replies import Answer, JudgedInterval, JudgedSet, Quantile, answers, by_level, quantiles
+from driftband.stream.replies import (
+    Answer,
+    JudgedInterval,
+    JudgedSet,
+    Quantile,
+    answers,
+    by_level,
+    calibrated_probabilities,
+    quantiles,
+)
 from driftband.stream.stored import PENDING, Stored, unpack_flags
 from driftband.stream.times import format_times
-from driftband.tables.results import stored_columns
+from driftband.tables.results import CALIBRATED, stored_columns
 from driftband_daemon.ledger import names, outcomes, served
 from driftband_daemon.ledger.settings_versions import SettingsVersions
 from driftband_daemon.ledger.streams import Head
@@ -46,6 +55,7 @@ class Item(Answer, kw_only=True):
 
     intervals: list[JudgedInterval] | None = None
     sets: list[JudgedSet] | None = None
+    calibrated_probabilities: dict[str, float] | None = None
     quantiles: list[Quantile] | None = None
     served: list[Served] | None = None
     issued_at: str | None
@@ -67,6 +77,7 @@ def items(connection: Connection, head: Head, stored: Stored, editions: Settings
     batch = stored.predictions
     extras: dict[str, list[Any]] = {
         "sets" if head.kind == "class" else "intervals": by_level(stored, editions, judged=True),
+        "calibrated_probabilities": calibrated_probabilities(stored),
         "quantiles": quantiles(stored, editions),
         "served": served.read(connection, head.stream, stored.number),
         "issued_at": format_times(batch.issued_at),
@@ -100,6 +111,8 @@ def schema(connection: Connection, head: Head, editions: SettingsVersions) -> Sc
         types["outcome"], issued = pl.String(), {"set": pl.String()}
     for level in map(percent, filters.levels(editions)):
         types |= {f"{part}_{level}": kind for part, kind in issued.items()} | {f"covered_{level}": pl.Boolean()}
+    if any(settings.method == "auto" for settings in editions.values()):
+        types |= {CALIBRATED + name: pl.Float64() for name in names.search(connection, head.stream, "probabilities")}
     levels = sorted({level for settings in editions.values() for level in settings.quantiles})
     return types | dict.fromkeys(map(quantile_column, levels), pl.Float64()) | {"status": pl.String()}
 

@@ -1,6 +1,7 @@
 """What a backtest came to, for a program and for a person."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -9,23 +10,26 @@ from msgspec import Struct
 
 from driftband.analysis import counted, models
 from driftband.analysis.models import ModelItem
+from driftband.analysis.sampling_band import wilson
 from driftband.analysis.segments import MOST_ROWS, Segment, find_segments
 from driftband.analysis.simulation import Simulation
 from driftband.engine.answers.quantile_tally import QuantileCalibration, QuantileTally, ready_quantiles
 from driftband.engine.arrays import Array, Integers, factorize
-from driftband.engine.issued import COVERED, UNJUDGED, Intervals
+from driftband.engine.class_tally import ClassCoverage, ClassTally, EmptySets
+from driftband.engine.issued import COVERED, UNJUDGED, Intervals, Sets, class_codes
 from driftband.engine.state import State
 from driftband.model.errors import InputError
 from driftband.model.fields import NO_HORIZON
 from driftband.model.settings import percent
 from driftband.model.times import format_time
-from driftband.stream.tally import share
+from driftband.stream.tally import mean, share
 from driftband.tables.names import listed
 from driftband.tables.order import first_rows
 from driftband.tables.table import quote
-from driftband.tables.terminal_text import align, assumptions, figure, section
+from driftband.tables.terminal_text import align, assumptions, figure, printable, section
 
-_EPISODES_SHOWN = 10
+_EPISODES_SHOWN = _CLASSES_SHOWN = 10
+_LEAST_PROBABILITY = 1e-15  # In a log loss, so that a class that the model ruled out leaves it finite.
 _ROWS_AT_A_TIME = 250_000
 
 
@@ -73,6 +77,10 @@ class Summary(Struct, frozen=True, kw_only=True):
     levels: list[LevelSummary]
     runs: int | None  # With joint bands: the settled runs, which `levels` then count.
     quantiles: QuantileCalibration | None
+    classes: list[ClassCoverage] = []
+    empty_sets: list[EmptySets] = []
+    log_loss: float | None = None  # Of the model's probabilities, and then of those that `auto` corrected.
+    calibrated_log_loss: float | None = None
     models: list[ModelSummary]  # Empty unless rows are keyed by model.
     comparison: list[ModelItem]  # Several models at the first level.
     episodes: list[Episode]
@@ -92,6 +100,8 @@ class Summary(Struct, frozen=True, kw_only=True):
         lines += _level_table(self.levels)
         if self.quantiles:
             lines += ["", *_quantile_table(self.quantiles)]
+        if self.classes:
+            lines += ["", *_class_table(self)]
         for entry in self.models:
             title = f"Model {quote(entry.model)}" if entry.model else "With no model"
             lines += ["", f"{title}: {entry.settled:,} settled", *_level_table(entry.levels)]
@@ -123,6 +133,7 @@ def summarize(result: Simulation) -> Summary:
         levels=summarize_levels(result, steps),
         runs=len(steps) if result.settings.joint else None,
         quantiles=_quantiles(result),
+        **_classes(result),
         models=_models(result),
         comparison=compare_models(result),
         episodes=episodes(result),
@@ -162,6 +173,26 @@ def _quantiles(result: Simulation) -> QuantileCalibration | None:
         rows = result.settled[start : start + _ROWS_AT_A_TIME]
         tally.add(ready_quantiles(result.issued[rows]), result.history.outcomes[rows])
     return tally.figures()
+
+
+def _classes(result: Simulation) -> dict[str, Any]:
+    if not isinstance(issued := result.issued, Sets):
+        return {}
+    rows, batch = result.settled, result.history.predictions
+    tally, outcomes = ClassTally(result.settings.levels, State()), result.history.outcomes[rows]
+    tally.add(outcomes, result.verdicts[rows], issued.widths(result.settings.sides, batch.prediction)[rows])
+    codes = class_codes(issued.classes, outcomes)
+
+    def log_loss(table: Array) -> float | None:
+        given = np.where(codes < 0, 0, np.nan_to_num(table[rows, codes])) / np.nansum(table, axis=1)[rows]
+        return mean(-np.log(np.maximum(given, _LEAST_PROBABILITY)))
+
+    return {
+        "classes": tally.classes(),
+        "empty_sets": tally.empty_sets(),
+        "log_loss": log_loss(batch.classes()[1]),
+        "calibrated_log_loss": None if issued.probabilities is None else log_loss(issued.probabilities),
+    }
 
 
 def compare_models(result: Simulation) -> list[ModelItem]:
@@ -221,6 +252,22 @@ def _level_table(levels: list[LevelSummary]) -> list[str]:
         figures = figure(entry.coverage, ".1%"), figure(entry.width, ".4g"), figure(entry.interval_score, ".4g")
         rows.append((f"{percent(entry.level)}%", *figures, figure(entry.unbounded, ".1%")))
     return align(rows)
+
+
+def _class_table(summary: Summary) -> list[str]:
+    """The classes that are covered least at the first level."""
+    levels = [entry.level for entry in summary.levels]
+    found = {(one.name, one.level): one.coverage for one in summary.classes}
+    classes = [one for one in summary.classes if one.level == levels[0]]
+    if len(classes) > _CLASSES_SHOWN:  # A class of a few rows says little.
+        classes.sort(key=lambda one: wilson(one.covered, one.settled)[1])
+    rows = [("True class", "Settled", *(f"At {percent(level)}%" for level in levels))]
+    for one in classes[:_CLASSES_SHOWN]:
+        rows.append((printable(one.name), f"{one.settled:,}", *(f"{found[one.name, level]:.1%}" for level in levels)))
+    more = [f"  and {len(classes) - _CLASSES_SHOWN:,} more, which --json lists"] * (len(classes) > _CLASSES_SHOWN)
+    empty = ", ".join(f"{one.share:.1%} at {percent(one.level)}%" for one in summary.empty_sets)
+    after = "" if summary.calibrated_log_loss is None else f", and {summary.calibrated_log_loss:.4g} once corrected"
+    return [*align(rows), *more, f"  Empty sets: {empty}. The model's log loss is {summary.log_loss:.4g}{after}."]
 
 
 def _quantile_table(quantiles: QuantileCalibration) -> list[str]:

@@ -26,6 +26,8 @@ class Calibrator:
         if kind not in method.kinds:
             field = "probabilities" if kind == "class" else "prediction"
             raise InputError(f"the method `{settings.method}` cannot calibrate this kind of stream", field=field)
+        if settings.per_class and kind != "class":
+            raise InputError("the setting `per_class` is for classes, and these are numbers", field="prediction")
         self.settings, self.kind, self.state = settings, kind, state or State()
         self.method = method(settings, kind, self.state)
         self._stage, self._ticket_bytes = None, self.method.ticket.itemsize
@@ -126,7 +128,8 @@ class Calibrator:
         issued: Issued
         if self.kind == "class":
             classes = tuple(sorted(predictions.probabilities))
-            issued = Sets(classes, np.zeros((*shape, len(classes)), bool), np.zeros(shape, bool))
+            corrected = np.full((shape[0], len(classes)), np.nan) if self.settings.method == "auto" else None
+            issued = Sets(classes, np.zeros((*shape, len(classes)), bool), np.zeros(shape, bool), corrected)
         else:
             issued = Intervals(np.zeros((*shape, 2)), np.zeros(shape, bool))
         if len(events := self._usable(predictions, events)):
@@ -152,16 +155,6 @@ class Calibrator:
             probabilities = predictions.classes()[1]
             sets.members[:, 0] |= probabilities == np.nanmax(probabilities, axis=1, keepdims=True)
         np.logical_or.accumulate(sets.members, axis=1, out=sets.members)
-
-
-def read_tickets(data: bytes | memoryview, rows: int, length: int) -> Tickets:
-    """Stored tickets of one length, as tickets of the present `length`. Raises `ValueError` if they cannot be."""
-    tickets: Tickets = np.frombuffer(data, np.uint8).reshape(rows, len(data) // rows)
-    if tickets.shape[1] != length:  # Only `auto`'s have grown since the release.
-        from driftband.engine.methods.auto.released import upgrade_tickets
-
-        tickets = upgrade_tickets(tickets)
-    return tickets.reshape(rows, length)
 
 
 def _batch_of_one(row: PredictionRow) -> Predictions:

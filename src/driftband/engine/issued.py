@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -82,9 +83,11 @@ class Sets:
     classes: tuple[str, ...]  # Sorted.
     members: Flags  # (predictions, levels, classes)
     warming: Flags
+    probabilities: Floats | None = None  # (predictions, classes), as `auto` corrected them. NaN where there is none.
 
     def __getitem__(self, rows: Rows) -> "Sets":
-        return Sets(self.classes, self.members[rows], self.warming[rows])
+        corrected = None if self.probabilities is None else self.probabilities[rows]
+        return Sets(self.classes, self.members[rows], self.warming[rows], corrected)
 
     def judge(self, outcomes: Array) -> Verdicts:
         codes = class_codes(self.classes, outcomes)
@@ -100,10 +103,7 @@ class Sets:
 
     def names(self) -> list[list[list[str]]]:
         """The classes in each set, by prediction and level."""
-        return [
-            [[name for name, member in zip(self.classes, flags, strict=True) if member] for flags in row]
-            for row in self.members.tolist()
-        ]
+        return [[list(compress(self.classes, flags)) for flags in row] for row in self.members.tolist()]
 
 
 Issued = Intervals | Sets

@@ -9,14 +9,17 @@ from driftband.engine import scores, windows
 from driftband.engine.arrays import Array, Floats, Integers
 from driftband.engine.batch import Predictions
 from driftband.engine.borrowed import Borrowed
-from driftband.engine.events import settled_rows
-from driftband.engine.issued import Intervals, Issued
+from driftband.engine.events import interleave, rows_of, settled_rows
+from driftband.engine.issued import Intervals, Issued, Sets, class_codes, fill
 from driftband.engine.method import Method
+from driftband.engine.per_class import ByClass, true_classes
 from driftband.engine.ranks import scores_needed, tail_level
 from driftband.engine.state import State
 from driftband.engine.windows import Windows
 from driftband.model.fields import Kind
 from driftband.model.settings import StreamSettings
+
+_CELLS = 250_000  # Events times classes that go through a kernel at once, with `per_class`.
 
 
 class Work(NamedTuple):
@@ -39,18 +42,18 @@ class ThresholdMethod(Method):
         self.score = scores.choose(settings, kind)
         self.needs = self.score.needs
         self.levels = np.array([tail_level(level, self.score.tails) for level in settings.levels])
-        record, ticket = self.fields(len(self.levels))
+        record, self._ticket_fields = self.fields(len(self.levels))
         self.table = state.table("calibrators", np.float64, (self.score.tails, record), keyed_by="series")
         self.arena = state.arena("scores")
         self.borrowed = Borrowed(state, self.levels)
-        self.ticket = np.dtype((np.float64, (self.score.tails, ticket)))
+        self.ticket = np.dtype((np.float64, (self.score.tails, self._ticket_fields)))
 
     def fields(self, levels: int) -> tuple[int, int]:
         """How many floats the method keeps in a calibrator's record, and how many in a ticket."""
         return windows.HEADER, 0
 
     @abstractmethod
-    def track(self, work: Work, kept: Windows, predictions: Predictions) -> None:
+    def track(self, work: Work, kept: Windows, weights: Floats) -> None:
         """Go through the events: fill thresholds and tickets, and add every settled score to its window."""
 
     def used_events(self, events: Integers, slots: Integers) -> Integers:
@@ -58,6 +61,16 @@ class ThresholdMethod(Method):
         return events
 
     def replay(self, predictions: Predictions, outcomes: Array, events: Integers, tickets: Array, out: Issued) -> None:
+        if isinstance(out, Sets) and self.settings.per_class:
+            step = max(_CELLS // len(out.classes), 1)
+            for start in range(0, len(events), step):
+                rows_here, local = np.unique(rows_of(part := events[start : start + step]), return_inverse=True)
+                own = out[rows_here]
+                self._replay_classes(
+                    predictions[rows_here], outcomes[rows_here], np.where(part < 0, ~local, local), own
+                )
+                fill(out, rows_here, own)
+            return
         rows, tails = len(predictions), self.score.tails
         keys = self.calibrators(predictions)
         slots = self.table.slots(keys, rows, settled_rows(events))
@@ -72,12 +85,38 @@ class ThresholdMethod(Method):
         thresholds = np.zeros((rows * tails, len(self.levels)))
         flat_tickets = tickets.reshape(rows * tails, tickets.shape[2])
         work = Work(events, slots, measured.ravel(), self.levels, flat_tickets, thresholds)
-        self.track(work, kept, predictions)
+        self.track(work, kept, predictions.weight)
         if len(self.borrowed):
             assert isinstance(out, Intervals)
             out.provisional[...] = self.borrowed.fill(keys, by_row, measured, thresholds.reshape(rows, tails, -1))
         if issues:
             self.score.fill(out, predictions, thresholds.reshape(rows, tails, -1))
+
+    def _replay_classes(self, predictions: Predictions, outcomes: Array, events: Integers, out: Sets) -> None:
+        """With `per_class`, each class is a row and a calibrator of its own, and an outcome settles only its class.
+
+        A ticket cannot hold what was issued for every class. So the true class is issued once more as it settles,
+        which with prompt outcomes gives the same threshold.
+        """
+        assert isinstance(self.score, scores.ClassScore)
+        measured, rows, settles = self.score.of_classes(predictions.classes()[1]), rows_of(events), events < 0
+        cells = ~np.isnan(measured[rows])
+        cells[settles] = true_classes(measured, class_codes(out.classes, outcomes))[rows[settles]]
+        keys = self.calibrators(predictions)
+        groups, table = ByClass(self.table).slots(keys, out.classes, rows[settles], cells[settles])
+        places, codes = np.nonzero(cells)
+        rows, settles, numbers = rows[places], settles[places], np.arange(len(places))
+        slots, measured = table[groups[rows], codes], measured[rows, codes]
+        events = self.used_events(interleave(numbers, numbers, numbers[settles], numbers[settles]), slots)
+        records, learners = self.table.records[:, 0], slots[settled_rows(events)]
+        kept = windows.reserve(records, self.arena, self.settings.window, self.columns, learners)
+        tickets, thresholds = (np.zeros((len(slots), size)) for size in (self._ticket_fields, len(self.levels)))
+        self.track(Work(events, slots, measured, self.levels, tickets, thresholds), kept, predictions.weight[rows])
+        rows, codes, measured, thresholds = (column[~settles] for column in (rows, codes, measured, thresholds))
+        out.members[rows, :, codes] = ~(measured[:, None] > thresholds)
+        out.warming[rows] = True  # A set is warming up only while all of its classes are.
+        ready, levels = np.nonzero(~np.isnan(thresholds))
+        out.warming[rows[ready], levels] = False
 
     def borrow(self, donor: Self) -> None:
         # Quantiles and joint bands learn from the intervals, and would keep the borrowed scale in their calibration.

@@ -122,6 +122,7 @@ class StreamSettings(Section, kw_only=True, frozen=True):
     minimum: float = -math.inf
     maximum: float = math.inf
     contain_prediction: bool = False
+    per_class: bool = False
     quantiles: Annotated[tuple[float, ...], Meta(max_length=limits.QUANTILES)] = ()
     totals: Annotated[tuple[tuple[int, int], ...], Meta(max_length=limits.TOTALS)] = ()
     joint: Annotated[tuple[int, ...], Meta(min_length=2)] | None = None

@@ -42,6 +42,7 @@ class Conformal(MetaEstimatorMixin, BaseEstimator, ABC):  # type: ignore[misc]
     group_by: GroupBy
     weight_by: Callable[[Any], Any] | None
     n_jobs: int | None
+    per_class = False
     held_out_: HeldOut
 
     @abstractmethod
@@ -203,7 +204,7 @@ class Conformal(MetaEstimatorMixin, BaseEstimator, ABC):  # type: ignore[misc]
         self.score_ = self._score()  # Kept, since the scores would not fit another that `set_params` asked for.
         scores = self.score_.measure(predictions, outcomes)
         numbers = np.repeat(np.arange(len(tests)), [len(test) for test in tests])
-        self.held_out_ = HeldOut(predictions, outcomes, scores, rows, numbers)
+        self.held_out_ = HeldOut(predictions, outcomes, scores, rows, numbers, self.per_class)
 
     def _held_out(self) -> HeldOut:
         if not hasattr(self, "held_out_"):

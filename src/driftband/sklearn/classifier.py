@@ -27,7 +27,8 @@ class ConformalClassifier(ClassifierMixin, Conformal):  # type: ignore[misc]
     """Sets that hold the true class with probability `level`, if new rows are exchangeable with the held-out ones.
 
     `conformity_score` is `lac`, for the smallest sets, or `aps`, whose sets are never empty. With `cv` the sets are
-    cross-conformal (Vovk 2015; Romano et al. 2020). The other parameters are those of `ConformalRegressor`.
+    cross-conformal (Vovk 2015; Romano et al. 2020). With `per_class`, each class is calibrated on its own rows, and so
+    is covered at the level (Vovk 2012). The other parameters are those of `ConformalRegressor`.
     """
 
     def __init__(
@@ -38,12 +39,13 @@ class ConformalClassifier(ClassifierMixin, Conformal):  # type: ignore[misc]
         cv: Any = None,
         prefit: bool = False,
         conformity_score: str = "lac",
+        per_class: bool = False,
         group_by: GroupBy = None,
         weight_by: Callable[[Any], Any] | None = None,
         n_jobs: int | None = None,
     ) -> None:
         self.estimator, self.level, self.cv, self.prefit = estimator, level, cv, prefit
-        self.conformity_score = conformity_score
+        self.conformity_score, self.per_class = conformity_score, per_class
         self.group_by, self.weight_by, self.n_jobs = group_by, weight_by, n_jobs
 
     @property
@@ -68,16 +70,17 @@ class ConformalClassifier(ClassifierMixin, Conformal):  # type: ignore[misc]
     def predict_set(self, X: Any, level: Levels = None) -> Flags:
         """Which of `classes_` are in each set, as (rows, classes), or as (rows, levels, classes) for a list of levels.
 
-        A set holds every class where its row's group has too few held-out rows for the level.
+        A set holds every class where its row's group has too few held-out rows for the level. With `per_class`, it
+        holds each class that has too few there.
         """
         held, levels = self._held_out(), self._levels(level)
         folds = [self._predictions(model, X) for model in self.fold_models_]
         assert isinstance(self.score_, ClassScore)
         new = np.stack([self.score_.of_classes(np.column_stack([*fold.probabilities.values()])) for fold in folds], 2)
         members = np.empty((len(new), len(levels), len(self.classes_)), bool)
-        for rows, [scores], own in held.parts(folds[0]):
-            for (index, share), code in product(enumerate(levels), range(len(self.classes_))):
-                members[rows, index, code] = scores.admit(new[rows, code], own, share)
+        for rows, group, own in held.parts(folds[0]):
+            for (index, share), (code, name) in product(enumerate(levels), enumerate(folds[0].probabilities)):
+                members[rows, index, code] = held.scores(group, name)[0].admit(new[rows, code], own, share)
         return self._by_level(members, level)
 
     def __sklearn_tags__(self) -> Any:

@@ -9,6 +9,7 @@ from driftband.engine.batch import Predictions
 from driftband.engine.scores import LARGEST
 
 _CELLS = 500_000  # New rows times folds that are searched for at a time.
+Group = tuple[str, ...]
 
 
 class Scores:
@@ -73,11 +74,20 @@ class Scores:
 class HeldOut:
     """One entry for each time that a row was predicted by a model which had not been trained on it.
 
-    `scores` are (entries, tails), `rows` each entry's row in the data, and `folds` which model predicted it.
+    `scores` are (entries, tails), `rows` each entry's row in the data, and `folds` which model predicted it. With
+    `per_class`, each true class of a group has scores of its own.
     """
 
-    def __init__(self, predictions: Predictions, outcomes: Array, scores: Floats, rows: Integers, folds: Integers):
-        self.predictions, self.outcomes, self.rows = predictions, outcomes, rows
+    def __init__(
+        self,
+        predictions: Predictions,
+        outcomes: Array,
+        scores: Floats,
+        rows: Integers,
+        folds: Integers,
+        per_class: bool,
+    ) -> None:
+        self.predictions, self.outcomes, self.rows, self._per_class = predictions, outcomes, rows, per_class
         # A row that several folds held out counts once. Whole numbers, where the repeats are alike, keep ranks exact.
         repeats = np.bincount(rows)[rows]
         self._unit, self._fold_count = repeats.max(), int(folds.max()) + 1
@@ -86,20 +96,25 @@ class HeldOut:
         def tails(entries: Integers) -> list[Scores]:
             return [Scores(tail, weights[entries], folds[entries], self._fold_count) for tail in scores[entries].T]
 
-        self._groups = {group: tails(entries) for group, entries in _groups(predictions)}
+        columns = [*predictions.labels.values(), *[outcomes] * per_class]
+        self._groups = {group: tails(entries) for group, entries in _groups(columns, len(rows))}
         self._unseen = tails(rows[:0])
 
-    def parts(self, new: Predictions) -> Iterator[tuple[Integers, list[Scores], Floats]]:
-        """Some new rows of one group, that group's scores for each tail, and those rows' weights."""
+    def parts(self, new: Predictions) -> Iterator[tuple[Integers, Group, Floats]]:
+        """Some new rows of one group, that group, and those rows' weights."""
         own, size = np.nan_to_num(new.weight, nan=1.0) * self._unit, max(1, _CELLS // self._fold_count)
-        for group, rows in _groups(new):
+        for group, rows in _groups(list(new.labels.values()), len(new)):
             for part in np.split(rows, range(size, len(rows), size)):
-                yield part, self._groups.get(group, self._unseen), own[part]
+                yield part, group, own[part]
+
+    def scores(self, group: Group, true_class: str = "") -> list[Scores]:
+        """For each tail."""
+        return self._groups.get((*group, true_class) if self._per_class else group, self._unseen)
 
 
-def _groups(batch: Predictions) -> list[tuple[tuple[str, ...], Integers]]:
-    if not batch.labels:
-        return [((), np.arange(len(batch)))]
-    codes, groups = factorize(zip(*batch.labels.values(), strict=True))
+def _groups(columns: list[Array], rows: int) -> list[tuple[Group, Integers]]:
+    if not columns:
+        return [((), np.arange(rows))]
+    codes, groups = factorize(zip(*columns, strict=True))
     members = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
     return list(zip(groups, members, strict=False))

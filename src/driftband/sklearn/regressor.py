@@ -74,7 +74,8 @@ class ConformalRegressor(RegressorMixin, Conformal):  # type: ignore[misc]
         held, levels = self._held_out(), self._levels(level)
         folds = [self._predictions(model, X) for model in self.fold_models_]
         bounds = np.empty((len(folds[0]), len(levels), 2))
-        for rows, tails, own in held.parts(folds[0]):
+        for rows, group, own in held.parts(folds[0]):
+            tails = held.scores(group)
             if len(folds) == 1:
                 thresholds = np.array([[scores.quantile(own, share) for share in levels] for scores in tails])
                 bounds[rows] = self._bounds(folds[0][rows], thresholds.transpose(2, 0, 1))

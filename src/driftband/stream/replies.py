@@ -12,10 +12,10 @@ from driftband.engine.issued import PROVISIONAL, WARMING, Intervals, Sets
 from driftband.model.exceedance import chance_above, check_question
 from driftband.model.settings import Span, StreamSettings
 from driftband.stream import runs
-from driftband.stream.columns import json_values, where
+from driftband.stream.columns import json_values, mappings, where
 from driftband.stream.runs import Gaps
 from driftband.stream.store import Lookup
-from driftband.stream.stored import PENDING, SettingsVersions, Stored, unpack_flags
+from driftband.stream.stored import PENDING, SettingsVersions, Stored, corrected_probabilities, unpack_flags
 from driftband.stream.totals import ADVICE, IssuedTotals
 
 _LATEST, _LISTED = 2_000, 10  # The predictions whose runs a status checks, and the runs that it lists for each range.
@@ -87,6 +87,7 @@ class Reply(Answer):
 
     intervals: list[Interval] | None = None
     sets: list[ClassSet] | None = None
+    calibrated_probabilities: Annotated[dict[str, float] | None, Meta(description="As `auto` corrected them.")] = None
     quantiles: list[Quantile] | None = None
     totals: Annotated[list[Total] | None, Meta(description="Those for which this was the last missing step.")] = None
     incomplete: Annotated[list[Incomplete] | None, Meta(description="On a run's last row in a request of several.")] = (
@@ -113,7 +114,9 @@ def chances(stored: Stored, editions: SettingsVersions, settings: StreamSettings
 
 def replies(stored: Stored, editions: SettingsVersions, totals: Iterable[IssuedTotals] = ()) -> list[Reply]:
     listed = by_level(stored, editions, judged=False)
-    tail: list[Iterable[Any]] = [repeat(None), listed] if stored.predictions.kind == "class" else [listed]
+    tail: list[Iterable[Any]] = [listed]
+    if stored.predictions.kind == "class":
+        tail = [repeat(None), listed, calibrated_probabilities(stored)]
     made = list(map(Reply, *answers(stored), *tail))
     if any(settings.quantiles for settings in editions.values()):
         for reply, own in zip(made, quantiles(stored, editions), strict=True):
@@ -157,6 +160,15 @@ def quantiles(stored: Stored, editions: SettingsVersions) -> list[Any]:
             for row, own in zip(rows.tolist(), where(np.isfinite(values), values), strict=True):
                 listed[row] = list(map(Quantile, settings.quantiles, own))
     return listed
+
+
+def calibrated_probabilities(stored: Stored) -> list[Any]:
+    """For each row, a mapping from its classes, or None."""
+    batch = stored.predictions
+    if batch.kind != "class" or (corrected := corrected_probabilities(batch, stored.issued.tolist())) is None:
+        return [None] * len(stored)
+    columns = dict(zip(sorted(batch.probabilities), corrected.T, strict=True))
+    return mappings(batch.replace(probabilities=columns), "probabilities")
 
 
 def answers(stored: Stored) -> list[list[Any]]:

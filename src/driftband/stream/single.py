@@ -26,6 +26,7 @@ from driftband.stream.entries import Entry, Target, key_of
 from driftband.stream.ingest import MOST_NAMES
 from driftband.stream.memory import COUNTED_TOGETHER, MemoryStore
 from driftband.stream.replies import ClassSet, Interval, Reply
+from driftband.stream.stored import pack_sets
 
 _AS_SHOWN = "-T::Z"  # Every third character of a time such as 2027-01-04T09:00:00Z, from the eighth.
 _LARGEST = sys.float_info.max
@@ -95,9 +96,11 @@ class SingleRows:
             return None
 
         values, warming, ticket = model.calibrator.issue_one(row)
-        levels, intervals, sets = self._settings.levels, None, None
+        levels, intervals, sets, corrected = self._settings.levels, None, None, None
         if row.probabilities:
-            packed, sets = msgspec.json.encode(values), list(map(ClassSet, levels, values))
+            corrected = values.pop() if len(values) > len(levels) else {}
+            packed = pack_sets(values, struct.pack(f"<{len(corrected)}d", *corrected.values()))
+            sets = list(map(ClassSet, levels, values))
         else:
             packed = self._pack(*chain.from_iterable(values))
             intervals = [
@@ -112,7 +115,7 @@ class SingleRows:
         prediction = row.prediction if row.prediction == row.prediction else None
         status, provisional = "warming_up" if warming & WARMING else "ready", warming >= PROVISIONAL
         answer = row.id or None, row.series or None, shown_time, horizon, prediction, status, row.model or None
-        reply: Row = msgspec.to_builtins(Reply(*answer, None, provisional, intervals, sets))  # type: ignore[arg-type]
+        reply: Row = msgspec.to_builtins(Reply(*answer, None, provisional, intervals, sets, corrected or None))  # type: ignore[arg-type]
         if self._settings.quantiles:  # As `Quantile` would give them, in a third of the time.
             pairs = zip(self._settings.quantiles, values[-1], strict=True)
             reply["quantiles"] = [{"level": p, "value": q if -_LARGEST <= q <= _LARGEST else None} for p, q in pairs]

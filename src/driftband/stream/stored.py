@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
+from itertools import pairwise
 
 import msgspec
 import numpy as np
 
-from driftband.engine.arrays import Array, Flags, Integers, Rows, row_bytes
+from driftband.engine.arrays import Array, Flags, Floats, Integers, Rows, row_bytes
 from driftband.engine.batch import Predictions
 from driftband.engine.issued import Intervals, Issued, Sets, pack_status, unpack_provisional
 from driftband.model.settings import StreamSettings
@@ -29,7 +30,7 @@ class Stored:
     missed: Integers
     revised: Array  # The outcome as JSON, if it has been revised since it was queued; otherwise None.
     learned: Array  # The revision that the calibrator has taken in, likewise.
-    issued: Array  # Bytes: the sets as JSON, or little-endian doubles: the bounds, quantiles and step band.
+    issued: Array  # Bytes: as `pack_sets` gives them, or little-endian doubles: the bounds, quantiles and step band.
 
     @classmethod
     def new(
@@ -43,7 +44,9 @@ class Stored:
     ) -> "Stored":
         rows = len(predictions)
         if isinstance(issued, Sets):
-            packed = [msgspec.json.encode(sets) for sets in issued.names()]
+            table = np.zeros((rows, 0)) if issued.probabilities is None else issued.probabilities
+            data, ends = table[table == table].astype("<f8").tobytes(), (8 * (table == table).sum(1)).cumsum().tolist()
+            packed = list(map(pack_sets, issued.names(), (data[start:end] for start, end in pairwise([0, *ends]))))
         else:
             values = issued.bounds
             if extras := [part for part in (issued.quantiles, issued.step_bands) if part is not None]:
@@ -84,7 +87,7 @@ class Stored:
             warming = unpack_flags(self.warming[rows], len(settings.levels))
             packed = self.issued[rows].tolist()
             if self.predictions.kind == "class":
-                yield rows, settings, _sets(packed, warming)
+                yield rows, settings, _sets(self.predictions[rows], packed, warming)
             else:
                 values, start = np.frombuffer(b"".join(packed), "<f8").reshape(len(rows), -1), 2 * warming.shape[1]
                 quantiles = values[:, start : start + len(settings.quantiles)] if settings.quantiles else None
@@ -114,13 +117,28 @@ def unpack_flags(packed: Integers, levels: int) -> Flags:
     return (packed[:, None] >> np.arange(levels) & 1).astype(bool)
 
 
-def _sets(packed: list[bytes], warming: Flags) -> Sets:
-    rows = msgspec.json.decode(b"[" + b",".join(packed) + b"]")
-    # One more class, which no outcome can name, keeps the array from being empty when every set is.
-    classes = tuple(sorted({"", *(name for sets in rows for name in sets[-1])}))
-    codes = {name: code for code, name in enumerate(classes)}
-    members = np.zeros((*warming.shape, len(classes)), bool)
-    for row, sets in enumerate(rows):
-        for level, names in enumerate(sets):
-            members[row, level, [codes[name] for name in names]] = True
-    return Sets(classes, members, warming)
+def pack_sets(sets: list[list[str]], corrected: bytes) -> bytes:
+    """A row's sets as JSON. Any corrected probabilities follow a NUL, as doubles in the order of its classes' names."""
+    return msgspec.json.encode(sets) + (corrected and b"\0" + corrected)
+
+
+def corrected_probabilities(predictions: Predictions, packed: list[bytes]) -> Floats | None:
+    """As `Sets.probabilities`, from what was issued."""
+    if not any(parts := [data.partition(b"\0")[2] for data in packed]):
+        return None
+    named = ~np.isnan(predictions.classes()[1]) & np.array(list(map(bool, parts)))[:, None]
+    corrected = np.full(named.shape, np.nan)
+    corrected[named] = np.frombuffer(b"".join(parts), "<f8")
+    return corrected
+
+
+def _sets(predictions: Predictions, packed: list[bytes], warming: Flags) -> Sets:
+    rows = msgspec.json.decode(b"[" + b",".join(data.partition(b"\0")[0] for data in packed) + b"]")
+    codes = {name: code for code, name in enumerate(sorted(predictions.probabilities))}
+    sets = [names for row in rows for names in row]
+    members = np.zeros((len(sets), len(codes)), bool)
+    places = np.repeat(np.arange(len(sets)), list(map(len, sets)))
+    members[places, [codes[name] for names in sets for name in names]] = True
+    return Sets(
+        tuple(codes), members.reshape(*warming.shape, -1), warming, corrected_probabilities(predictions, packed)
+    )

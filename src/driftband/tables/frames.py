@@ -18,6 +18,7 @@ from driftband.model.rows import Row
 from driftband.model.settings import percent, quantile_column
 from driftband.tables.columns import Columns
 from driftband.tables.hints import Hints, to_hints
+from driftband.tables.results import CALIBRATED
 from driftband.tables.table import Table, distinct_names, make_room, quote
 from driftband.tables.writing import restated_frame
 
@@ -132,6 +133,7 @@ def flatten(reply: Row) -> Row:
         else:
             row[f"lower_{level}"] = -np.inf if entry["lower"] is None else float(entry["lower"])
             row[f"upper_{level}"] = np.inf if entry["upper"] is None else float(entry["upper"])
+    row |= {CALIBRATED + name: value for name, value in (reply.get("calibrated_probabilities") or {}).items()}
     for entry in reply.get("quantiles") or ():
         unbounded = np.copysign(np.inf, entry["level"] - 0.5)
         row[_quantile_column(entry["level"])] = float(unbounded if entry["value"] is None else entry["value"])

@@ -20,7 +20,7 @@ from driftband.tables.columns import Columns, Live, read_columns
 from driftband.tables.frames import flatten, read_frame, result_names, with_results
 from driftband.tables.names import plain
 from driftband.tables.outcomes import read_outcomes
-from driftband.tables.results import nothing_issued, provisional_column, result_columns
+from driftband.tables.results import CALIBRATED, nothing_issued, provisional_column, result_columns
 from driftband.tables.steps import infer_step
 from driftband.tables.table import quote
 from driftband.tables.timestamps import Timestamps, local_fields
@@ -83,7 +83,7 @@ class Forecasts:
         if not replies:
             return self.with_columns([], settings, None)
         added = pl.DataFrame([flatten(reply) for reply in replies], infer_schema_length=None)
-        issued = pl.selectors.starts_with("lower_", "upper_", "set_", "quantile_")
+        issued = pl.selectors.starts_with("lower_", "upper_", "set_", "quantile_", CALIBRATED)
         added = added.select(issued, "status", pl.selectors.starts_with("total_"))
         if replies[0].get("intervals"):
             added = added.with_columns(provisional=pl.Series([bool(reply.get("provisional")) for reply in replies]))

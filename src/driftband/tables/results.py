@@ -7,12 +7,13 @@ import numpy as np
 import polars as pl
 
 from driftband.engine.arrays import Array, Flags
-from driftband.engine.issued import COVERED, PROVISIONAL, UNJUDGED, Intervals, Issued, Verdicts
+from driftband.engine.issued import COVERED, PROVISIONAL, UNJUDGED, Intervals, Issued, Sets, Verdicts
 from driftband.model.alarms import ENGINE_ALARMS
 from driftband.model.settings import StreamSettings, percent, quantile_column
 from driftband.stream.stored import SettingsVersions, Stored
 from driftband.stream.totals import IssuedTotals
 
+CALIBRATED = "calibrated_probability_"  # Starts the name of a class's corrected probability.
 _STATUSES = ["ready", "warming_up", "skipped"]
 
 
@@ -30,6 +31,9 @@ def result_columns(issued: Issued, settings: StreamSettings, verdicts: Verdicts 
             columns.append(covered.scatter(np.flatnonzero(verdicts[:, index] == UNJUDGED), None))
     if isinstance(issued, Intervals) and issued.quantiles is not None:
         columns += map(pl.Series, map(quantile_column, settings.quantiles), issued.quantiles.T)
+    if isinstance(issued, Sets) and issued.probabilities is not None:
+        corrected = zip(issued.classes, issued.probabilities.T, strict=True)
+        columns += (pl.Series(CALIBRATED + name, own, nan_to_null=True) for name, own in corrected)
     columns.append(
         pl.Series("status", _STATUSES, pl.Enum(_STATUSES)).gather(np.array(issued.warming.any(axis=1), np.uint32))
     )

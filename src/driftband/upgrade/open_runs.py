@@ -1,20 +1,16 @@
 """In 0.2.0, each series had a table row with room for all the runs that could ever be open at once."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from driftband.engine.answers.open_runs import FIRST, ISSUED_AT, NEXT, ROWS
 from driftband.engine.state import Arena, State, Table
 from driftband.model.settings import Span, StreamSettings
-
-if TYPE_CHECKING:
-    from driftband.upgrade.state import OldTable
+from driftband.upgrade import OldTable
 
 TABLES = {f"{name}.{part}" for name in ("joint.open", "alarm_runs") for part in ("entries", "largest")}
 
 
-def convert(old: "dict[str, OldTable]", state: State, settings: StreamSettings) -> None:
+def convert(old: dict[str, OldTable], state: State, settings: StreamSettings) -> None:
     for name in {table.rpartition(".")[0] for table in TABLES & old.keys()}:
         series, arena, keys = (
             state.tables.get(f"{name}.series"),

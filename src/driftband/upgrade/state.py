@@ -5,29 +5,16 @@ change their layout takes a new name, and its old name is listed here.
 """
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
 
-from driftband.engine.state import DamagedStateError, Key, Page, State, _pack, _unpack
+from driftband.engine.state import DamagedStateError, Page, State, _pack, _unpack
 from driftband.model.settings import StreamSettings
-from driftband.upgrade import open_runs
-
-
-@dataclass
-class OldTable:
-    """An arena has no keys, and its records are floats."""
-
-    keys: list[Key] = field(default_factory=list)
-    records: bytearray = field(default_factory=bytearray)
-
-    def __len__(self) -> int:
-        return len(self.keys) or len(self.records) // 8
-
+from driftband.upgrade import OldTable, classes, open_runs
 
 Converter = Callable[[dict[str, OldTable], State, StreamSettings], None]  # Fills today's tables from the old ones.
 
 # Each is called whenever any old table is found, and takes the ones that it knows.
-CONVERTERS: list[Converter] = [open_runs.convert]
-RETIRED: set[str] = {*open_runs.TABLES}  # One that no converter reads is dropped.
+CONVERTERS: list[Converter] = [classes.convert, open_runs.convert]
+RETIRED: set[str] = {*classes.TABLES, *open_runs.TABLES}  # One that no converter reads is dropped.
 
 
 class Retired:

@@ -85,6 +85,7 @@ def backtest(
     total: Annotated[str | None, _answer("Bound each run's sum over these horizons.", metavar="1:7")] = None,
     joint: Annotated[bool, _answer("Bands that hold for a whole run at once.", "--joint")] = False,
     integer: Annotated[bool, _answer("Whole bounds and quantiles.", "--integer")] = False,
+    per_class: Annotated[bool, _answer("Cover each true class at the level.", "--per-class")] = False,
     long: Annotated[bool, _answer("Write --out with a row for each quantile, as forecast hubs do.", "--long")] = False,
     config: Config = None,
     stream: Annotated[str | None, typer.Option(metavar="NAME", help="Use this stream's settings.")] = None,
@@ -114,7 +115,9 @@ def backtest(
     loaded = load(config)
     settings = stream_settings(loaded.stream(stream), method=method, levels=level or None, timezone=timezone)
     asked = _quantiles(quantiles) if quantiles is not None else "hub" if long and not settings.quantiles else None
-    settings = stream_settings(settings, sides=sides, quantiles=asked, integer=integer or None)
+    settings = stream_settings(
+        settings, sides=sides, quantiles=asked, integer=integer or None, per_class=per_class or None
+    )
     settings = settings if total is None else with_total(settings, total)
     if long and not out:
         raise typer.BadParameter("it is a form of --out; name that file too", param_hint="--long")

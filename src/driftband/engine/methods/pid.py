@@ -18,7 +18,7 @@ import math
 import numpy as np
 
 from driftband.engine import feedback, windows
-from driftband.engine.batch import Predictions
+from driftband.engine.arrays import Floats
 from driftband.engine.compiled import jit, kernel
 from driftband.engine.feedback import CONTROLS, ISSUED_COUNT, JUDGED
 from driftband.engine.ranks import rank
@@ -35,7 +35,7 @@ class Pid(ThresholdMethod):
     def fields(self, levels: int) -> tuple[int, int]:
         return CONTROLS + _FIELDS * levels, JUDGED + levels
 
-    def track(self, work: Work, kept: Windows, predictions: Predictions) -> None:
+    def track(self, work: Work, kept: Windows, weights: Floats) -> None:
         _track(work, kept)
 
 

@@ -7,7 +7,7 @@ If those scores and the next are exchangeable, coverage is at least the level, a
 import numpy as np
 
 from driftband.engine import windows
-from driftband.engine.batch import Predictions
+from driftband.engine.arrays import Floats
 from driftband.engine.compiled import kernel
 from driftband.engine.ranks import coverage_range, rank, scores_needed
 from driftband.engine.thresholds import ThresholdMethod, Work
@@ -15,7 +15,7 @@ from driftband.engine.windows import Windows
 
 
 class Rolling(ThresholdMethod):
-    def track(self, work: Work, kept: Windows, predictions: Predictions) -> None:
+    def track(self, work: Work, kept: Windows, weights: Floats) -> None:
         _track(work, kept)
 
     def describe(self) -> dict[str, object]:

@@ -17,7 +17,6 @@ import numpy as np
 
 from driftband.engine import windows
 from driftband.engine.arrays import Floats
-from driftband.engine.batch import Predictions
 from driftband.engine.compiled import kernel
 from driftband.engine.ranks import weighted_rank
 from driftband.engine.thresholds import ThresholdMethod, Work
@@ -46,8 +45,8 @@ class Weighted(ThresholdMethod):
     def describe(self) -> dict[str, object]:
         return super().describe() | {"scores_needed": self._scores_needed}
 
-    def track(self, work: Work, kept: Windows, predictions: Predictions) -> None:
-        _track(work, kept, predictions.weight.repeat(self.score.tails), self._decays, np.empty(kept.window))
+    def track(self, work: Work, kept: Windows, weights: Floats) -> None:
+        _track(work, kept, weights.repeat(self.score.tails), self._decays, np.empty(kept.window))
 
 
 @kernel

@@ -34,8 +34,10 @@ function showLevel() {
   const about = [
     `Method ${summary.method}`,
     plural(summary.predictions, "prediction"),
+    summary.calibrated_log_loss != null && `log loss ${amount(summary.log_loss)}, corrected ${amount(summary.calibrated_log_loss)}`,
     axis === "time" && `${place(span[0], axis)} to ${place(span[1], axis)} (${zoneName()})`,
   ];
+  const empty = summary.empty_sets.find((one) => one.level === level);
   const firing = report.periods.filter((period) => period.end == null).length;
   refill(
     opening,
@@ -46,7 +48,7 @@ function showLevel() {
       [
         `Mean ${widthName(kind, report.sides).toLowerCase()}`,
         amount(shown.width),
-        `${share(totals.unbounded)} unbounded`,
+        empty ? `${share(empty.share)} empty` : `${share(totals.unbounded)} unbounded`,
       ],
       ["Worst stretch", share(own.worst_stretch, level), `of ${plural(shown.comparison.stretch, unit)} in a row`],
       [
