@@ -112,6 +112,11 @@ def test_the_frames_of_autogluon_and_chronos(library):
     assert monitor.observe(known) == {"stored": 6, "duplicates": 0, "unmatched": 0}
 
 
+def test_a_librarys_frame_without_dates_is_not_replayed_in_its_order():
+    with pytest.raises(TableError, match="no `time` among 'day', 'fold', 'pred', 'y'"):
+        read(pl.DataFrame({"day": [46032, 46033], "fold": 0, "pred": 1, "y": 2}))
+
+
 FISCAL = pd.Timestamp("2021-01-30") + pd.to_timedelta(np.tile([28, 28, 35], 12).cumsum(), "D")
 CALENDARS = {
     "4-4-5": FISCAL,

@@ -254,22 +254,19 @@ class MemoryStore:
         """
 
         @cache
-        def steps_of(run: RunKey) -> list[Entry]:
-            return list(chain.from_iterable(self.runs[run].values()))
-
-        @cache
         def is_open(run: RunKey) -> bool:
-            return any(map(_is_pending, steps_of(run)))
+            return any(map(_is_pending, chain.from_iterable(reversed(self.runs[run].values()))))
 
+        keys = dict.fromkeys(keys)
         if self.runs:
-            keys = list(keys)
             touched = dict.fromkeys(run_of(entry.row) for key in keys for entry in self.targets[key].entries)
-            keys = dict.fromkeys(
-                [*keys, *(key_of(e.row) for run in touched if not is_open(run) for e in steps_of(run))]
-            )
+            ended = (step for run in touched if not is_open(run) for step in self.runs[run].values())
+            keys |= dict.fromkeys(key_of(entry.row) for entry in chain.from_iterable(ended))
         for key in keys:
             entries = self.targets[key].entries
-            if any(map(_is_pending, reversed(entries))) or (self.runs and any(is_open(run_of(e.row)) for e in entries)):
+            if any(map(_is_pending, reversed(entries))) or (
+                self.runs and any(is_open(run_of(e.row)) for e in reversed(entries))
+            ):
                 self.closed.pop(key, None)
             elif key not in self.closed:
                 self.closed[key] = None

@@ -161,7 +161,7 @@ def _align(store: Store, span: Span, found: Runs, order: _Order | None = None, l
     rows, pending = np.append(np.flatnonzero(is_new), held[settles]), pending[settles]
     if len(rows):
         order, new, settling = order or _Order(*np.full((2, len(sums)), -1)), sums[is_new], np.flatnonzero(done[rows])
-        ended, seeds = rows[settling], found.stored.seed[found.steps[is_new]].all(axis=1)
+        ended, seeds = rows[settling], np.logical_and.reduce(found.stored.seed[found.steps[is_new]], axis=1)
         first = np.setdiff1d(ended, before.rows)
         ingest.store_outcomes(total, known[first], known_at[first], np.ones(len(first), bool))
         ingest.register_names(total, new)

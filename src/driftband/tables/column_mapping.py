@@ -11,9 +11,8 @@ from driftband.model.errors import InputError
 from driftband.model.fields import PREFIXES
 from driftband.model.settings import StreamSettings
 from driftband.tables import libraries
-from driftband.tables.cells import is_blank
 from driftband.tables.hints import Hints
-from driftband.tables.libraries import NIXTLA
+from driftband.tables.libraries import NIXTLA, holds_figures
 from driftband.tables.names import find, listed, nearest, plain
 from driftband.tables.table import Table, quote
 
@@ -68,47 +67,35 @@ def named_fields(cells: Sequence[str], hints: Hints) -> set[str]:
 
 def map_columns(table: Table, hints: Hints, settings: StreamSettings | None) -> ColumnMapping:
     """`settings` choose among a model's bands. They are None for a table of outcomes, which has no model."""
-    frame = table.frame
-    names, columns, unwanted = frame.columns, dict[str, str](), set()
-    for ours, theirs in hints.columns.items():
-        if not (target := field_of(ours)):
-            raise InputError(f"{quote(ours)} is not a field; {nearest(ours, FIELDS)}")
-        if not theirs and target in _OPTIONAL:
-            unwanted.add(target)
-        else:
-            columns[target] = find(theirs, names)
-    shared = {key: name for key, name in columns.items() if name in _GROUPING and key.partition(".")[2] == name}
-    columns = {key: name for key, name in columns.items() if key not in shared}
-    mapped = dict(columns)
-    for name in names:
-        if (target := field_of(name)) and target not in (*mapped, *unwanted) and name not in mapped.values():
-            if target.startswith("features.") and _holds_only_words(frame[name]):  # Such as `Feature Name`.
-                continue
-            if target in columns:
-                raise InputError(f"the columns {quote(columns[target])} and {quote(name)} are both {quote(target)}")
-            columns[target] = name
-
-    picked = hints.model if settings and isinstance(hints.model, str) else None
+    stated, unwanted = _stated(hints, table.frame.columns)
+    shared = {key: name for key, name in stated.items() if name in _GROUPING and key.partition(".")[2] == name}
+    stated = {key: name for key, name in stated.items() if key not in shared}
+    columns, picked = _under_our_names(table, stated, unwanted), hints.model if isinstance(hints.model, str) else None
     if picked:  # The model that was asked for, whatever else is called a prediction.
-        columns = {key: name for key, name in columns.items() if key in mapped or not key.startswith("prediction")}
-    library = (libraries.recognise if settings else libraries.of_outcomes)(names, columns, mapped)
+        columns = {key: name for key, name in columns.items() if key in stated or not key.startswith("prediction")}
+
+    library = (libraries.recognise if settings else libraries.of_outcomes)(table.frame.columns, columns, stated)
     foreign, doubtful, off_level = dict[str, str](), False, table.off_level
     if library:
-        columns = {key: name for key, name in columns.items() if key in mapped or plain(name) not in library.names}
-        foreign = libraries.fields_of(library, frame, _unused(table, columns), {*columns, *unwanted})
-    rest = [name for name in _unused(table, columns | foreign) if plain(name) != "cutoff"]
-    if settings and "issued_at" in foreign and not {"time", "id", "known_at"} & (foreign | columns).keys():
-        raise InputError(
-            f"there is a `cutoff`, but no `time` among {listed(names)}; name it with --column time=NAME, or if "
-            "`cutoff` is no time, give --column issued_at= (in Python, columns={'time': NAME} or {'issued_at': ''})"
-        )
+        columns = {key: name for key, name in columns.items() if key in stated or plain(name) not in library.names}
+        foreign = libraries.fields_of(library, table.frame, _unused(table, columns), {*columns, *unwanted})
+    if settings and not {"time", "id", "known_at"} & {*foreign, *columns}:
+        cure = f"no `time` among {listed(table.frame.columns)}; name it with --column time=NAME"
+        if "issued_at" in foreign:
+            raise InputError(
+                f"there is a `cutoff`, but {cure}, or if `cutoff` is no time, give --column issued_at= "
+                "(in Python, columns={'time': NAME} or {'issued_at': ''})"
+            )
+        if library not in (None, NIXTLA) and not {"time", "prediction"} & {*unwanted, *columns}:
+            raise InputError(f"these are a library's forecasts, with {cure} (in Python, columns={{'time': NAME}})")
     if settings and (picked or (library and not _predicts(columns) and (foreign or library is not NIXTLA))):
         known, library = foreign.pop("prediction", None), library or NIXTLA
-        if model := picked or known or libraries.find_model(frame, rest, library):
-            own, off_level = libraries.model_columns([*rest, *filter(None, [known])], model, settings, library)
-            doubtful = not (picked or known) and len(own) == 1 and "issued_at" not in foreign | columns
-            if doubtful := doubtful and library is NIXTLA:
-                libraries.refuse_flag(frame[model], "outcome" in foreign | columns)
+        rest = [name for name in _unused(table, columns | foreign) if plain(name) != "cutoff"]
+        if model := picked or known or libraries.find_model(table.frame, rest, library):
+            own, off_level = libraries.model_columns(rest, model, settings, library)
+            doubtful = library is NIXTLA and not (picked or known or len(own) > 1 or "issued_at" in foreign | columns)
+            if doubtful:
+                libraries.refuse_flag(table.frame[model], "outcome" in foreign | columns)
             foreign |= {field_of(field) or field: name for field, name in own.items()}
     foreign = {key: name for key, name in foreign.items() if key not in columns}
     columns = foreign | columns | shared
@@ -147,6 +134,30 @@ def require(mapping: ColumnMapping, field: str) -> None:
         )
 
 
+def _stated(hints: Hints, names: Sequence[str]) -> tuple[dict[str, str], set[str]]:
+    """The columns that the user has named, and the fields that the user has left out."""
+    columns, unwanted = {}, set()
+    for ours, theirs in hints.columns.items():
+        if not (field := field_of(ours)):
+            raise InputError(f"{quote(ours)} is not a field; {nearest(ours, FIELDS)}")
+        if not theirs and field in _OPTIONAL:
+            unwanted.add(field)
+        else:
+            columns[field] = find(theirs, names)
+    return columns, unwanted
+
+
+def _under_our_names(table: Table, stated: dict[str, str], unwanted: set[str]) -> dict[str, str]:
+    columns = dict(stated)
+    for name in table.frame.columns:
+        if (field := field_of(name)) and field not in (*stated, *unwanted) and name not in stated.values():
+            if field.startswith("features.") and _holds_only_words(table.frame[name]):  # Such as `Feature Name`.
+                continue
+            if columns.setdefault(field, name) != name:
+                raise InputError(f"the columns {quote(columns[field])} and {quote(name)} are both {quote(field)}")
+    return columns
+
+
 def _unused(table: Table, columns: Mapping[str, str]) -> list[str]:
     used = {*table.used, *columns.values(), *(part for name in columns.values() for part in name.split("+"))}
     return [name for name in table.frame.columns if name not in used]
@@ -156,8 +167,7 @@ def _holds_only_words(column: pl.Series) -> bool:
     if column.dtype not in (pl.String, pl.Categorical, pl.Enum):
         return False
     cells = column.drop_nulls().head(1000).cast(pl.String)
-    cells = cells.filter(~is_blank(cells))
-    return len(cells) > 0 and not cells.str.contains(r"(?i)^[^\pL]*[0-9]|^\s*(true|false|[-+]?inf\w*)\s*$").any()
+    return not (holds_figures(cells) or cells.str.contains(r"(?i)^\s*(true|false)\s*$").any())
 
 
 def _predicts(columns: Mapping[str, str]) -> bool:

@@ -75,7 +75,7 @@ def fields_of(library: Library, frame: pl.DataFrame, unused: Sequence[str], name
             found["time"] = dated[0]
         if "time" in found and "series" not in (*named, *found):
             index = [name for name in unused[: unused.index(found["time"])] if name in rest and name != "fold"]
-            index = [name for name in index if not (is_nameless(name) and _counts_rows(frame[name]))]
+            index = [name for name in index if not (_SHARE.fullmatch(name) or _counts_rows(frame[name]))]
             found |= {"series": "+".join(index)} if index else {}
     return found
 
@@ -83,7 +83,7 @@ def fields_of(library: Library, frame: pl.DataFrame, unused: Sequence[str], name
 def find_model(frame: pl.DataFrame, names: Sequence[str], library: Library) -> str | None:
     """The one model among these columns, if there is any. Raises `InputError` if there are several."""
     quantiles = _quantiles(names, library)
-    points = [name for name in names if name not in quantiles and not is_nameless(name) and _is_numeric(frame[name])]
+    points = [name for name in names if name not in quantiles and not is_nameless(name) and holds_figures(frame[name])]
     models = [name for name in points if _owner(name) not in set(map(plain, points)) and library is NIXTLA]
     owners = {plain(name) for name in models} | set(map(_owner, models))
     models += [name for name, (owner, share) in quantiles.items() if share == 0.5 and owner not in owners]
@@ -151,10 +151,10 @@ def refuse_flag(column: pl.Series, beside_outcomes: bool) -> None:
         )
 
 
-def _is_numeric(column: pl.Series) -> bool:
-    """Also with decimal commas, or with words for a blank."""
+def holds_figures(column: pl.Series) -> bool:
+    """As `holds_numbers`, but loosely: it is enough that one of the first cells is a number in any spelling."""
     if column.dtype != pl.String:
-        return holds_numbers(column) or column.dtype == pl.Null
+        return column.dtype.is_numeric() or column.dtype == pl.Null
     cells = column.drop_nulls().head(1000)
     return cells.is_empty() or cells.str.contains(r"^[^\pL:/]*[0-9][^\pL:/\-]*(?:[eE][-+]?[0-9]+)?-?$").any()
 
@@ -166,7 +166,7 @@ def _is_nixtla(names: Sequence[str], named: Mapping[str, str], asked: Collection
 
 
 def _counts_rows(column: pl.Series) -> bool:
-    return holds_numbers(column) and column.is_unique().all()
+    return is_nameless(column.name) and holds_numbers(column) and column.is_unique().all()
 
 
 def _quantiles(names: Sequence[str], library: Library) -> dict[str, tuple[str, float]]:

@@ -21,7 +21,8 @@ def is_nameless(name: str) -> bool:
 
 
 def alike(wanted: str, names: Sequence[str]) -> list[str]:
-    return [name for name in names if name == wanted] or [name for name in names if plain(name) == plain(wanted)]
+    key = plain(wanted).replace("_", "")  # Capitals throughout hide where words end.
+    return [name for name in names if name == wanted] or [name for name in names if plain(name).replace("_", "") == key]
 
 
 def find(wanted: str, names: Sequence[str]) -> str:

@@ -87,15 +87,14 @@ def _timestamp(parts: list[pl.Series]) -> pl.Series:
 def _half_hours(dates: pl.Series, periods: pl.Series, zone: str, time_format: str | None) -> pl.Series:
     """Settlement periods as ranges. They count from local midnight, so a day has 46 or 50 when the clocks change."""
     days = read_times({"date": dates}, zone, time_format)[0]["date"]
-    numbers, blank = periods.cast(pl.Int16, strict=False).fill_null(0).to_numpy(), days.starts == NO_TIME
+    numbers, blank = periods.cast(pl.Float64, strict=False).fill_null(0).to_numpy(), days.starts == NO_TIME
     counts = np.where(blank, 0, days.ends + 1 - days.starts) // _HALF_HOUR
-    if (bad := ~blank & ((numbers < 1) | (numbers > counts))).any():
+    if (bad := ~blank & (~np.isin(numbers, range(1, 51)) | (numbers > counts))).any():
         problem = f"is not one of the {counts[bad.argmax()]} half-hours that its day has in {zone}"
         raise InputError(f"{problem}; --timezone names the market's zone", field="period", row=int(bad.argmax()))
-    starts, ends = (
-        format_times(np.where(blank, NO_TIME, days.starts + n * np.int64(_HALF_HOUR))) for n in (numbers - 1, numbers)
-    )
-    return pl.Series(starts, dtype=pl.String) + "/" + pl.Series(ends, dtype=pl.String)
+    ends = days.starts + np.where(blank, 0, numbers).astype(np.int64) * _HALF_HOUR
+    first, last = (format_times(np.where(blank, NO_TIME, times)) for times in (ends - _HALF_HOUR, ends))
+    return pl.Series(first, dtype=pl.String) + "/" + pl.Series(last, dtype=pl.String)
 
 
 def _part_of_year(numbers: pl.Series) -> pl.Series:
