@@ -8,6 +8,8 @@ from typing import Any
 
 from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, LargeBinary, MetaData, Table, Text, text
 
+from driftband.model.fields import FIELDS
+
 metadata = MetaData()
 BLOCK_BITS = 12  # Predictions are grouped, by number, into blocks of 4,096.
 
@@ -35,6 +37,13 @@ def _uncompressed(name: str) -> Column[Any]:
 def _by_stream(name: str, *parts: Any, large_rows: bool = False) -> Table:
     # SQLite keeps small rows best inside their primary key's tree, and large ones outside it.
     return Table(name, metadata, _key("stream", Integer), *parts, sqlite_with_rowid=large_rows)
+
+
+def _other_fields() -> list[Column[Any]]:
+    """A column for each of a prediction's fields that is no part of its key. A mapping is JSON."""
+    types = {"text": Text, "time": BigInteger, "integer": BigInteger, "number": Double}
+    others = [field for field in FIELDS.values() if field.owner == "prediction" and not field.key]
+    return [Column(field.name, Text if field.prefix else types[field.type]) for field in others]
 
 
 def _target() -> list[Column[Any]]:
@@ -130,16 +139,8 @@ predictions = _by_stream(
     _required("warming", Integer),  # Which levels were warming up or provisional; see `issued.pack_status`.
     _required("settled_before", BigInteger),
     _required("issued", LargeBinary),  # As `Stored.issued`.
-    Column("prediction", Double),
-    Column("prediction_lower", Double),
-    Column("prediction_upper", Double),
-    Column("prediction_scale", Double),
-    Column("weight", Double),
-    Column("labels", Text),  # JSON, like the next five.
-    Column("features", Text),
-    Column("probabilities", Text),
-    Column("prediction_quantiles", Text),
-    Column("revised", Text),  # The outcome, if it has been revised since it was queued.
+    *_other_fields(),
+    Column("revised", Text),  # JSON: the outcome, if it has been revised since it was queued.
     Column("learned", Text),  # The revision that the calibrator has taken in, if any.
     Column("served", Text),  # JSON: the band that the client used without the service.
     Column("model", KeyText, nullable=False, server_default=""),

@@ -25,7 +25,7 @@ class Field:
     description: str = ""
     key: bool = False  # With the target, it tells one prediction from another.
     positive: bool = False  # A number must be above 0.
-    maximum: int = 2**63 - 1  # An integer is from 0 to this.
+    maximum: int = 2**53  # An integer is from 0 to this. A file's numbers are read as floats.
     # A field with a prefix maps names to values. In a file, each name is a column `<prefix>_<name>`.
     prefix: str | None = None
     most_names: int = 0  # Of a mapping, or distinct values of a text, in one stream.
@@ -68,6 +68,8 @@ OF_OUTCOME = tuple(field for field in _TABLE if field.owner != "prediction")
 MAPPINGS = tuple(field.name for field in _TABLE if field.prefix)
 TEXTS = tuple(field.name for field in _TABLE if field.type == "text" and not field.prefix)
 TIMES = tuple(field.name for field in _TABLE if field.type == "time")
+CLOCKS = ("time", "issued_at", "known_at")  # The times that order events.
+INTEGERS = tuple(field.name for field in _TABLE if field.type == "integer" and not field.prefix)
 NUMBERS = tuple(field.name for field in OF_PREDICTION if field.type == "number" and not field.prefix)
 KEY = tuple(field.name for field in _TABLE if field.key)
 PREFIXES = {field.prefix: field.name for field in _TABLE if field.prefix}

@@ -27,7 +27,6 @@ from driftband.stream.deduplicate import (
     before_cut,
 )
 from driftband.stream.rejections import Rejections, Screen, among, refuse, reject
-from driftband.stream.rejections import renumbered as renumbered
 from driftband.stream.store import Found, Store
 from driftband.stream.stored import Stored
 

@@ -4,8 +4,7 @@ A check changes nothing and raises nothing. It returns its rejections: an `Input
 rows that it holds for. A `Screen` then either raises the first, or takes those rows out so that the others go on.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
 import numpy as np
@@ -38,16 +37,6 @@ def among(rows: Integers, rejections: Iterable[InputError]) -> Rejections:
     for error in listed:
         error.rows = rows[list(error.rows)].tolist()
     return listed
-
-
-@contextmanager
-def renumbered(rows: Integers) -> Iterator[None]:
-    """As `among`, for an error that is raised."""
-    try:
-        yield
-    except InputError as error:
-        among(rows, [error])
-        raise
 
 
 class Screen:

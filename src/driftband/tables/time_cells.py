@@ -205,7 +205,7 @@ def _read_counts(columns: Mapping[str, pl.Series], time_format: str | None) -> t
             micros = np.round((values - _SERIAL_1970) * (DAY / 1000)) * 1000  # Its precision ends near a millisecond.
         elif time_format is None and all(_could_be_serial(column) for column in numbers.values()):
             problem = "could count days as a spreadsheet does, or steps; give --time-format excel or --time-format %s"
-            raise InputError(problem, field=field, row=int(blank.argmin()))
+            raise InputError(problem, field=field, rows=np.flatnonzero(~blank).tolist())
         else:
             unit, scale = next((unit, scale) for least, unit, scale in _UNITS if middle >= least or not least)
             micros = np.round(values * scale) if scale else values // 1000

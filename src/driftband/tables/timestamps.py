@@ -173,10 +173,13 @@ def _second_occurrences(
         return later
     gaps = np.unique(np.diff(np.unique(clock[rows])), return_counts=True)[1]
     if not context or not (context.stepped or (gaps.sum() > 1 and 2 * gaps.max() > gaps.sum())):
-        try:
-            microseconds(to_datetime(int(clock[doubtful[0]])).replace(tzinfo=None), zone)
-        except ValueError as error:
-            raise InputError(str(error), field=field, row=int(doubtful[0])) from None
+        problems = []
+        for time in clock[doubtful].tolist():
+            try:
+                microseconds(to_datetime(time).replace(tzinfo=None), zone)
+            except ValueError as error:
+                problems.append(str(error))
+        raise InputError(problems, field=field, rows=doubtful.tolist())
     assert context
     twice = first > second
     if field == "time":

@@ -10,7 +10,7 @@ import polars as pl
 from driftband.engine.arrays import Flags, Integers, Rows
 from driftband.engine.batch import Batch, Outcomes, Predictions, absent
 from driftband.engine.calibrator import Calibrator
-from driftband.model.fields import NO_TIME, TIMES, Kind
+from driftband.model.fields import CLOCKS, NO_TIME, TIMES, Kind
 from driftband.model.settings import StreamSettings
 from driftband.stream.deduplicate import differences
 from driftband.tables import cells
@@ -56,8 +56,8 @@ def read_frames(
 
 def lenient_clocks(frame: pl.DataFrame, settings: StreamSettings) -> Clocks:
     """Each row's times, with none for a row that has a bad one."""
-    columns = frame.select(name for name in TIMES if name in frame)
-    clocks = {name: absent(name, frame.height) for name in TIMES}
+    columns = frame.select(name for name in CLOCKS if name in frame)
+    clocks = {name: absent(name, frame.height) for name in CLOCKS}
     if columns.width:
         times, rows = Faults("source's", columns).read_good_rows(lambda part: _times(part, settings))
         for name, moments in times.items():
@@ -165,6 +165,6 @@ def _times(frame: pl.DataFrame, settings: StreamSettings) -> dict[str, Timestamp
 
 
 def _pulled(batch: BatchT, times: dict[str, Timestamps], rows: Integers, faults: Faults) -> Pulled[BatchT]:
-    clocks = Clocks(*(times[name].ends if name in times else absent(name, len(rows)) for name in TIMES))
+    clocks = Clocks(*(times[name].ends if name in times else absent(name, len(rows)) for name in CLOCKS))
     starts = {name: moments.starts for name, moments in times.items()}
     return Pulled(batch, clocks, rows, faults, starts, local_fields(times))
