@@ -11,8 +11,9 @@ if TYPE_CHECKING:
     from driftband.analysis.summary import Summary
     from driftband.backtesting import Backtest, backtest
     from driftband.client.asynchronous import AsyncClient
+    from driftband.client.connect import connect
     from driftband.client.connection import ServiceError
-    from driftband.client.sync import Client, connect
+    from driftband.client.sync import Client
     from driftband.monitor import Monitor
     from driftband.tables.long_format import to_hubverse
 
@@ -43,7 +44,7 @@ _MODULES = {
     "ServiceError": "client.connection",
     "Summary": "analysis.summary",
     "backtest": "backtesting",
-    "connect": "client.sync",
+    "connect": "client.connect",
     "to_hubverse": "tables.long_format",
 }
 

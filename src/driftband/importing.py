@@ -8,7 +8,7 @@ from typing import NoReturn
 import numpy as np
 from msgspec import Struct, structs
 
-from driftband.client import batches, lookups, seeds
+from driftband.client import batches, seeds
 from driftband.client.connection import ServiceError, Steps
 from driftband.engine.arrays import Flags, Integers, texts
 from driftband.engine.batch import Outcomes, Predictions
@@ -174,7 +174,7 @@ def send_history(
     """Returns once everything has settled. `settings` are the stream's, and `progress` counts the steps sent."""
     table, totals, done = _Import(history, settings, seed=bool(query.get("seed"))), Counter[str](), 0
     path, local = batches.stream_path(stream), local_fields(history.columns.times)
-    status = yield from lookups.status(path)
+    status = yield from batches.status(path)
     if status.get("cut"):
         table.date_outcomes()
     table.name = (

@@ -119,7 +119,7 @@ def test_a_query_that_cannot_work_is_reported(idle, sqlite_source, queries, mess
 
 def test_each_row_in_an_hour_that_the_clocks_repeat_is_a_bad_row_of_its_own(idle, sqlite_source):
     times = ["2026-10-25 01:30", "2026-10-25 02:10", "2026-10-25 02:40"]
-    sqlite_source.add("forecasts", [{"time": time, "prediction": 1} for time in times])
-    status = pulled(idle('[defaults]\ntimezone = "Europe/Paris"\n' + sqlite_source.settings()))
+    sqlite_source.add("forecasts", [{"time": time, "issued_at": "2026-10-24", "prediction": 1} for time in times])
+    status = pulled(idle(sqlite_source.settings('timezone = "Europe/Paris"')))
     assert (status["predictions"], status["source"]["bad_rows"]) == (1, 2)
     assert sum("02:40 occurs twice" in problem for problem in problems(status)) == 1

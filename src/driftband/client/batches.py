@@ -1,21 +1,24 @@
-"""Sends rows in batches that the service accepts, and reads its pages."""
+"""The requests that calls are made of: rows in batches, the pages of a list, and questions about a stream."""
 
 import re
 from collections.abc import Sequence
 from itertools import chain
 from numbers import Integral
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 
 from driftband.client.connection import Request, ServiceError, Steps
 from driftband.model import limits
+from driftband.model.config import stream_settings
 from driftband.model.errors import InputError
+from driftband.model.fields import Kind
 from driftband.model.rows import Row
-from driftband.model.settings import STREAM_NAME
+from driftband.model.settings import STREAM_NAME, StreamSettings
 
 BATCH_ROWS = 10_000  # Large enough to run at the ledger's pace, and small enough not to hold up other streams.
 PAGE_ROWS = 1_000
+T = TypeVar("T")
 
 
 def stream_path(stream: str) -> str:
@@ -104,3 +107,51 @@ def _renumber(error: ServiceError, start: int, together: int) -> ServiceError:
     renumbered = ServiceError(message, error.status, problem)
     renumbered.stored, renumbered.is_outage = start, error.is_outage
     return renumbered
+
+
+def if_stream_exists(steps: Steps[T], otherwise: T) -> Steps[T]:
+    """A stream is made on first use, so a call may ask about one that is not there yet."""
+    try:
+        return (yield from steps)
+    except ServiceError as error:
+        if error.status != 404:
+            raise
+        return otherwise
+
+
+def status(path: str) -> Steps[Row]:
+    """Empty if the stream does not exist yet."""
+
+    def ask() -> Steps[Row]:
+        return dict((yield Request("GET", path)))
+
+    return if_stream_exists(ask(), {})
+
+
+def settings(stream: str) -> Steps[StreamSettings]:
+    return to_settings((yield from settings_document(stream)))
+
+
+def settings_document(stream: str) -> Steps[Row]:
+    return dict((yield Request("GET", f"{stream_path(stream)}/settings")))
+
+
+def to_settings(document: Row) -> StreamSettings:
+    known = set(StreamSettings.__struct_fields__) - {"source"}
+    return stream_settings(**{key: value for key, value in document.items() if key in known})
+
+
+def kind_and_classes(stream: str) -> Steps[tuple[Kind | None, list[str]]]:
+    """The stream's kind, and the classes of its newest prediction."""
+    kind: Kind | None = (yield from status(stream_path(stream))).get("kind")
+    if kind != "class":
+        return kind, []
+    newest = yield from items(f"{stream_path(stream)}/history", {"limit": 1, "order": "newest"}, 1)
+    return kind, [name for item in newest for name in item["probabilities"]]
+
+
+def recent(stream: str, count: int) -> Steps[list[Row]]:
+    """The latest predictions of the series that was predicted last."""
+    path, query = f"{stream_path(stream)}/history", {"order": "newest", "limit": 1}
+    newest = yield from if_stream_exists(items(path, query, 1), [])
+    return newest and (yield from items(path, query | {"series": newest[0].get("series"), "limit": count}, count))

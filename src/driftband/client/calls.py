@@ -10,13 +10,12 @@ from importlib.util import find_spec
 from itertools import chain
 from typing import Any, Literal, TypeVar
 
-from driftband.client import batches, lookups, seeds
+from driftband.client import batches, seeds
 from driftband.client.batches import items, post, post_skipping, stream_path, total
 from driftband.client.binding import call
 from driftband.client.check import check_outcomes, check_predictions
 from driftband.client.connection import Connection, Request, ServiceError, Steps
-from driftband.client.fallback import Fallback
-from driftband.client.known_settings import KnownSettings
+from driftband.client.fallback import Fallback, KnownSettings
 from driftband.client.spool import Spool
 from driftband.model.errors import DriftbandError, InputError
 from driftband.model.fields import TIMES
@@ -80,7 +79,7 @@ class Calls:
         frame = live.Forecasts(data, fields)
         yield from self._refresh_settings(stream)
         if frame.needs_recent(settings := self._known.get(stream)):
-            frame.set_recent((yield from self._unless_away(lookups.recent(stream, live.RECENT_ROWS))) or [])
+            frame.set_recent((yield from self._unless_away(batches.recent(stream, live.RECENT_ROWS))) or [])
         if self._fallback:  # It remembers and degrades row by row.
             made = name_keyless(rows := self._frame_rows(stream, frame.rows))
             replies, answered = yield from self._predict_rows(stream, rows, settings)
@@ -105,7 +104,7 @@ class Calls:
         path = f"{stream_path(stream)}/outcomes"
         if is_frame(data):
             read = partial(_module("tables.live").outcome_rows, data, fields)
-            kind, classes = (yield from self._unless_away(lookups.kind_and_classes(stream))) or (None, [])
+            kind, classes = (yield from self._unless_away(batches.kind_and_classes(stream))) or (None, [])
             yield from self._refresh_settings(stream)
             rows = self._frame_rows(stream, partial(read, kind=kind, classes=classes))
         else:
@@ -139,7 +138,7 @@ class Calls:
         timed = bool(rows) and all(row.get("time") or row.get("issued_at") for row in rows)
         check_predictions(list(map(seeds.prediction_of, rows)))
         if is_table or options or (timed and find_spec("driftband.tables")):
-            importing, settings = _module("importing"), (yield from lookups.settings(stream))
+            importing, settings = _module("importing"), (yield from batches.settings(stream))
             history = _module("loading").to_history(rows or data, settings, options)
             if history.order.times:
                 return dict((yield from importing.send_seeds(stream, history, settings)))
@@ -165,7 +164,7 @@ class Calls:
         An outcome that differs from the stream's stops it before anything is stored, unless `revise` replaces the
         stream's or `keep_outcomes` leaves it. `progress` is told how many more events have been sent.
         """
-        importing, settings = _module("importing"), (yield from lookups.settings(stream))
+        importing, settings = _module("importing"), (yield from batches.settings(stream))
         history = _module("loading").to_history(data, settings, options)
         query = {"revise": revise or None, "keep_outcomes": keep_outcomes or None}
         return (yield from importing.send_history(stream, history, settings, query, progress))
@@ -196,13 +195,13 @@ class Calls:
     @call
     def settings(self, stream: str) -> Steps[StreamSettings]:
         """The settings in force, or those that would apply if the stream does not exist yet."""
-        return (yield from lookups.settings(stream))
+        return (yield from batches.settings(stream))
 
     @call
     def configure(self, stream: str, /, **settings: Any) -> Steps[StreamSettings]:
         """Change these settings of a stream that the settings file does not name. None unsets one."""
         body = batches.encode(to_rows(settings)[0])
-        return lookups.to_settings((yield Request("PUT", f"{stream_path(stream)}/settings", body=body)))
+        return batches.to_settings((yield Request("PUT", f"{stream_path(stream)}/settings", body=body)))
 
     @call
     def settings_changes(self, stream: str) -> Steps[list[Row]]:
@@ -262,7 +261,7 @@ class Calls:
             return (yield from items(path, query | {"limit": size}, limit))
         if frame not in ("pandas", "polars"):
             raise InputError(f"a frame is 'pandas' or 'polars', not {frame!r}")
-        frames, zone = _module("tables.frames"), (yield from lookups.settings(stream)).timezone
+        frames, zone = _module("tables.frames"), (yield from batches.settings(stream)).timezone
         table = yield Request("GET", path, query | {"format": "arrow", "limit": None if limit is None else limit or 1})
         return frames.from_arrow(table, frame, zone)[:limit]
 
@@ -346,7 +345,7 @@ class Calls:
             return None
 
     def _refresh_settings(self, stream: str) -> Steps[None]:
-        if document := (yield from self._unless_away(lookups.settings_document(stream))):
+        if document := (yield from self._unless_away(batches.settings_document(stream))):
             self._known.put(stream, document)
 
     def _frame_rows(self, stream: str, read: Callable[[StreamSettings], list[Row]]) -> list[Row]:

@@ -8,6 +8,7 @@ import os
 import threading
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from time import monotonic, sleep
 from typing import Any, Literal
@@ -16,11 +17,11 @@ import httpx
 import msgspec
 
 from driftband.client.bands import Bands
-from driftband.client.batches import encode, post_skipping, stream_path
+from driftband.client.batches import encode, post_skipping, stream_path, to_settings
 from driftband.client.blocking import run, send
 from driftband.client.connection import REFUSED, RETRIED, Attempt, Connection, Request, ServiceError
 from driftband.client.spool import Entry, Spool, lock_folder
-from driftband.model.errors import InputError
+from driftband.model.errors import DriftbandError, InputError
 from driftband.model.rows import Row
 from driftband.model.settings import StreamSettings
 
@@ -199,3 +200,32 @@ def _in_batches(entries: Sequence[Entry]) -> list[Entry]:
         *(Entry(stream, route, rows) for (route, stream), rows in merged.items()),
         *(e for e in entries if e.revise),
     ]
+
+
+class KnownSettings:
+    """With a spool they outlive the process, since a daily job may start during an outage."""
+
+    def __init__(self, spool: Spool | None) -> None:
+        self._spool = spool
+        self._seen: dict[str, tuple[Row, StreamSettings]] = {}
+
+    def get(self, stream: str) -> StreamSettings | None:
+        if stream not in self._seen and self._spool:
+            with suppress(OSError, ValueError, DriftbandError):
+                document = msgspec.json.decode((self._spool.folder / _file(stream)).read_bytes(), type=dict)
+                self._seen[stream] = document, to_settings(document)
+        return self._seen[stream][1] if stream in self._seen else None
+
+    def put(self, stream: str, document: Row) -> None:
+        """`document` is the settings as the service gives them."""
+        document = {key: value for key, value in document.items() if key != "source"}
+        if stream in self._seen and self._seen[stream][0] == document:
+            return
+        self._seen[stream] = document, to_settings(document)
+        if self._spool:
+            with suppress(OSError):
+                self._spool.write_whole(_file(stream), msgspec.json.encode(document))
+
+
+def _file(stream: str) -> str:
+    return f"{stream}.settings.json"

@@ -4,10 +4,9 @@ from collections.abc import Sequence
 from itertools import chain
 from typing import Any
 
-from driftband.client.batches import encode, post, stream_path, total
+from driftband.client.batches import encode, if_stream_exists, post, stream_path, total
 from driftband.client.check import check_outcomes
 from driftband.client.connection import Request, Steps
-from driftband.client.lookups import if_stream_exists
 from driftband.model.rows import FIRST_ROWS, Row, content_name, id_at, is_keyless
 
 _OF_OUTCOME = ("outcome", "known_at")

@@ -1,8 +1,7 @@
-"""The blocking client, on a service or on a ledger."""
+"""The blocking client."""
 
 import os
 from collections.abc import Callable
-from importlib.util import find_spec
 from typing import Any, Self
 
 import httpx
@@ -11,10 +10,6 @@ from driftband.client.binding import with_calls
 from driftband.client.blocking import Senders, run, send
 from driftband.client.calls import Calls
 from driftband.client.connection import Attempt, Steps
-from driftband.model.config import load
-from driftband.model.errors import DriftbandError
-from driftband.model.rows import to_path
-from driftband.model.settings import Settings
 
 TURN_SECONDS = 30
 
@@ -56,20 +51,3 @@ class Client(Calls):
         if self._process != os.getpid():  # A forked worker must not read replies from its parent's sockets.
             self._open()
         return self._send(self._http, attempt)
-
-
-def connect(database: str, config: str | os.PathLike[str] | None = None, *, wait: float = TURN_SECONDS) -> Client:
-    """A client on a ledger in this process, with no server. Closing it finishes all that is due.
-
-    database: `sqlite:///FILE` or `postgresql://USER@HOST/NAME`. Given a service's address, this is `Client`.
-    config: A settings file. Without one the ledger keeps its settings, and no sink or receiver is written to.
-    wait: Seconds to wait for another job that has the SQLite file open.
-    """
-    if str(database).lower().startswith(("http://", "https://")):
-        return Client(database)
-    if not find_spec("driftband_daemon"):
-        raise DriftbandError("a ledger needs the whole package, `driftband`; `driftband-client` has only the clients")
-    settings = Settings(has_file=False) if config is None else load(to_path(config))
-    from driftband_daemon.app import local  # Only now: the rest of the library needs no database and no server.
-
-    return local.connect(str(database), settings, wait)
