@@ -25,6 +25,7 @@ BLOCK = 15 * MINUTE  # Distances are averaged over this, and a job may run this 
 WAIT = 5 * MINUTE  # Under `rate(...[5m])`, a blip of a second lasts this long.
 ADOPT = 0.9  # Days after which a change is the new normal. `drift` must see that before its own day is over.
 FLOOR = 0.25  # A size that varies with the time of day never falls below this share of its mean.
+YOUNG = 0.2  # A young series' errors are averaged over this share of its life, since a process starts busy.
 ROUNDING = 1e-6  # The history is kept in single precision.
 
 Record = Any  # One element of an array of `_STATE`, whose fields compiled code reads as attributes.
@@ -138,8 +139,9 @@ def _learn(state: Record, value: float, error: float, hour: int, day: int) -> No
     state.baseline += (value - state.baseline) / min(state.seen + 1, hour)
     state.mean += (abs(value) - state.mean) / min(state.seen + 1, day)
     if state.seen:
-        state.recent_error += (error - state.recent_error) / min(state.seen, hour // 2)
-        state.daily_error += (error - state.daily_error) / min(state.seen, day)
+        young = 1 + (state.seen - 1) * YOUNG
+        state.recent_error += (error - state.recent_error) / min(young, hour / 2)
+        state.daily_error += (error - state.daily_error) / min(young, day)
 
 
 @jit
