@@ -6,7 +6,7 @@ import pytest
 from driftband import Client
 from driftband.model.times import parse_time
 from driftband_daemon.jobs import maintenance
-from driftband_daemon.writes import corrections, rebuild, replay, retention
+from driftband_daemon.writes import corrections, rebuild, retention
 from tests.support.programs import eventually
 from tests.support.streams import ROLLING, bounds, checkpoint, hour, play, rounds, sql, teach
 
@@ -18,7 +18,7 @@ pytestmark = pytest.mark.usefixtures("database_url")
 @pytest.fixture(autouse=True)
 def small_steps(monkeypatch):
     """So that a short history takes many steps, and they cut through its batches."""
-    for module in (replay, retention):
+    for module in (rebuild, retention):
         monkeypatch.setattr(module, "STEP", 23)
 
 

@@ -12,9 +12,9 @@ from driftband.model.errors import DriftbandError
 from driftband_daemon.app.cli import app
 from driftband_daemon.base import logs
 from driftband_daemon.ledger import bulk, database, sqlite
-from driftband_daemon.ledger.backup import backup
+from driftband_daemon.ledger.copy import backup
 from driftband_daemon.ledger.database import Database
-from driftband_daemon.ledger.ownership import Ownership
+from driftband_daemon.ledger.sqlite import Ownership
 
 LOG_BYTES = 2**20
 

@@ -12,9 +12,9 @@ from driftband.engine.alarms.signals import Change
 from driftband.model.times import parse_time
 from driftband_daemon.base import clock
 from driftband_daemon.jobs import maintenance, segments
-from driftband_daemon.ledger import predictions, replays, schema
+from driftband_daemon.ledger import checkpoints, predictions, schema
 from driftband_daemon.sources.pull import pull
-from driftband_daemon.writes import corrections, erasure, rebuild, replay
+from driftband_daemon.writes import corrections, erasure, rebuild
 from tests.sources.support import Warehouse, lease_of, problems, pulled
 from tests.support.programs import eventually
 from tests.support.services import command
@@ -400,7 +400,7 @@ def test_a_rebuild_reads_a_row_only_to_issue_it_and_to_settle_it(database_url, s
     for batch in "abc":
         teach(service, range(100), prefix=batch)
     before = checkpoint(service)
-    monkeypatch.setattr(replay, "STEP", 20)
+    monkeypatch.setattr(rebuild, "STEP", 20)
     monkeypatch.setattr(predictions, "find", lambda *given: read.extend(given[-1].tolist()) or find(*given))
     service.rebuild("s")
     assert np.bincount(read).max() == 2
@@ -431,7 +431,7 @@ def test_a_retried_erasure_leaves_the_rebuild_of_the_first_try_to_go_on(database
 
     def erase(stream):
         erased = erasure.erase(stream, None, "1")
-        return erased.predictions, replays.read(stream.connection, stream.id, "next").generation
+        return erased.predictions, checkpoints.read(stream.connection, stream.id, "next").generation
 
     first, generation = service.service.writer.run("s", erase)
     assert first == 1
@@ -446,7 +446,7 @@ def test_a_retried_erasure_behind_the_cut_leaves_its_rebuild_to_go_on(database_u
 
     def erase(name):
         writer.run("s", lambda stream: erasure.erase(stream, name, None))
-        return writer.run("s", lambda stream: replays.read(stream.connection, stream.id, "next").generation)
+        return writer.run("s", lambda stream: checkpoints.read(stream.connection, stream.id, "next").generation)
 
     def finish():
         while writer.run("s", rebuild.step):

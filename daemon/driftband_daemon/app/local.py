@@ -18,7 +18,7 @@ from driftband_daemon.base import logs
 from driftband_daemon.http.app import create_app
 from driftband_daemon.http.tokens import Tokens
 from driftband_daemon.ledger.database import Database
-from driftband_daemon.ledger.ownership import OwnedError, Ownership
+from driftband_daemon.ledger.sqlite import OwnedError, Ownership
 
 log = structlog.get_logger()
 

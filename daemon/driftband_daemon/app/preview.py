@@ -8,7 +8,7 @@ from sqlalchemy import Connection, func, select
 
 from driftband.model.sections import seconds
 from driftband.model.times import SECOND
-from driftband_daemon.ledger import replays, schema, settings_changes, settlements, streams
+from driftband_daemon.ledger import checkpoints, schema, settings_changes, settlements, streams
 from driftband_daemon.ledger.settings_files import Content
 from driftband_daemon.ledger.streams import Head
 from driftband_daemon.reads.settings import differences, shown
@@ -47,7 +47,7 @@ def effects(connection: Connection, file: Content, now: int) -> list[Effect]:
 
 def _expired(connection: Connection, head: Head, before: int) -> int:
     """How many predictions the cut would pass, among those timed before this moment."""
-    cut, passed = replays.read(connection, head.stream, "cut"), np.zeros(head.issued, bool)
+    cut, passed = checkpoints.read(connection, head.stream, "cut"), np.zeros(head.issued, bool)
     for start in range(cut.settled if cut else 0, head.settled, _STEP):
         queued = settlements.read(connection, head, start, min(start + _STEP, head.settled))
         old = np.logical_and.accumulate(np.minimum(queued.known_at, queued.queued_at) < before)

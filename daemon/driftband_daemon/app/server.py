@@ -21,7 +21,7 @@ from driftband_daemon.http.guard import is_loopback
 from driftband_daemon.http.routes import Role
 from driftband_daemon.http.tokens import Tokens
 from driftband_daemon.ledger.database import Database
-from driftband_daemon.ledger.ownership import Ownership
+from driftband_daemon.ledger.sqlite import Ownership
 
 log = structlog.get_logger()
 

@@ -28,7 +28,7 @@ from driftband_daemon.http import skipping, waiting
 from driftband_daemon.http.problems import drop_traceback
 from driftband_daemon.http.routes import Call, Route
 from driftband_daemon.http.skipping import Rejected, RowsQuery, Skips
-from driftband_daemon.ledger import history, journal, replays, served, settings_versions, streams
+from driftband_daemon.ledger import checkpoints, history, journal, served, settings_versions, streams
 from driftband_daemon.ledger.settings_versions import SettingsVersions
 from driftband_daemon.ledger.store import SqlStore
 from driftband_daemon.notify.episodes import Episode
@@ -226,7 +226,7 @@ def get_rebuild(call: Call[Query]) -> Rebuilding:
     """How far a rebuild has come."""
     with call.service.database.read() as connection:
         head = streams.read(connection, call.stream)
-        following = replays.read(connection, head.stream, "next")
+        following = checkpoints.read(connection, head.stream, "next")
         latest = reversed(journal.read(connection, head.stream, "swap", 100))
     swaps = [Swap(format_time(swap.at), swap.issued, swap.settled) for swap in latest]
     return Rebuilding(following is not None, *rebuild.progress(following or head, head), swaps)

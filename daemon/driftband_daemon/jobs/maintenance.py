@@ -6,7 +6,7 @@ from driftband.model.sections import seconds
 from driftband.model.times import SECOND
 from driftband_daemon.base.tasks import Task
 from driftband_daemon.jobs import segments
-from driftband_daemon.ledger import replays, streams
+from driftband_daemon.ledger import checkpoints, streams
 from driftband_daemon.writes import erasure, rebuild, retention, settle
 from driftband_daemon.writes.writer import Writer
 
@@ -26,7 +26,7 @@ def rebuild_streams(writer: Writer, task: Task, now: int) -> None:
     task.each(due, lambda name: writer.run_unless_held(name, rebuild.begin_if_idle))
     while not task.stopping:
         with writer.database.read() as connection:
-            names = replays.rebuilding(connection)
+            names = checkpoints.rebuilding(connection)
         if not any(task.each(names, lambda name: writer.run_unless_held(name, rebuild.step))):
             erasure.compact(writer.database)
             return

@@ -1,6 +1,11 @@
-"""Copies a whole ledger into an empty one, on either database. It goes by the declared schema, and knows no table."""
+"""Copies a whole ledger: a SQLite file as it is, or row by row into an empty one on either database."""
 
+import os
+import sqlite3
+import tempfile
 from collections.abc import Callable, Iterator
+from contextlib import closing
+from pathlib import Path
 
 from sqlalchemy import Connection, Table, func, select
 
@@ -8,6 +13,7 @@ from driftband.model.errors import DriftbandError
 from driftband_daemon.ledger import bulk, schema
 from driftband_daemon.ledger.database import Database
 from driftband_daemon.ledger.migrate import migrate
+from driftband_daemon.ledger.sqlite import create_private
 
 _ROWS_AT_ONCE = 2_000  # A checkpoint's page is up to 16 kB.
 
@@ -78,3 +84,25 @@ def _continue_numbering(connection: Connection, table: Table) -> None:
         highest = connection.scalar(select(func.max(column)))
         sequence = "pg_get_serial_sequence(?, ?)"
         bulk.run(connection, f"SELECT setval({sequence}, ?, false)", table.name, column.name, (highest or 0) + 1)
+
+
+def backup(database: Database, destination: Path) -> None:
+    """The file may be in use. The copy appears whole or not at all, and replaces nothing."""
+    if database.path is None:
+        raise DriftbandError("`backup` copies SQLite ledgers; for PostgreSQL use pg_dump or pg_basebackup")
+    if not database.path.exists():
+        raise DriftbandError(f"there is no ledger at {database.path}")
+    if destination.exists():
+        raise DriftbandError(f"{destination} exists; choose a new name")
+    try:
+        with tempfile.TemporaryDirectory(dir=destination.parent, prefix=".driftband-") as folder:
+            partial = Path(folder, "copy.db")
+            create_private(partial)
+            with closing(sqlite3.connect(database.path)) as source, closing(sqlite3.connect(partial)) as copy:
+                source.backup(copy)  # In one step, and so from one snapshot.
+                copy.execute("PRAGMA journal_mode = DELETE")
+            with partial.open("r+b") as file:  # Windows syncs only a file that is open for writing.
+                os.fsync(file.fileno())
+            partial.rename(destination)
+    except (OSError, sqlite3.Error) as error:
+        raise DriftbandError(f"cannot copy to {destination}: {getattr(error, 'strerror', error)}") from None

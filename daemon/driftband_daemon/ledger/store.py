@@ -8,7 +8,7 @@ from driftband.engine.batch import Batch, Outcomes, Predictions
 from driftband.model.voids import Bounds
 from driftband.stream.store import Found
 from driftband.stream.stored import Stored
-from driftband_daemon.ledger import outcomes, predictions, replays, tickets, voids
+from driftband_daemon.ledger import checkpoints, outcomes, predictions, tickets, voids
 from driftband_daemon.ledger.streams import Head
 
 
@@ -61,7 +61,7 @@ class SqlStore:
 
     def out_of_reach(self, numbers: Integers) -> Flags:
         """Those that had settled, or were void, at the cut."""
-        if not (cut := replays.read(self.connection, self.id, "cut")):
+        if not (cut := checkpoints.read(self.connection, self.id, "cut")):
             return np.zeros(len(numbers), bool)
         return (numbers < cut.issued) & ~np.isin(numbers, tickets.holders(self.connection, cut, numbers))
 

@@ -15,7 +15,7 @@ from driftband.engine.issued import ABOVE, BELOW, OUTSIDE
 from driftband.model.fields import Kind
 from driftband.model.times import format_time
 from driftband.stream.replies import Incomplete, incomplete_runs
-from driftband_daemon.ledger import alerts, job_state, replays, settings_versions, source_state, streams, tallies
+from driftband_daemon.ledger import alerts, checkpoints, job_state, settings_versions, source_state, streams, tallies
 from driftband_daemon.ledger.job_state import Summary
 from driftband_daemon.ledger.source_state import SourceStatus
 from driftband_daemon.ledger.store import SqlStore
@@ -127,7 +127,7 @@ def read(connection: Connection, name: str | None = None) -> list[Status]:
     summaries = defaultdict(Summary, job_state.read_all(connection, "summary", Summary, only))
     findings = job_state.read_all(connection, "segments", Findings, only)
     sources = source_state.read_all(connection, only)
-    rebuilding = set(replays.rebuilding(connection, only))
+    rebuilding = set(checkpoints.rebuilding(connection, only))
     uses = tallies.uses(connection, only)
 
     def levels(head: Head, model: str | None) -> list[LevelStatus]:

@@ -17,7 +17,17 @@ from driftband.stream.ingest import names_in
 from driftband.stream.store import Found, VoidPlan
 from driftband.stream.stored import PENDING, Stored
 from driftband.stream.verdicts import judge
-from driftband_daemon.ledger import history, journal, names, outcomes, predictions, replays, settlements, tickets, voids
+from driftband_daemon.ledger import (
+    checkpoints,
+    history,
+    journal,
+    names,
+    outcomes,
+    predictions,
+    settlements,
+    tickets,
+    voids,
+)
 from driftband_daemon.ledger.history import Filter
 from driftband_daemon.writes import counting, rebuild, settle
 from driftband_daemon.writes.transaction import StreamTransaction
@@ -80,7 +90,7 @@ class Correction:
         awaited = history.numbers(connection, stream.id, {}, Filter(first=head.frontier, seeds=True), 1)
         head.frontier = int(awaited[0]) if len(awaited) else head.issued
         first = -1 if erasing else int(changed.min(initial=head.issued))
-        names.doubt(connection, stream.id, self._names, replays.outdate_copies(connection, stream.id, first))
+        names.doubt(connection, stream.id, self._names, checkpoints.outdate_copies(connection, stream.id, first))
         rebuild.take_in_corrections(stream)
         return changed
 
@@ -131,7 +141,7 @@ def revise(stream: StreamTransaction, batch: Outcomes, before: Found, revised_at
         predictions.set_revised(connection, stream.id, numbers, batch.outcome[rows])
     stream.note("revise", numbers)
     if settled.any():
-        replays.outdate_copies(connection, stream.id, int(numbers[settled].min()))
+        checkpoints.outdate_copies(connection, stream.id, int(numbers[settled].min()))
         rows = rows[settled]
         _plan_rebuild(stream, _size(stream, stored[settled], before.outcome[rows], batch.outcome[rows]))
 

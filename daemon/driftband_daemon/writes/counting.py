@@ -11,7 +11,7 @@ from driftband.stream import runs
 from driftband.stream.stored import PENDING, Stored, overlay
 from driftband.stream.tally import Tally
 from driftband.stream.verdicts import Judgement, judge
-from driftband_daemon.ledger import predictions, replays, run_verdicts, settlements, tallies
+from driftband_daemon.ledger import checkpoints, predictions, run_verdicts, settlements, tallies
 from driftband_daemon.ledger.tallies import Use
 from driftband_daemon.writes.transaction import StreamTransaction
 
@@ -67,7 +67,7 @@ def refill_recent(stream: StreamTransaction, models: set[str]) -> None:
     keep, head = _recent(stream), stream.head
     found: dict[str | None, int] = dict.fromkeys([None, *(models if head.has_models else ())], 0)
     parts: list[tuple[Judgement, Integers]] = []
-    cut = replays.read(stream.connection, stream.id, "cut")
+    cut = checkpoints.read(stream.connection, stream.id, "cut")
     first = max(head.settled - _FURTHEST, cut.settled if cut else 0)
     seen, stop, size = set[int](), head.settled, keep
     while stop > first and min(found.values()) < keep:

@@ -21,7 +21,6 @@ from driftband_daemon.ledger import (
     names,
     outcomes,
     predictions,
-    replays,
     settings_changes,
     settings_versions,
     source_state,
@@ -29,11 +28,11 @@ from driftband_daemon.ledger import (
     tallies,
     tickets,
 )
+from driftband_daemon.ledger.checkpoints import Replay
 from driftband_daemon.ledger.database import Database
 from driftband_daemon.ledger.history import Filter
-from driftband_daemon.ledger.replays import Replay
 from driftband_daemon.ledger.sqlite import SQLite
-from driftband_daemon.writes import configure, replay
+from driftband_daemon.writes import configure, rebuild
 from driftband_daemon.writes.corrections import Correction, pages
 from driftband_daemon.writes.store import StreamStore
 
@@ -81,7 +80,7 @@ def compact(database: Database) -> None:
     with _COMPACTING:
         with database.read() as connection:
             asked = job_state.read_all(connection, _COMPACT, int)
-            due = {stream: at for stream, at in asked.items() if not replays.read(connection, stream, "next")}
+            due = {stream: at for stream, at in asked.items() if not checkpoints.read(connection, stream, "next")}
         if due and (not isinstance(database.backend, SQLite) or database.backend.compact()):
             with database.write() as connection:
                 for stream, at in due.items():
@@ -98,7 +97,7 @@ def _totals_with(stream: StreamStore, span: Span, series: str | None, id: str) -
 
 def _erase(stream: StreamStore, series: str | None, id: str | None) -> Erased:
     connection, head, correction = stream.connection, stream.head, Correction(stream)
-    cut, numbers, models = replays.read(connection, stream.id, "cut"), [np.zeros(0, np.int64)], set[str]()
+    cut, numbers, models = checkpoints.read(connection, stream.id, "cut"), [np.zeros(0, np.int64)], set[str]()
     for page in pages(stream, Filter(series=series, id=id, void=None)):
         with correction.changing(page):
             correction.remove(page)
@@ -144,19 +143,19 @@ def _forget_models(stream: StreamStore, cut: Replay | None, series: str | None, 
 def _forget_at_cut(stream: StreamStore, cut: Replay, series: str | None, models: set[str]) -> bool:
     """Returns whether the checkpoint at the cut knew any of them."""
     connection = stream.connection
-    if not replay.is_whole(stream, cut):
-        replay.start(stream, "cut", cut.edition)
+    if not rebuild.is_whole(stream, cut):
+        rebuild.start_replay(stream, "cut", cut.edition)
         return True
     engine = stream.engine(cut, to_change=True)
     if not engine.forget(series, models):
         return False
     # A new generation, or a replica that has the old one in memory would write the name back.
-    generation = replays.new_generation(stream.head, replays.read_all(connection, stream.id))
+    generation = checkpoints.new_generation(stream.head, checkpoints.read_all(connection, stream.id))
     checkpoints.copy(connection, cut, generation, only_tickets=True)
     stream.discard(cut)
     cut.generation, cut.size = generation, engine.size()
     checkpoints.write_pages(connection, cut, engine.pages())
-    replays.save(connection, cut)
+    checkpoints.save(connection, cut)
     return True
 
 

@@ -9,10 +9,10 @@ from driftband.model.times import SECOND
 from driftband.stream import runs
 from driftband.stream.stored import Stored
 from driftband.stream.times import newest
-from driftband_daemon.ledger import history, journal, outcomes, predictions, replays, settlements
+from driftband_daemon.ledger import checkpoints, history, journal, outcomes, predictions, settlements
 from driftband_daemon.ledger.history import Filter
 from driftband_daemon.ledger.source_state import is_replaying
-from driftband_daemon.writes import replay
+from driftband_daemon.writes import rebuild
 from driftband_daemon.writes.settle import STEP
 from driftband_daemon.writes.transaction import StreamTransaction
 
@@ -20,11 +20,11 @@ from driftband_daemon.writes.transaction import StreamTransaction
 def move_cut(stream: StreamTransaction, before: int) -> bool:
     """Move the cut over predictions whose outcomes were known before this time. Returns whether it moved."""
     connection, head = stream.connection, stream.head
-    if replays.read(connection, stream.id, "next"):  # It still needs the rows after the cut.
+    if checkpoints.read(connection, stream.id, "next"):  # It still needs the rows after the cut.
         return False
     if is_replaying(connection, stream.id):  # A source's history is still coming, and must not meet the cut.
         return False
-    cut = replays.read(connection, stream.id, "cut")
+    cut = checkpoints.read(connection, stream.id, "cut")
     first = cut.settled if cut else 0
     queued = settlements.read(connection, head, first, min(first + STEP, head.settled))
     # The earlier of the two, so that one outcome dated far ahead does not hold up all that follow it.
@@ -34,21 +34,21 @@ def move_cut(stream: StreamTransaction, before: int) -> bool:
         return False
     if first + passed > head.settled - head.unsaved:
         stream.save_state()
-    if cut is None or cut.edition != head.edition or not replay.is_whole(stream, cut):
-        cut = replay.start(stream, "cut", head.edition)
-    replay.advance(stream, cut, first + passed)
+    if cut is None or cut.edition != head.edition or not rebuild.is_whole(stream, cut):
+        cut = rebuild.start_replay(stream, "cut", head.edition)
+    rebuild.advance_replay(stream, cut, first + passed)
     settlements.delete_before(connection, stream.id, cut.settled)
     journal.delete_revisions(connection, stream.id, cut.settled)
-    for copy in replays.read_all(connection, stream.id):
+    for copy in checkpoints.read_all(connection, stream.id):
         if copy.is_copy and (copy.settled < cut.settled or copy.issued < cut.issued):
-            replays.discard(connection, copy)
+            checkpoints.discard(connection, copy)
     return True
 
 
 def sweep(stream: StreamTransaction, before: int, after: int | None) -> int | None:
     """Delete some rows that the cut has passed, going on from the number `after`. Returns where to go on, if at all."""
     connection, head = stream.connection, stream.head
-    cut = replays.read(connection, stream.id, "cut")
+    cut = checkpoints.read(connection, stream.id, "cut")
     if cut is None:
         return None
     read = history.page(connection, stream.id, {}, Filter(seeds=True, void=None), STEP, after)

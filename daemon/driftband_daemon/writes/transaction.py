@@ -23,7 +23,6 @@ from driftband_daemon.ledger import (
     journal,
     names,
     predictions,
-    replays,
     settings_changes,
     settings_versions,
     settlements,
@@ -179,7 +178,7 @@ class StreamTransaction(SqlStore, ABC):
             self._recent().write_tickets(self.connection, self.head)
             unsaved.forget(self)
         if settled and getattr(checkpoint, "role", None) != "cut":
-            replays.copy_if_due(self.connection, self.head, checkpoint, since)
+            checkpoints.copy_if_due(self.connection, self.head, checkpoint, since)
 
     def keep_later(self, engine: Engine, settled: int) -> None:
         """As `keep` for the head, where these predictions were issued in an earlier change. The pages may wait."""

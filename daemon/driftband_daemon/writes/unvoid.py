@@ -10,7 +10,7 @@ from driftband.model.errors import ConflictError
 from driftband.stream import ingest, runs, totals
 from driftband.stream.stored import Stored
 from driftband_daemon.base.errors import NotFoundError
-from driftband_daemon.ledger import journal, names, predictions, replays, settlements, tickets, voids
+from driftband_daemon.ledger import checkpoints, journal, names, predictions, settlements, tickets, voids
 from driftband_daemon.ledger.journal import VoidRecord
 from driftband_daemon.writes import configure
 from driftband_daemon.writes.corrections import PAGE, Correction
@@ -59,7 +59,7 @@ def _bring_back(stream: StreamStore, id: int, numbers: Integers, targets: Batch)
     changed = np.union1d(numbers, stream.by_target(targets[found.rows[found.void == id]])[1])
     voids.clear_outcomes(connection, stream.id, targets, id)
 
-    cut, since, known = replays.read(connection, stream.id, "cut"), head.settled, [np.zeros(0, np.int64)]
+    cut, since, known = checkpoints.read(connection, stream.id, "cut"), head.settled, [np.zeros(0, np.int64)]
     for stored in _loaded(stream, changed):
         ingest.register_names(stream, stored.predictions)
         known.append(stored.number[ingest.match_early_outcomes(stream, stored.predictions).rows])

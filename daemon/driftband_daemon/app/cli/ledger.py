@@ -38,7 +38,7 @@ def backup(
     as_json: Json = False,
 ) -> None:
     """Copy a SQLite ledger consistently, even while the service runs."""
-    from driftband_daemon.ledger import backup as backups
+    from driftband_daemon.ledger import copy as backups
     from driftband_daemon.ledger import database as ledger
 
     with closing(ledger.Database(load_settings(config, database).database.url)) as opened:
@@ -79,7 +79,7 @@ def copy(
 
 @contextmanager
 def _owned(opened: "Ledger") -> Iterator[None]:
-    from driftband_daemon.ledger.ownership import Ownership
+    from driftband_daemon.ledger.sqlite import Ownership
 
     with ExitStack() as stack:
         if opened.path:
