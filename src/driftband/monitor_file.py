@@ -4,26 +4,22 @@ import zlib
 from collections.abc import Iterable
 from itertools import chain
 from pathlib import Path
-from typing import Any
 
 import msgspec
-import numpy as np
 
 from driftband.engine.batch import PredictionRow
 from driftband.engine.batch import Target as Key
 from driftband.engine.calibrator import Calibrator
-from driftband.engine.state import DamagedStateError, Page
+from driftband.engine.state import DamagedStateError
 from driftband.model.errors import DriftbandError
-from driftband.model.fields import Kind
-from driftband.model.records import Prediction, to_records
 from driftband.model.settings import StreamSettings
 from driftband.stream import ingest
-from driftband.stream.columns import to_predictions, to_structs
-from driftband.stream.entries import Checkpoint, Entry, SavedTally, Target
+from driftband.stream.columns import from_structs
+from driftband.stream.entries import Checkpoint, Entry, Target
 from driftband.stream.rewind import MonitorStore
 from driftband.stream.store import Counters
-from driftband.stream.stored import PENDING, pack_flags
 from driftband.tables.atomic import replacing
+from driftband.upgrade.monitor_file import to_second_format
 from driftband.upgrade.tickets import read_tickets
 
 _NAME = b"driftband monitor "
@@ -37,33 +33,12 @@ class _Snapshot(msgspec.Struct, kw_only=True):
     present: Checkpoint  # Its tickets are in the entries.
     checkpoints: list[Checkpoint]
     until_checkpoint: int
-    names: dict[str, set[str]]
+    names: dict[str, set[str]] | None  # None if they are to be taken from the entries.
     targets: list[tuple[Key, Target]]
     closed: list[Key]
     totals: list["_Snapshot"] = []
     accepted: list[tuple[int, str]] = []
     forgotten_until: int | None = None
-
-
-class _FirstEntry(msgspec.Struct, array_like=True):
-    row: dict[str, Any]
-    answer: dict[str, Any]
-    warming: list[bool]
-    ticket: bytes
-    settled_before: int
-
-
-class _FirstSnapshot(msgspec.Struct, kw_only=True):
-    settings: StreamSettings
-    remember: int
-    kind: Kind | None
-    calibrator: list[Page]
-    alarms: list[Page]
-    tallies: list[SavedTally]
-    waiting: list[tuple[Key, tuple[list[_FirstEntry], float | str | None, int]]]
-    closed: list[tuple[Key, tuple[list[_FirstEntry], float | str | None, int]]]
-    predictions: int
-    settled: int
 
 
 def _snapshot(store: MonitorStore) -> _Snapshot:
@@ -102,9 +77,7 @@ def read(path: Path) -> MonitorStore:
     if zlib.crc32(body := data[4:]).to_bytes(4) != data[:4]:
         raise DamagedStateError(f"{path} is damaged: its checksum does not match")
     try:
-        if header == _NAME + _FIRST:
-            return _restore(_upgrade(msgspec.msgpack.decode(body, type=_FirstSnapshot)))
-        snapshot = msgspec.msgpack.decode(body, type=_Snapshot)
+        snapshot = msgspec.msgpack.decode(to_second_format(body) if header == _NAME + _FIRST else body, type=_Snapshot)
     except msgspec.DecodeError as error:
         raise DamagedStateError(f"{path} is damaged: {error}") from None
     for _, target in chain(snapshot.targets, *(total.targets for total in snapshot.totals)):
@@ -120,6 +93,10 @@ def _restore(snapshot: _Snapshot) -> MonitorStore:
     store.entries = {number: entries[number] for number in sorted(entries)}
     _upgrade_tickets(snapshot, entries.values())
     store.closed.update(dict.fromkeys(snapshot.closed))
+    if snapshot.names is None:
+        snapshot.names = ingest.names_in(
+            from_structs([entry.row for entry in entries.values()]), store.settings.group_by
+        )
     store.names.update(snapshot.names)
     store.checkpoints, store.until_checkpoint = snapshot.checkpoints, snapshot.until_checkpoint
     if snapshot.forgotten_until is not None:
@@ -143,41 +120,3 @@ def _upgrade_tickets(snapshot: _Snapshot, entries: Iterable[Entry]) -> None:
             entry.ticket = upgraded(entry.ticket)
         for checkpoint in snapshot.checkpoints:
             checkpoint.tickets = {number: upgraded(ticket) for number, ticket in checkpoint.tickets.items()}
-
-
-def _upgrade(first: _FirstSnapshot) -> _Snapshot:
-    """The first format held each row and its reply as JSON would, and no order. So it cannot be rewound."""
-    saved = [*first.closed, *first.waiting]
-    rows = [entry.row for _, (entries, _, _) in saved for entry in entries]
-    batch = to_predictions(to_records(rows, Prediction), "UTC", checked=False)
-    numbered = iter(enumerate(to_structs(batch), first.predictions - len(rows)))
-
-    def convert(entry: _FirstEntry, settled: bool) -> Entry:
-        number, row = next(numbered)
-        if "sets" in entry.answer:
-            issued = msgspec.json.encode([level["classes"] for level in entry.answer["sets"]])
-        else:
-            bounds = np.array([(level["lower"], level["upper"]) for level in entry.answer["intervals"]], "<f8")
-            issued = np.where(np.isnan(bounds), [-np.inf, np.inf], bounds).tobytes()
-        warming = int(pack_flags(np.array([entry.warming]))[0])
-        return Entry(row, number, warming, entry.settled_before, issued, 0, entry.ticket, 0 if settled else PENDING)
-
-    targets = [
-        (key, Target(tuple(convert(e, outcome is not None) for e in entries), outcome, known_at, False, bool(entries)))
-        for key, (entries, outcome, known_at) in saved
-    ]
-    unmatched = [target.outcome for _, target in targets if not target.entries]
-    kind = first.kind or ("class" if any(isinstance(outcome, str) for outcome in unmatched) else None)
-    tickets = {entry.number: entry.ticket for _, target in targets for entry in target.entries if entry.position < 0}
-    present = Checkpoint(first.predictions, first.settled, first.calibrator + first.alarms, tickets, first.tallies)
-    return _Snapshot(
-        settings=first.settings,
-        remember=first.remember,
-        head=Counters(kind=kind, issued=first.predictions, settled=first.settled, unmatched=len(unmatched)),
-        present=present,
-        checkpoints=[present],
-        until_checkpoint=first.remember // 2,
-        names=ingest.names_in(batch, first.settings.group_by),
-        targets=targets,
-        closed=[key for key, _ in first.closed],
-    )

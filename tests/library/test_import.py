@@ -140,6 +140,15 @@ def test_a_challengers_file_with_an_outcome_from_before_a_restatement(service, m
         assert observe(time=hour(90), outcome=90)["duplicates"] == 1
 
 
+def test_the_command_can_keep_the_streams_outcomes(start, send):
+    service, frame = start(ROLLING), pl.DataFrame({"id": [1], "prediction": 0, "outcome": 1})
+    send(service, frame)
+    with pytest.raises(driftband.InputError, match=r"line 2: .*--keep-outcomes"):
+        send(service, frame.with_columns(outcome=2))
+    assert send(service, frame.with_columns(outcome=2, model=pl.lit("b")), "--keep-outcomes")["kept"] == 1
+    assert [item["outcome"] for item in service.history("s")] == [1, 1]
+
+
 def test_seeds_and_imports_of_the_same_rows_are_not_taken_for_each_other(service):
     frame = pl.DataFrame({"prediction": 0, "outcome": [1, 2, 3]})
     with driftband.Client(service.url) as client:

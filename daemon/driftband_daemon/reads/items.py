@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 import polars as pl
-from msgspec import Struct
+from msgspec import Struct, defstruct
 from sqlalchemy import Connection
 
 from driftband.engine.arrays import Array
 from driftband.engine.batch import given
 from driftband.engine.issued import PROVISIONAL
-from driftband.model.fields import FIELDS, MAPPINGS, NUMBERS, OF_PREDICTION
+from driftband.model.fields import FIELDS, MAPPINGS, OF_PREDICTION, Field
 from driftband.model.records import Served
 from driftband.model.settings import percent, quantile_column
 from driftband.model.times import format_time
@@ -40,7 +40,9 @@ _TYPES: Schema = {
     "integer": pl.Int64(),
     "number": pl.Float64(),
 }
-_FIRST = ("id", "series", "time", "horizon", "issued_at", *NUMBERS, "outcome", "known_at")
+_OTHERS = [field for field in OF_PREDICTION if field.name not in (*Answer.__struct_fields__, "issued_at")]
+_SINGLE = [field.name for field in _OTHERS if not field.prefix]
+_FIRST = ("id", "series", "time", "horizon", "issued_at", "prediction", *_SINGLE, "outcome", "known_at")
 
 
 class Revision(Struct):
@@ -50,7 +52,15 @@ class Revision(Struct):
     revised_at: str | None
 
 
-class Item(Answer, kw_only=True):
+def _declare(field: Field) -> tuple[str, Any, None]:
+    value: Any = {"text": str, "time": str, "integer": int, "number": float}[field.type]
+    return field.name, (dict[str, value] if field.prefix else value) | None, None
+
+
+_AsSent: Any = defstruct("AsSent", list(map(_declare, _OTHERS)), bases=(Answer,), kw_only=True)
+
+
+class Item(_AsSent, kw_only=True):  # type: ignore[misc, call-arg]
     """A prediction, what it was issued, and its outcome if that is known."""
 
     intervals: list[JudgedInterval] | None = None
@@ -63,14 +73,6 @@ class Item(Answer, kw_only=True):
     known_at: str | None
     outcome_void: int | None = None  # The id of the void that marks the outcome.
     revisions: list[Revision] | None = None
-    prediction_lower: float | None = None
-    prediction_upper: float | None = None
-    prediction_scale: float | None = None
-    weight: float | None = None
-    labels: dict[str, str] | None = None
-    features: dict[str, float] | None = None
-    probabilities: dict[str, float] | None = None
-    prediction_quantiles: dict[str, float] | None = None
 
 
 def items(connection: Connection, head: Head, stored: Stored, editions: SettingsVersions) -> list[Item]:
@@ -82,7 +84,7 @@ def items(connection: Connection, head: Head, stored: Stored, editions: Settings
         "served": served.read(connection, head.stream, stored.number),
         "issued_at": format_times(batch.issued_at),
     }
-    extras |= {field: json_values(field, getattr(batch, field)) for field in NUMBERS[1:]}
+    extras |= {field: json_values(field, getattr(batch, field)) for field in _SINGLE}
     extras |= {field: mappings(batch, field) for field in MAPPINGS}
     listed = [
         Item(*answer, outcome=None, known_at=None, **dict(zip(extras, extra, strict=True)))

@@ -29,6 +29,7 @@ from driftband.stream.replies import ClassSet, Interval, Reply
 from driftband.stream.stored import pack_sets
 
 _AS_SHOWN = "-T::Z"  # Every third character of a time such as 2027-01-04T09:00:00Z, from the eighth.
+_OTHER_TIMES = [field.name for field in OF_PREDICTION if field.type == "time" and field.name != "time"]
 _LARGEST = sys.float_info.max
 
 
@@ -173,8 +174,9 @@ class SingleRows:
             row, shown = msgspec.convert(plain_row(fields), _Prediction), None
             if row.time != NO_TIME:
                 row.time, shown = _time(row.time, self._settings.timezone)
-            if row.issued_at != NO_TIME:
-                row.issued_at = _time(row.issued_at, self._settings.timezone)[0]
+            for name in _OTHER_TIMES:
+                if (text := getattr(row, name)) != NO_TIME:
+                    setattr(row, name, _time(text, self._settings.timezone)[0])
         except (TypeError, ValueError):
             return None, None
         row.id, row.series = str(row.id), str(row.series)

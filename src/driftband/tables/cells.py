@@ -8,7 +8,7 @@ import polars as pl
 from driftband.engine.arrays import Flags, Floats, Integers, Texts, texts
 from driftband.model import limits
 from driftband.model.errors import InputError, LimitError
-from driftband.model.fields import NO_HORIZON
+from driftband.model.fields import Field
 from driftband.model.records import class_name
 
 # How spreadsheets, R, pandas and SQL write "no value", in lower case. Never applied to names: NA is also Namibia.
@@ -106,8 +106,8 @@ def other_class(name: str, seen: Sequence[str]) -> str:
     return others.pop() if len(others) == 1 else f"not {name}"
 
 
-def to_horizons(numbers: Floats) -> Integers:
+def to_integers(numbers: Floats, field: Field) -> Integers:
     blank = np.isnan(numbers)
-    bad = ~blank & ((numbers != np.floor(numbers)) | (numbers < 0) | (numbers > limits.HORIZON))
-    refuse_cells(bad, f"must be a whole number from 0 to {limits.HORIZON:,}", "horizon")
-    return np.where(blank, NO_HORIZON, numbers).astype(np.int64) if blank.any() else numbers.astype(np.int64)
+    bad = ~blank & ((numbers != np.floor(numbers)) | (numbers < 0) | (numbers > field.maximum))
+    refuse_cells(bad, f"must be a whole number from 0 to {field.maximum:,}", field.name)
+    return np.where(blank, field.absent, numbers).astype(np.int64) if blank.any() else numbers.astype(np.int64)

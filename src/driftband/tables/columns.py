@@ -10,7 +10,7 @@ from driftband.engine.arrays import Array, Flags, Integers
 from driftband.engine.batch import DTYPES, Predictions
 from driftband.model import limits
 from driftband.model.errors import InputError
-from driftband.model.fields import FIELDS, MAPPINGS, NO_TIME, TEXTS, TIMES
+from driftband.model.fields import CLOCKS, FIELDS, INTEGERS, MAPPINGS, NO_TIME, TEXTS, TIMES
 from driftband.model.settings import IRREGULAR, Step, StreamSettings
 from driftband.stream.check import check_names, check_predictions, repair_bands
 from driftband.stream.rejections import refuse
@@ -96,10 +96,10 @@ def read_columns(
             codes[field], read[field] = cells.read_texts(mapped[field], field)
         times, assumed = mapped.times(TIMES)
         notes += assumed
-        if "horizon" in read:
-            if hub and (negative := np.count_nonzero(read["horizon"] < 0)):
-                notes.append(f"Horizons below 0 count as 0; there are {negative:,}.")
-            read["horizon"] = cells.to_horizons(np.maximum(read["horizon"], 0) if hub else read["horizon"])
+        if hub and "horizon" in read and (negative := np.count_nonzero(read["horizon"] < 0)):
+            notes.append(f"Horizons below 0 count as 0; there are {negative:,}.")
+            read["horizon"] = np.maximum(read["horizon"], 0)
+        read |= {field: cells.to_integers(read[field], FIELDS[field]) for field in INTEGERS if field in read}
         if hints.lead is not None and settings.has_runs() and "issued_at" not in times:
             raise InputError(_NO_RUNS)
         step = _fill_horizons(mapped, read, times, codes["series"], live, notes)
@@ -128,7 +128,7 @@ def read_columns(
     }
     notes += [f"{what}; there are {count:,}." for what, count in counts.items() if count]
 
-    clocks = Clocks(*(times[field].ends if field in times else blank(field, rows) for field in TIMES))
+    clocks = Clocks(*(times[field].ends if field in times else blank(field, rows) for field in CLOCKS))
     if hub and "issued_at" in times and "known_at" not in times:
         clocks = _with_nowcasts(clocks, times, codes["series"], settings, notes)
     notes += _warnings(predictions, outcomes, settings)

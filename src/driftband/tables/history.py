@@ -10,7 +10,7 @@ import polars as pl
 from driftband.engine.arrays import Array, Flags, Integers, Rows
 from driftband.engine.batch import Predictions
 from driftband.model.errors import ConflictError, InputError
-from driftband.model.fields import NO_TIME, TIMES
+from driftband.model.fields import CLOCKS, NO_TIME
 from driftband.model.settings import Step, StreamSettings
 from driftband.stream.deduplicate import differences
 from driftband.tables.column_mapping import field_of
@@ -190,8 +190,8 @@ def _check_clocks(clocks: Clocks, predictions: Predictions, known: Flags) -> Non
     """Refuse stated times that cannot be right, since the order that they give would leak the future."""
     if not any((times != NO_TIME).any() for times in (clocks.issued_at, clocks.known_at)):
         return
-    stated = {field: times for field in TIMES if len(times := (own := getattr(clocks, field))[own != NO_TIME])}
-    if stated.keys() == set(TIMES):
+    stated = {field: times for field in CLOCKS if len(times := (own := getattr(clocks, field))[own != NO_TIME])}
+    if stated.keys() == set(CLOCKS):
         del stated["time"]  # The other two give the order, so `time` may count anything.
     steps = [field for field, times in stated.items() if 0 <= times.min() <= times.max() < YEAR]  # Kept as seconds.
     dated = [field for field, times in stated.items() if times.min() > 10 * YEAR]

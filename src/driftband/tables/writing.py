@@ -10,6 +10,7 @@ from typing import BinaryIO, cast
 import polars as pl
 
 from driftband.model.errors import DriftbandError
+from driftband.model.fields import INTEGERS
 from driftband.tables.atomic import replacing
 from driftband.tables.cells import is_extension
 from driftband.tables.columns import Columns
@@ -90,7 +91,7 @@ def _restated(columns: Columns, suffix: str) -> dict[str, pl.Series]:
     if suffix == ".csv":
         return restated | {ours[field]: text for field, text in numbers.respelled.items()}
     for field, values in numbers.values.items():
-        restated[ours[field]] = values.fill_nan(None).cast(pl.Int64 if field == "horizon" else pl.Float64)
+        restated[ours[field]] = values.fill_nan(None).cast(pl.Int64 if field in INTEGERS else pl.Float64)
     for field, stamps in columns.times.items() if suffix in PARQUET else ():
         # A date or a range stays as it was written: as a moment it would lose its end.
         if ours.get(field) in was_text and stamps.ends is stamps.starts:

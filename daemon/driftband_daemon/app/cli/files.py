@@ -154,6 +154,9 @@ def import_file(
     file: File,
     stream: Annotated[str, typer.Option(metavar="NAME", help="The stream to fill. It is created if it is new.")],
     revise: Annotated[bool, typer.Option("--revise", help="Correct outcomes that have changed.")] = False,
+    keep_outcomes: Annotated[
+        bool, typer.Option("--keep-outcomes", help="Leave the stream's outcomes where the file's differ.")
+    ] = False,
     url: Url = None,
     database: Database = None,
     config: Config = None,
@@ -175,7 +178,9 @@ def import_file(
         settings = client.settings(stream)
         history = _read(file, settings, options)
         with progress_bar("Importing", len(history.order.steps)) as advance:
-            imported = client.import_frame(stream, history, revise=revise, progress=advance)
+            imported = client.import_frame(
+                stream, history, revise=revise, keep_outcomes=keep_outcomes, progress=advance
+            )
     _show(imported if as_json else str(imported))
 
 
