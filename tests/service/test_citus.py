@@ -51,6 +51,7 @@ def test_tables_are_distributed_and_a_stream_s_queries_go_to_one_shard(postgres_
     distributed = {name for (name,) in sql(service, "SELECT logicalrelid::text FROM pg_dist_partition")}
     assert distributed >= set(schema.metadata.tables)
 
+    service.observe("s", {"id": "first", "outcome": 0})  # Making a stream counts those on all shards.
     service.service.schedule.close()  # Its jobs look through all streams, and so all shards.
     for engine in service.database.backend.engines.values():
         event.listen(engine, "begin", lambda it: it.exec_driver_sql("SET citus.multi_task_query_log_level = error"))

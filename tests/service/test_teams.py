@@ -173,7 +173,8 @@ def test_the_audit_trail_says_who_did_what_and_outlives_the_stream(start, databa
     assert sorted(who(line) for line in logs if line["event"] == "audit") == sorted(map(who, trail))
     assert "Jane" not in str(trail) + str(logs)
     assert ask(service, "t-other", "get", "/v1/audit").json()["items"] == []
-    assert service.get("/v1/audit", stream="eta.a", actor="eta_admin", action="erase")["items"] == [own[4]]
+    with Client(service.url, token="t-read") as client:
+        assert client.audit(stream="eta.a", actor="eta_admin", action="erase") == [own[4]]
     pages = [service.get("/v1/audit", limit=2)]
     while cursor := pages[-1]["next_cursor"]:
         pages.append(service.get("/v1/audit", limit=2, cursor=cursor))

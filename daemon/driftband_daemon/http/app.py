@@ -16,12 +16,10 @@ from starlette.responses import Response
 from driftband_daemon.base.errors import UnavailableError
 from driftband_daemon.http import openapi, operations, problems, reads, settings, undo, writes
 from driftband_daemon.http.guard import Guard
-from driftband_daemon.http.page import assets, data
+from driftband_daemon.http.page import assets
 from driftband_daemon.http.routes import Call, Route, Service, json_response
 from driftband_daemon.http.tokens import Tokens
 from driftband_daemon.ledger import journal
-from driftband_daemon.reads import audit
-from driftband_daemon.reads.audit import AuditPage, AuditQuery
 from driftband_daemon.reads.filters import Query
 
 READS_AT_ONCE = 4  # For each token, where teams share the service: fewer than it has threads and connections.
@@ -39,8 +37,6 @@ def create_app(service: Service, tokens: Tokens) -> Guard:
         *reads.ROUTES,
         *settings.READ_ROUTES,
         *operations.ROUTES,
-        *data.ROUTES,
-        Route("GET", "/v1/audit", get_audit, AuditPage, AuditQuery, filters=True),
         Route("GET", "/openapi.json", get_openapi, dict[str, Any], filters=True),
     ]
     by_path: defaultdict[str, dict[str, Route]] = defaultdict(dict)
@@ -54,11 +50,6 @@ def create_app(service: Service, tokens: Tokens) -> Guard:
     )
     app.router.redirect_slashes = False  # The guard has already removed a trailing slash.
     return Guard(app, tokens, service.meters)
-
-
-def get_audit(call: Call[AuditQuery]) -> AuditPage:
-    """Who deleted, erased, voided, accepted or changed settings, and what `retain` took. Newest first."""
-    return audit.read(call.service.database, call.query, call.grant.sees)
 
 
 class _Readers:

@@ -1,18 +1,35 @@
-"""The routes that read the ledger."""
+"""The routes that read the ledger, for programs and for the web page."""
 
 from msgspec import Struct
 from starlette.responses import StreamingResponse
 
 from driftband.client.connection import ARROW
 from driftband_daemon.http.routes import Call, Route
-from driftband_daemon.reads import alerts, coverage, exceedance, history, models, status
+from driftband_daemon.reads import (
+    alerts,
+    audit,
+    coverage,
+    exceedance,
+    history,
+    models,
+    outline,
+    overview,
+    status,
+    timeline,
+    whatif,
+)
 from driftband_daemon.reads.alerts import AlertsPage, AlertsQuery
+from driftband_daemon.reads.audit import AuditPage, AuditQuery
 from driftband_daemon.reads.coverage import CoverageItems, CoverageQuery
 from driftband_daemon.reads.exceedance import Chances, ExceedanceQuery
 from driftband_daemon.reads.filters import Query
 from driftband_daemon.reads.history import HistoryPage, HistoryQuery
 from driftband_daemon.reads.models import Models, ModelsQuery
+from driftband_daemon.reads.outline import Names, Outline, OutlineQuery, SeriesQuery
+from driftband_daemon.reads.overview import Overview, OverviewQuery
 from driftband_daemon.reads.status import Status
+from driftband_daemon.reads.timeline import Timeline, TimelineQuery
+from driftband_daemon.reads.whatif import WhatIf, WhatIfQuery
 
 
 class Streams(Struct):
@@ -61,6 +78,36 @@ def get_alerts(call: Call[AlertsQuery]) -> AlertsPage:
     return alerts.read(call.service.database, call.query, None if call.grant.sees_all else call.grant.sees)
 
 
+def get_audit(call: Call[AuditQuery]) -> AuditPage:
+    """Who deleted, erased, voided, accepted or changed settings, and what `retain` took. Newest first."""
+    return audit.read(call.service.database, call.query, call.grant.sees)
+
+
+def get_overview(call: Call[OverviewQuery]) -> Overview:
+    """For the web page: the streams, worst first."""
+    return overview.read(call.service.database, call.query, call.grant.sees)
+
+
+def get_outline(call: Call[OutlineQuery]) -> Outline:
+    """For the web page: a stream's status in words, and the choices that it offers."""
+    return outline.read(call.service.database, call.stream, call.query)
+
+
+def get_series(call: Call[SeriesQuery]) -> Names:
+    """For the web page: the first few of a stream's series whose names hold the text."""
+    return outline.search_series(call.service.database, call.stream, call.query)
+
+
+def get_timeline(call: Call[TimelineQuery]) -> Timeline:
+    """For the web page: the band, rolling coverage, width and alarm periods, thinned to what a screen can show."""
+    return timeline.read(call.service.database, call.stream, call.query)
+
+
+def get_whatif(call: Call[WhatIfQuery]) -> WhatIf:
+    """For the web page: the stream replayed as it is, and with another method or level. Nothing stored changes."""
+    return whatif.read(call.service.database, call.stream, call.query)
+
+
 ROUTES = [
     Route("GET", "/v1/streams", get_streams, Streams, filters=True),
     Route("GET", "/v1/streams/{stream}", get_stream, Status),
@@ -69,4 +116,10 @@ ROUTES = [
     Route("GET", "/v1/streams/{stream}/coverage", get_coverage, CoverageItems, CoverageQuery),
     Route("GET", "/v1/streams/{stream}/models", get_models, Models, ModelsQuery),
     Route("GET", "/v1/alerts", get_alerts, AlertsPage, AlertsQuery, filters=True),
+    Route("GET", "/v1/audit", get_audit, AuditPage, AuditQuery, filters=True),
+    Route("GET", "/v1/page/overview", get_overview, Overview, OverviewQuery, filters=True),
+    Route("GET", "/v1/page/{stream}/outline", get_outline, Outline, OutlineQuery),
+    Route("GET", "/v1/page/{stream}/series", get_series, Names, SeriesQuery),
+    Route("GET", "/v1/page/{stream}/timeline", get_timeline, Timeline, TimelineQuery),
+    Route("GET", "/v1/page/{stream}/whatif", get_whatif, WhatIf, WhatIfQuery),
 ]

@@ -6,8 +6,7 @@ from typing import Any, Self
 
 import httpx
 
-from driftband.client.binding import with_calls
-from driftband.client.calls import Calls
+from driftband.client.calls import Calls, with_calls
 from driftband.client.connection import Attempt, Steps
 
 CONNECTIONS = 16  # Further requests queue here: httpx's own queue takes time quadratic in its length.

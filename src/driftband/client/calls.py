@@ -2,17 +2,17 @@
 
 import os
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from datetime import date
-from functools import partial
+from functools import partial, wraps
 from importlib import import_module
 from importlib.util import find_spec
 from itertools import chain
-from typing import Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Concatenate, Generic, Literal, ParamSpec, TypeVar, overload
 
 from driftband.client import batches, seeds
 from driftband.client.batches import items, post, post_skipping, stream_path, total
-from driftband.client.binding import call
 from driftband.client.check import check_outcomes, check_predictions
 from driftband.client.connection import Connection, Request, ServiceError, Steps
 from driftband.client.fallback import Fallback, KnownSettings
@@ -25,10 +25,41 @@ from driftband.model.settings import StreamSettings
 from driftband.model.times import parse_time
 from driftband.model.voids import to_void, with_void
 
+P = ParamSpec("P")
+ClassT = TypeVar("ClassT", bound=type)
 T = TypeVar("T")
 
 
 Time = str | date | None
+
+
+class call(Generic[P, T]):
+    """Makes one generator a blocking method of `Client` and a coroutine of `AsyncClient`."""
+
+    def __init__(self, steps: Callable[Concatenate[Any, P], Steps[T]]) -> None:
+        self.steps = steps
+
+    if TYPE_CHECKING:  # At run time, `with_calls` has put ordinary methods in its place.
+
+        @overload
+        def __get__(self, client: AbstractContextManager[Any], owner: type) -> Callable[P, T]: ...
+        @overload
+        def __get__(
+            self, client: AbstractAsyncContextManager[Any], owner: type
+        ) -> Callable[P, Coroutine[Any, Any, T]]: ...
+        def __get__(self, client: Any, owner: type) -> Any: ...
+
+
+def with_calls(method_for: Callable[[Callable[..., Steps[Any]]], Callable[..., Any]]) -> Callable[[ClassT], ClassT]:
+    """A class decorator that gives a client a method for each `@call` of its base class."""
+
+    def decorate(client: ClassT) -> ClassT:
+        for name, member in vars(client.__base__).items():
+            if isinstance(member, call):
+                setattr(client, name, wraps(member.steps)(method_for(member.steps)))
+        return client
+
+    return decorate
 
 
 class Calls:
@@ -274,6 +305,11 @@ class Calls:
     def alerts(self, /, *, limit: int | None = None, **filters: Any) -> Steps[list[Row]]:
         """Alerts, firing or resolved. The filters are those of `GET /v1/alerts`, such as `stream`."""
         return (yield from items("/v1/alerts", to_rows(filters | {"limit": batches.page_size(limit)})[0], limit))
+
+    @call
+    def audit(self, /, *, limit: int | None = None, **filters: Any) -> Steps[list[Row]]:
+        """Who did what, newest first. The filters are `stream`, `actor` and `action`."""
+        return (yield from items("/v1/audit", to_rows(filters | {"limit": batches.page_size(limit)})[0], limit))
 
     @call
     def accept(self, stream: str, *, alarm: str = "drift") -> Steps[list[Row]]:

@@ -6,9 +6,8 @@ from typing import Any, Self
 
 import httpx
 
-from driftband.client.binding import with_calls
 from driftband.client.blocking import Senders, run, send
-from driftband.client.calls import Calls
+from driftband.client.calls import Calls, with_calls
 from driftband.client.connection import Attempt, Steps
 
 TURN_SECONDS = 30
