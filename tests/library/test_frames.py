@@ -5,6 +5,7 @@ import math
 
 import pandas as pd
 import polars as pl
+import pyarrow.ipc
 import pytest
 from polars.testing import assert_frame_equal
 from typer.testing import CliRunner
@@ -117,7 +118,6 @@ def test_the_arrow_stream_is_one_that_other_readers_take(service, monkeypatch):
     monkeypatch.setattr("driftband_daemon.reads.history._TABLE_PAGE", 3)
     service.predict("s", [row for issued in range(5) for row in run("a", issued)])
     content = service.http.get("/v1/streams/s/history", params={"format": "arrow"}).content
-    pyarrow = pytest.importorskip("pyarrow")
     assert pyarrow.ipc.open_stream(io.BytesIO(content)).read_all()["horizon"].to_pylist() == [1, 2] * 5
 
 

@@ -1,6 +1,6 @@
-"""Kills services with SIGKILL at random moments under load, and then checks that the ledger lost nothing.
+"""Kills services, or jobs that use `connect`, at random moments. Then checks that the ledger and a sink lost nothing.
 
-A long run: uv run python -m tests.support.kills [--postgres] [--kills 200] [--replicas 3]
+A long run: uv run python -m tests.support.kills [--postgres] [--kills 200] [--replicas 3 | --jobs]
 """
 
 import argparse
@@ -12,11 +12,13 @@ import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
+from pathlib import Path
 
 import httpx
 import numpy as np
 
+from driftband import Client
 from driftband_daemon.base import logs
 from driftband_daemon.ledger import history, settlements, streams
 from driftband_daemon.writes import rebuild
@@ -24,6 +26,7 @@ from tests.support import replica
 from tests.support.postgres import Postgres
 from tests.support.programs import eventually, free_port
 from tests.support.services import ThreadService
+from tests.support.sinks import assert_follows
 from tests.support.streams import checkpoint, hour
 
 SETTINGS = '[defaults]\nlevels = [0.8, 0.95]\n[worker]\nsettle_every = "20ms"\n'
@@ -31,18 +34,29 @@ STREAMS = ("a", "b")
 CLIENTS = 4
 
 
+def start(target, *arguments):
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload([replica.__name__])
+    process = context.Process(target=target, args=arguments)
+    process.start()
+    return process
+
+
+def with_sinks(database_url):
+    """The settings, and the sink's database: that of the ledger or, for SQLite, a file beside it."""
+    url = f"{database_url}.sink" if database_url.startswith("sqlite") else database_url
+    return SETTINGS + "".join(f'[streams.{name}.sink]\nurl = "{url}"\ntable = "bands"\n' for name in STREAMS), url
+
+
 class Replica:
-    def __init__(self, database_url, role):
+    def __init__(self, database_url, settings, role):
         port = free_port()
         self.url = f"http://127.0.0.1:{port}"
-        self._arguments = f'{SETTINGS}[server]\nport = {port}\n[database]\nurl = "{database_url}"', role
+        self._arguments = f'{settings}[server]\nport = {port}\n[database]\nurl = "{database_url}"', role
         self.start()
 
     def start(self):
-        context = multiprocessing.get_context("forkserver")
-        context.set_forkserver_preload([replica.__name__])
-        self._process = context.Process(target=replica.serve, args=self._arguments)
-        self._process.start()
+        self._process = start(replica.serve, *self._arguments)
 
     def kill(self):
         assert self._process.is_alive(), f"the service died by itself, with status {self._process.exitcode}"
@@ -66,6 +80,18 @@ class Load:
         self.stop.set()
         self._racers.shutdown()
         self._http.close()
+
+    def take(self, call, stream, rows, reply):
+        """Remember a call that a job has seen return."""
+        if call == "predict":
+            self.intervals |= {key(stream, one): one["intervals"] for one in reply}
+        elif call == "observe":
+            self.outcomes |= {(stream, row["series"], row["time"]): row["outcome"] for row in rows}
+        elif call == "void":
+            self.void[key(stream, rows[0])] = reply
+        else:
+            del self.intervals[key(stream, rows[0])]
+        self.corrections[call] += call in ("void", "erase")
 
     def client(self, number):
         rng, stream, owed = random.Random(f"{self._seed} {number}"), STREAMS[number % len(STREAMS)], []
@@ -155,7 +181,10 @@ def run(database_url, kills, replicas=1, seed=0):
     """Returns the load, for its counts. Raises `AssertionError` if anything was lost."""
     rng = random.Random(seed)
     with ExitStack() as stack:
-        fleet = [Replica(database_url, "api" if index == 1 else "all") for index in range(replicas)]
+        fleet = [
+            Replica(database_url, with_sinks(database_url)[0], "api" if index == 1 else "all")
+            for index in range(replicas)
+        ]
         for member in fleet:
             stack.callback(member.kill)
         load = stack.enter_context(closing(Load([member.url for member in fleet], seed)))
@@ -173,14 +202,49 @@ def run(database_url, kills, replicas=1, seed=0):
         load.stop.set()
         for client in clients:
             client.result()
-    service = ThreadService(database_url, SETTINGS)
+    verify_all(database_url, load)
+    return load
+
+
+def run_jobs(database_url, kills, seed=0):
+    """As `run`, for jobs that open and close the ledger. Each takes up the calls at the first unacknowledged one."""
+    rng, done = random.Random(seed), 0
+    with tempfile.TemporaryDirectory() as folder, closing(Load([], seed)) as load:
+        (config := Path(folder, "config.toml")).write_text(with_sinks(database_url)[0])
+        for left in reversed(range(kills + 1)):
+            acknowledged, sender = multiprocessing.Pipe(duplex=False)
+            job = start(replica.work, database_url, config, seed, done, sender, bool(left))
+            sender.close()
+            if left:
+                if rng.random() < 0.9:  # Otherwise the kill lands while it opens the ledger.
+                    assert acknowledged.poll(120)
+                time.sleep(rng.random() * 0.5)
+                assert job.is_alive(), f"the job died by itself, with status {job.exitcode}"
+                job.kill()
+                load.retries += 1
+            with acknowledged, suppress(EOFError, OSError):  # The kill may cut a message short.
+                while True:
+                    load.take(*acknowledged.recv())
+                    done += 1
+            job.join()
+        assert job.exitcode == 0
+    verify_all(database_url, load)
+    return load
+
+
+def verify_all(database_url, load):
+    settings, sink_url = with_sinks(database_url)
+    service = ThreadService(database_url, settings)
     try:
         assert [status["stream"] for status in service.get("/v1/streams")["items"]] == list(STREAMS)
         for stream in STREAMS:
             verify(service, stream, load)
+        assert service.service.finish() == []
+        with Client(service.url) as client:
+            for stream in STREAMS:
+                assert_follows(client, stream, sink_url, "bands")
     finally:
         service.stop()
-    return load
 
 
 def verify(service, stream, load):
@@ -233,6 +297,7 @@ def main():
     parser.add_argument("--postgres", action="store_true")
     parser.add_argument("--kills", type=int, default=200)
     parser.add_argument("--replicas", type=int, default=1)
+    parser.add_argument("--jobs", action="store_true")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     logs.configure(logs.QUIET)
@@ -241,7 +306,10 @@ def main():
             url = stack.enter_context(closing(Postgres())).url
         else:
             url = f"sqlite:///{stack.enter_context(tempfile.TemporaryDirectory())}/ledger.db"
-        load = run(url, options.kills, options.replicas, options.seed)
+        if options.jobs:
+            load = run_jobs(url, options.kills, options.seed)
+        else:
+            load = run(url, options.kills, options.replicas, options.seed)
     print(
         f"Nothing lost in {options.kills} kills: {len(load.intervals):,} predictions, {len(load.outcomes):,} outcomes, "
         f"{load.corrections.total():,} corrections, {load.retries:,} requests retried."

@@ -21,6 +21,7 @@ from driftband_daemon.jobs import block_counts, maintenance, watch
 from driftband_daemon.jobs import settings as settings_job
 from driftband_daemon.jobs.schedule import Schedule
 from driftband_daemon.jobs.settings import SettingsKeeper
+from driftband_daemon.jobs.sinks import Sinks
 from driftband_daemon.ledger import outbox, streams
 from driftband_daemon.ledger.database import Database
 from driftband_daemon.ledger.migrate import migrate
@@ -55,6 +56,7 @@ class Service:
         self.meters.registry.register(self.dispatcher.meters)
         self.schedule = Schedule(self.meters, self.stopping)
         self.puller = Puller(self.writer)
+        self.sinks = Sinks(self.writer)
         self.keeper = SettingsKeeper(self.writer, self.meters)
         self._reloading, self._opened = threading.Lock(), threading.Event()
 
@@ -111,8 +113,10 @@ class Service:
         """Stop the schedule and run each job once, to its end. Returns what failed."""
         self.schedule.close()
         self.dispatcher.wait()
-        jobs = {name: job for name, (_, job) in self._jobs().items()}
-        jobs["sources"] = self.puller.pull_each if pull else lambda task, now: None
+        jobs = {name: job for name, (_, job) in self._jobs().items()} | {"sources": self.puller.pull_each}
+        del jobs["counts"]  # A cache for the page, which `serve` makes when it is wanted.
+        if not pull:
+            del jobs["sources"]
         jobs["watch"] = partial(jobs["watch"], serverless=True)  # type: ignore[call-arg]
         tasks = {name: Task(name, self.meters, self.stopping) for name in jobs}
         for name, job in jobs.items():
@@ -168,6 +172,7 @@ class Service:
             "sources": (self.puller.tick(), self.puller.start_due),
             "settle": (tick, partial(maintenance.settle_streams, writer)),
             "rebuild": (1, partial(maintenance.rebuild_streams, writer)),
+            "sinks": (tick, self.sinks.write_due),  # Before `retain`, so that a table misses no row.
             "retain": (min([60, *map(seconds, filter(None, retains))]), partial(maintenance.delete_old_rows, writer)),
             "watch": (watch.EVERY, partial(watch.watch_streams, writer)),
             "notify": (min(tick, 1), self.dispatcher.dispatch),

@@ -28,7 +28,7 @@ from driftband.model.settings import (
     matching,
     read_level,
 )
-from driftband.model.source_settings import SourceSettings
+from driftband.model.source_settings import SinkSettings, SourceSettings
 from driftband.model.values import plain
 
 SectionT = TypeVar("SectionT", bound=Section)
@@ -38,6 +38,7 @@ _HOMES = {
     for section in msgspec.structs.fields(Settings)
     for key in getattr(section.type, "__struct_fields__", ())
 }
+_OF_STREAM = (*StreamSettings.__struct_fields__, "sink")
 
 
 def load(path: Path | None) -> Settings:
@@ -57,21 +58,25 @@ def load(path: Path | None) -> Settings:
 
 
 def parse(document: Mapping[str, Any]) -> Settings:
-    _check_keys(document, (key for key in Settings.__struct_fields__ if key not in ("has_file", "patterns")), "")
+    _check_keys(
+        document, (key for key in Settings.__struct_fields__ if key not in ("has_file", "patterns", "sinks")), ""
+    )
     if type(revision := document.get("revision", 0)) is not int or revision < 0:
         raise SettingsError("`revision` is a whole number from 0, without quotes")
-    defaults = _stated(StreamSettings(), _table(document.get("defaults", {}), "defaults."), "defaults.")
-    if defaults.source:
-        raise SettingsError("`defaults.source`: a source belongs to one stream; put it under [streams.<name>.source]")
+    for key in _table(document.get("defaults", {}), "defaults.").keys() & {"source", "sink"}:
+        raise SettingsError(f"`defaults.{key}`: a {key} belongs to one stream; put it under [streams.<name>.{key}]")
+    defaults = _stated(StreamSettings(), document.get("defaults", {}), "defaults.")
     streams = _table(document.get("streams", {}), "streams.")
     for name in streams:
         if not re.fullmatch(STREAM_PATTERN, name):
             raise SettingsError(f"`streams.{name}`: a stream's name matches {STREAM_NAME}, and a pattern also has *")
         for key, value in _table(streams[name], f"streams.{name}.").items():
-            if isinstance(value, Mapping) and not difflib.get_close_matches(key, StreamSettings.__struct_fields__):
+            if isinstance(value, Mapping) and not difflib.get_close_matches(key, _OF_STREAM):
                 cure = f'if that is a stream\'s name, write [streams."{name}.{key}"]'
                 raise SettingsError(f"unknown setting `streams.{name}.{key}`; {cure}")
     patterns = _patterns(defaults, {name: streams.pop(name) for name in list(streams) if "*" in name})
+    streams = {name: dict(values) for name, values in streams.items()}
+    sinks = {name: values.pop("sink") for name, values in streams.items() if "sink" in values}
     return Settings(
         server=_section(ServerSettings, document.get("server", {}), "server."),
         database=_section(DatabaseSettings, document.get("database", {}), "database."),
@@ -81,6 +86,7 @@ def parse(document: Mapping[str, Any]) -> Settings:
         defaults=defaults,
         patterns=patterns,
         streams={name: _on_top(defaults, patterns, name, values) for name, values in streams.items()},
+        sinks={name: _section(SinkSettings, values, f"streams.{name}.sink.") for name, values in sinks.items()},
         tokens={name: _token(name, values) for name, values in _table(document.get("tokens", {}), "tokens.").items()},
     )
 

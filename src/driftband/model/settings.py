@@ -17,7 +17,7 @@ from msgspec import Meta, Struct
 from driftband.model import limits
 from driftband.model.errors import SettingsError
 from driftband.model.sections import Problem, Section
-from driftband.model.source_settings import SourceSettings
+from driftband.model.source_settings import SinkSettings, SourceSettings
 
 MethodName = Literal["auto", "split", "rolling", "weighted", "aci", "dtaci", "pid", "given"]
 ScoreName = Literal["absolute", "signed", "scaled", "quantile", "lac", "aps"]
@@ -345,6 +345,7 @@ class Settings(Struct, kw_only=True, frozen=True):
     defaults: StreamSettings = StreamSettings()
     patterns: tuple[Pattern, ...] = ()  # The most general first.
     streams: dict[str, StreamSettings] = {}
+    sinks: dict[str, SinkSettings] = {}  # By stream. They stay in the file, since a URL may hold a secret.
     tokens: dict[str, TokenSettings] = {}
     revision: int = 0  # Raising it makes settings that the ledger has had before count as new.
     has_file: bool = True  # Otherwise these are only the defaults.

@@ -1,4 +1,4 @@
-"""The settings of a SQL or a Prometheus source, with their defaults and checks."""
+"""The settings of a SQL or a Prometheus source and of a sink, with their defaults and checks."""
 
 import re
 
@@ -69,3 +69,19 @@ class SourceSettings(Section, kw_only=True, frozen=True):
             if not (re.fullmatch(r"[A-Za-z0-9_-]+", name) and re.fullmatch(r"[!-~]([ -~]*[!-~])?", value)):
                 return Problem("headers", f"{name!r} needs a plain name, and a value in printable ASCII")
         return None
+
+
+class SinkSettings(Section, kw_only=True, frozen=True):
+    """A table in the user's database, which is kept equal to a stream's history."""
+
+    url: str | None = None
+    url_env: str | None = None
+    table: str
+
+    def problem(self) -> Problem | None:
+        if (self.url is None) == (self.url_env is None):
+            return Problem("url", "give one of `url` and `url_env` (the name of a variable that holds it)")
+        # PostgreSQL cuts a name at 63 bytes, and that of the table's index is longer than the table's.
+        if not re.fullmatch(r"(\w{1,63}\.)?(?!driftband_sinks$)\w{1,58}", self.table, re.ASCII):
+            return Problem("table", "is a name of letters, digits and underscores, or a schema's name, a dot and that")
+        return self._bad_variable("url_env")

@@ -45,7 +45,7 @@ def stored_columns(stored: Stored, editions: SettingsVersions) -> pl.DataFrame:
     parts = [(rows, result_columns(issued, settings)) for rows, settings, issued in stored.by_edition(editions)]
     if not parts:
         return result_columns(nothing_issued(settings := editions[max(editions)]), settings)
-    rows, frames = zip(*parts, strict=True)
+    rows, frames = [rows for rows, _ in parts], [frame for _, frame in parts]
     return frames[0] if len(parts) == 1 else pl.concat(frames, how="diagonal")[np.argsort(np.concatenate(rows))]
 
 

@@ -85,7 +85,7 @@ def history(
 
         check_format(out)
     with open_client(context, config, database, url, "read", ledger_first=True, retries=0) as client:
-        items = client.history(stream, **query, frame=out and "polars")[:: -1 if query["newest_first"] else 1]
+        items = client.history(stream, **query, frame="polars" if out else None)[:: -1 if query["newest_first"] else 1]
     if out:
         write_frame(out, items)
     if as_json:

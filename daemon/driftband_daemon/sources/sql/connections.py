@@ -16,7 +16,7 @@ from zoneinfo import ZoneInfo
 
 from sqlalchemy import URL, Connection, NullPool, create_engine, exc, make_url, text
 
-from driftband.model.source_settings import SourceSettings
+from driftband.model.source_settings import SinkSettings, SourceSettings
 from driftband.model.times import SECOND, to_datetime
 from driftband_daemon.sources.source import SourceError
 
@@ -28,7 +28,7 @@ _SECRET_KEY = re.compile(r"pass|pwd|secret|token|key|odbc_connect", re.IGNORECAS
 _AS_TEXT = ("timestamptz", "timestamp", "date", "numeric", "uuid")
 
 
-def read_url(source: SourceSettings) -> URL:
+def read_url(source: SourceSettings | SinkSettings) -> URL:
     """No message quotes the URL: in a malformed one the password could be anywhere."""
     text = os.environ.get(source.url_env, "").strip() if source.url_env else source.url
     if not text:
