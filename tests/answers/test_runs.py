@@ -7,7 +7,7 @@ from driftband import Client, backtest
 from driftband.analysis import segments as finder
 from driftband.analysis.comparison import compare
 from driftband.report.content import content
-from driftband_daemon.jobs import segments
+from driftband_daemon.jobs import maintenance
 from driftband_daemon.jobs.block_counts import count_blocks
 from driftband_daemon.ledger import block_counts
 from driftband_daemon.reads import timeline
@@ -105,9 +105,9 @@ def test_the_service_counts_runs(start, database_url, result, monkeypatch):
 
     searched = []
     monkeypatch.setattr(
-        segments, "find_segments", lambda *given: searched.append(given) or finder.find_segments(*given)
+        maintenance, "find_segments", lambda *given: searched.append(given) or finder.find_segments(*given)
     )
-    segments.search(service.service.writer, "s")
+    maintenance.search_segments(service.service.writer, "s")
     [(rows, missed, *_)], (settled, covered) = searched, by_hand(result)[None]
     assert (set(rows.horizon), missed.sum()) == ({4}, settled - covered)
 

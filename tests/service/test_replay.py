@@ -177,5 +177,5 @@ def test_a_whole_export_can_be_imported_again_after_retention(start, key):
         assert service.status("s")["cut"] == hour(19)
         imported = client.import_frame("s", export)
     assert (imported.predictions, imported.outcomes, imported.unmatched) == (10, 11, 0)
-    assert "were left out; there are 20." in str(imported)
+    assert "were left out; there are 19." in str(imported)  # The one that was pending is still there, and is a repeat.
     assert (service.status("s")["settled"], service.status("s")["pending"]) == (50, 0)

@@ -11,7 +11,7 @@ from driftband import Client, DriftbandError, InputError, Monitor, ServiceError
 from driftband.engine.alarms.signals import Change
 from driftband.model.times import parse_time
 from driftband_daemon.base import clock
-from driftband_daemon.jobs import maintenance, segments
+from driftband_daemon.jobs import maintenance
 from driftband_daemon.ledger import checkpoints, predictions, schema
 from driftband_daemon.sources.pull import pull
 from driftband_daemon.writes import corrections, erasure, rebuild
@@ -360,10 +360,10 @@ def test_a_weak_segment_goes_with_the_void_of_its_rows(start):
     ]
     with Client(service.url) as client:
         client.replay("s", events)
-        segments.search(service.service.writer, "s")
+        maintenance.search_segments(service.service.writer, "s")
         assert client.status("s")["segments"]
         client.void("s", series="bad")
-        segments.search(service.service.writer, "s")
+        maintenance.search_segments(service.service.writer, "s")
         assert client.status("s")["segments"] == []
 
 

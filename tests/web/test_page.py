@@ -9,7 +9,7 @@ import pytest
 from playwright.sync_api import expect
 
 from driftband import Client, backtest
-from driftband_daemon.jobs import segments
+from driftband_daemon.jobs import maintenance
 from driftband_daemon.sources.source import SourceError
 from tests.answers.support import forecasts
 from tests.sources.support import Warehouse, pulled
@@ -41,7 +41,7 @@ def site(tmp_path_factory):
         stack.callback(service.stop)
         for name, rows in {"shops": shops(), "decaying": decaying(), "weather": weather()}.items():
             load(service, name, rows)
-        segments.search(service.service.writer, "shops")
+        maintenance.search_segments(service.service.writer, "shops")
         service.predict("single", {"time": hour(0), "prediction": 3.2})
         load(service, "ceiling", ({"id": str(error), "prediction": 0, "outcome": error % 7} for error in range(30)))
         marked = {"series": MARKUP, "prediction": 0, "labels": {MARKUP: MARKUP}}

@@ -2,13 +2,19 @@
 
 from functools import partial
 
+import numpy as np
+
+from driftband.analysis.segments import Segment, find_segments
 from driftband.model.sections import seconds
 from driftband.model.times import SECOND
 from driftband_daemon.base.tasks import Task
-from driftband_daemon.jobs import segments
-from driftband_daemon.ledger import checkpoints, streams
+from driftband_daemon.ledger import checkpoints, history, job_state, run_verdicts, settings_versions, streams
+from driftband_daemon.ledger.history import Filter
+from driftband_daemon.reads.status import Findings
 from driftband_daemon.writes import erasure, rebuild, retention, settle
 from driftband_daemon.writes.writer import Writer
+
+SEGMENT_ROWS = 20_000
 
 
 def settle_streams(writer: Writer, task: Task, now: int) -> None:
@@ -35,7 +41,7 @@ def rebuild_streams(writer: Writer, task: Task, now: int) -> None:
 def find_weak_segments(writer: Writer, task: Task, now: int) -> None:
     with writer.database.read() as connection:
         names = [name for name, head in streams.read_all(connection).items() if head.settled]
-    task.each(names, partial(segments.search, writer))
+    task.each(names, partial(search_segments, writer))
 
 
 def delete_old_rows(writer: Writer, task: Task, now: int) -> None:
@@ -53,3 +59,26 @@ def delete_old_rows(writer: Writer, task: Task, now: int) -> None:
     with writer.database.read() as connection:
         names = [name for name in streams.read_all(connection) if writer.settings.stream(name).retain]
     task.each(names, trim)
+
+
+def search_segments(writer: Writer, name: str) -> None:
+    """Reads and fits outside the stream's lock, and only if enough has settled or rows have been corrected."""
+    with writer.database.read() as connection:
+        head = streams.read(connection, name)
+        last = job_state.read(connection, head.stream, "segments", Findings) or Findings()
+        if head.generation == last.generation and head.settled - last.settled <= min(last.settled, SEGMENT_ROWS) // 20:
+            return
+        every = settings_versions.read(connection, head.stream)
+        stored = history.page(connection, head.stream, every, Filter(counted=True), SEGMENT_ROWS, newest_first=True)[
+            ::-1
+        ]
+        missed = run_verdicts.over_steps(connection, head.stream, stored)
+    settings = every[head.edition]
+    segments: list[Segment] = []
+    for level in settings.levels:
+        bits = np.array([1 << e.levels.index(level) if level in e.levels else 0 for _, e in sorted(every.items())])
+        bit = bits[stored.edition]
+        rows = (bit > 0) & (stored.warming & bit == 0)
+        segments += find_segments(stored.predictions[rows], (missed & bit > 0)[rows], level, settings.timezone)
+    findings = Findings(head.settled, segments, head.generation)
+    writer.run(name, lambda stream: job_state.write(stream.connection, stream.id, "segments", findings))
