@@ -112,7 +112,7 @@ class ThresholdMethod(Method):
         kept = windows.reserve(records, self.arena, self.settings.window, self.columns, learners)
         tickets, thresholds = (np.zeros((len(slots), size)) for size in (self._ticket_fields, len(self.levels)))
         self.track(Work(events, slots, measured, self.levels, tickets, thresholds), kept, predictions.weight[rows])
-        rows, codes, measured, thresholds = (column[~settles] for column in (rows, codes, measured, thresholds))
+        rows, codes, measured, thresholds = rows[~settles], codes[~settles], measured[~settles], thresholds[~settles]
         out.members[rows, :, codes] = ~(measured[:, None] > thresholds)
         out.warming[rows] = True  # A set is warming up only while all of its classes are.
         ready, levels = np.nonzero(~np.isnan(thresholds))

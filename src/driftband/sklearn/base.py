@@ -16,7 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from driftband.client.sync import Client
 from driftband.engine.arrays import Array, Integers, Texts, texts
-from driftband.engine.batch import Predictions
+from driftband.engine.batch import Predictions, absent
 from driftband.engine.ranks import tail_level
 from driftband.engine.scores import Score
 from driftband.model.errors import InputError, SettingsError
@@ -100,7 +100,7 @@ class Conformal(MetaEstimatorMixin, BaseEstimator, ABC):  # type: ignore[misc]
             for train, _ in splits
         )
         self.model_ = whole or self.fold_models_[0]
-        self._hold_out(X, y, [test for _, test in splits])
+        self._hold_out([_safe_indexing(X, test) for _, test in splits], y, [test for _, test in splits])
         return self
 
     def calibrate(self, X: Any, y: Any) -> Self:
@@ -111,7 +111,7 @@ class Conformal(MetaEstimatorMixin, BaseEstimator, ABC):  # type: ignore[misc]
             self.model_ = self._train(X, y, {})
         check_is_fitted(self, "model_")
         self.fold_models_ = [self.model_]
-        self._hold_out(X, y, [np.arange(len(y))])
+        self._hold_out([X], y, [np.arange(len(y))])
         return self
 
     def predict(self, X: Any) -> Any:
@@ -196,9 +196,8 @@ class Conformal(MetaEstimatorMixin, BaseEstimator, ABC):  # type: ignore[misc]
         predictions.require(self._score().needs)
         return predictions
 
-    def _hold_out(self, X: Any, y: Array, tests: list[Integers]) -> None:
-        folds = zip(self.fold_models_, tests, strict=True)
-        predictions = Predictions.concat([self._predictions(model, _safe_indexing(X, test)) for model, test in folds])
+    def _hold_out(self, inputs: list[Any], y: Array, tests: list[Integers]) -> None:
+        predictions = Predictions.concat(list(map(self._predictions, self.fold_models_, inputs)))
         rows = np.concatenate(tests)
         outcomes = self._outcomes(y[rows])
         self.score_ = self._score()  # Kept, since the scores would not fit another that `set_params` asked for.
@@ -210,6 +209,12 @@ class Conformal(MetaEstimatorMixin, BaseEstimator, ABC):  # type: ignore[misc]
         if not hasattr(self, "held_out_"):
             raise NotFittedError("call `calibrate` on rows that the model was not trained on, or set `cv` and `fit`")
         return self.held_out_
+
+
+def to_batch(rows: int, **columns: Any) -> Predictions:
+    """Like `Predictions.of`, but the absent fields take no memory, and no time to check."""
+    blanks = (field.name for field in Predictions.fields if not field.prefix)
+    return Predictions.of(rows, **{name: np.broadcast_to(absent(name, 1), rows) for name in blanks} | columns)
 
 
 def take(params: dict[str, Any], rows: Integers, total: int) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from driftband.engine.batch import Predictions
 from driftband.engine.scores import CLASS_SCORES, ClassScore
 from driftband.model.errors import SettingsError
 from driftband.model.records import class_name
-from driftband.sklearn.base import Conformal, GroupBy, Levels, Params
+from driftband.sklearn.base import Conformal, GroupBy, Levels, Params, to_batch
 
 
 class _Model(NamedTuple):
@@ -111,7 +111,7 @@ class ConformalClassifier(ClassifierMixin, Conformal):  # type: ignore[misc]
         known = dict(zip(model.estimator.classes_.tolist(), table.T, strict=True))
         # A fold may have been trained without a rare class.
         columns = {class_name(label): known.get(label, np.zeros(len(table))) for label in self.classes_.tolist()}
-        return Predictions.of(len(table), probabilities=columns)
+        return to_batch(len(table), probabilities=columns)
 
 
 def _probabilities(estimator: Any, X: Any) -> Floats:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from driftband.engine.arrays import Array, Flags, Floats, Integers, factorize
+from driftband.engine.arrays import Array, Flags, Floats, Integers, Rows, factorize
 from driftband.engine.batch import Predictions
 from driftband.engine.scores import LARGEST
 
@@ -16,15 +16,22 @@ class Scores:
     """One group's scores for one tail. `own` is always the new rows' weights, and `level` that of the tail."""
 
     def __init__(self, scores: Floats, weights: Floats, folds: Integers, fold_count: int) -> None:
-        order = np.argsort(scores, kind="stable")
-        self._sorted, self._firsts = scores[order], np.arange(fold_count) * len(scores)
-        by_fold = np.argsort(folds[order], kind="stable")
-        self._keys = folds[order][by_fold] * len(scores) + by_fold  # Ascending: by fold, and within it by rank.
-        self._cumulative = np.append(0, weights[order][by_fold].cumsum())
+        self._firsts = np.arange(fold_count) * len(scores)
+        if fold_count == 1 and weights.min(initial=1) == weights.max(initial=1):  # Every weight is 1.
+            self._sorted, self._keys = np.sort(scores), np.arange(len(scores))
+            self._cumulative = np.arange(len(scores) + 1.0)
+        else:
+            order = np.argsort(scores, kind="stable")
+            by_fold = np.argsort(folds[order], kind="stable")
+            self._sorted = scores[order]
+            self._keys = folds[order][by_fold] * len(scores) + by_fold  # Ascending: by fold, and within it by rank.
+            self._cumulative = np.append(0, weights[order][by_fold].cumsum())
         self._before = self._cumulative[np.searchsorted(self._keys, self._firsts)]
 
     def quantile(self, own: Floats, level: float) -> Floats:
         """The conformal quantile of a single fold's scores; inf for too little data."""
+        if len(own) > 1 and not own.strides[0]:  # The rows have no weights of their own.
+            return np.broadcast_to(self.quantile(own[:1], level), len(own))
         totals, count = self._cumulative[-1] + own, len(self._sorted)
         # The product can round to the wrong side of a rank, and the quotient cannot.
         rank = np.searchsorted(self._cumulative, level * totals).clip(1, count + 1)
@@ -88,33 +95,43 @@ class HeldOut:
         per_class: bool,
     ) -> None:
         self.predictions, self.outcomes, self.rows, self._per_class = predictions, outcomes, rows, per_class
-        # A row that several folds held out counts once. Whole numbers, where the repeats are alike, keep ranks exact.
-        repeats = np.bincount(rows)[rows]
-        self._unit, self._fold_count = repeats.max(), int(folds.max()) + 1
-        weights = np.nan_to_num(predictions.weight, nan=1.0) * (self._unit / repeats)
+        self._unit, self._fold_count = 1, int(folds[-1]) + 1
+        weights = self._weights(predictions)
+        if self._fold_count > 1:
+            # A row that several folds held out counts once. Whole numbers, where repeats are alike, keep ranks exact.
+            repeats = np.bincount(rows)[rows]
+            self._unit, weights = repeats.max(), weights * (repeats.max() / repeats)
 
-        def tails(entries: Integers) -> list[Scores]:
+        def tails(entries: Rows) -> list[Scores]:
             return [Scores(tail, weights[entries], folds[entries], self._fold_count) for tail in scores[entries].T]
 
         columns = [*predictions.labels.values(), *[outcomes] * per_class]
-        self._groups = {group: tails(entries) for group, entries in _groups(columns, len(rows))}
+        self._groups = {group: tails(entries) for group, entries in _groups(columns)}
         self._unseen = tails(rows[:0])
 
-    def parts(self, new: Predictions) -> Iterator[tuple[Integers, Group, Floats]]:
+    def parts(self, new: Predictions) -> Iterator[tuple[Rows, Group, Floats]]:
         """Some new rows of one group, that group, and those rows' weights."""
-        own, size = np.nan_to_num(new.weight, nan=1.0) * self._unit, max(1, _CELLS // self._fold_count)
-        for group, rows in _groups(list(new.labels.values()), len(new)):
-            for part in np.split(rows, range(size, len(rows), size)):
+        own, size = self._weights(new), max(1, _CELLS // self._fold_count)
+        for group, rows in _groups(list(new.labels.values())):
+            starts = range(0, len(own[rows]), size)
+            for part in (
+                rows[at : at + size] if isinstance(rows, np.ndarray) else slice(at, at + size) for at in starts
+            ):
                 yield part, group, own[part]
+
+    def _weights(self, batch: Predictions) -> Floats:
+        """All rows have a weight, or none has."""
+        is_plain = np.isnan(batch.weight[:1]).all()
+        return np.broadcast_to(float(self._unit), len(batch)) if is_plain else batch.weight * self._unit
 
     def scores(self, group: Group, true_class: str = "") -> list[Scores]:
         """For each tail."""
         return self._groups.get((*group, true_class) if self._per_class else group, self._unseen)
 
 
-def _groups(columns: list[Array], rows: int) -> list[tuple[Group, Integers]]:
+def _groups(columns: list[Array]) -> list[tuple[Group, Rows]]:
     if not columns:
-        return [((), np.arange(rows))]
+        return [((), slice(None))]
     codes, groups = factorize(zip(*columns, strict=True))
     members = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
     return list(zip(groups, members, strict=False))

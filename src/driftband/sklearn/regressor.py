@@ -13,7 +13,7 @@ from driftband.engine.batch import Predictions
 from driftband.engine.issued import Intervals
 from driftband.engine.scores import Distance
 from driftband.model.errors import SettingsError
-from driftband.sklearn.base import Conformal, GroupBy, Levels, Params, take
+from driftband.sklearn.base import Conformal, GroupBy, Levels, Params, take, to_batch
 from driftband.sklearn.heldout import Scores
 
 _QUANTILES = ("lower_estimator", "upper_estimator")
@@ -81,8 +81,6 @@ class ConformalRegressor(RegressorMixin, Conformal):  # type: ignore[misc]
                 bounds[rows] = self._bounds(folds[0][rows], thresholds.transpose(2, 0, 1))
             else:
                 bounds[rows] = self._cross_bounds([fold[rows] for fold in folds], tails, own, levels)
-        crossed = bounds[:, :, 0] > bounds[:, :, 1]  # CV+ can give an empty interval at low levels.
-        bounds[crossed] = bounds[crossed].mean(axis=1, keepdims=True)
         return self._by_level(bounds, level)
 
     def _cross_bounds(self, folds: list[Predictions], tails: list[Scores], own: Floats, levels: list[float]) -> Floats:
@@ -94,6 +92,8 @@ class ConformalRegressor(RegressorMixin, Conformal):  # type: ignore[misc]
             if np.isfinite(ends[:, side]).all():  # Otherwise that side is open.
                 found = [sign * scores.bound(sign * ends[:, side], scales, own, level) for level in levels]
                 bounds[:, :, side] = np.column_stack(found)
+        crossed = bounds[:, :, 0] > bounds[:, :, 1]  # CV+ can give an empty interval at low levels.
+        bounds[crossed] = bounds[crossed].mean(axis=1, keepdims=True)
         return bounds
 
     def _estimators(self) -> dict[str, Any]:
@@ -150,7 +150,7 @@ class ConformalRegressor(RegressorMixin, Conformal):  # type: ignore[misc]
             columns |= {"prediction_lower": lower, "prediction_upper": upper}
         if model.scale is not None:
             columns["prediction_scale"] = np.maximum(_numbers(model.scale, X), model.smallest_scale)
-        return Predictions.of(len(columns["prediction"]), **columns)
+        return to_batch(len(columns["prediction"]), **columns)
 
 
 def _numbers(estimator: Any, X: Any) -> Floats:

@@ -83,7 +83,7 @@ class AutoClasses(Method):
         else:
             groups, slots = np.arange(rows), self.table.slots(keys, rows, settled).reshape(rows, 1)
             counters, learners = np.zeros(rows, np.int64), slots[settled, 0]
-        columns = events, self.score.of_classes(corrected), codes, *parts[1:], out.members, out.warming
+        columns = events, self.score.of_classes(corrected), codes, parts[1], parts[2], out.members, out.warming
         _cut(*columns, counters, groups, slots, *self.state_for(learners))
         if len(settled) < len(events):
             tickets["recalibration"], tickets["aci"], tickets["bits"] = parts
