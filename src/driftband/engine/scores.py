@@ -7,7 +7,7 @@ from types import MappingProxyType
 import numpy as np
 
 from driftband.engine.arrays import Array, Floats, plain
-from driftband.engine.batch import Needs, Predictions
+from driftband.engine.batch import Needs, PredictionRow, Predictions
 from driftband.engine.compiled import jit, kernel
 from driftband.engine.issued import Intervals, Issued, Sets, class_codes
 from driftband.model.errors import InputError
@@ -50,22 +50,25 @@ class Distance(Score):
         self.needs = {field: f"the score `{name}`" for field in fields if field != "prediction"}
 
     def measure(self, predictions: Predictions, outcomes: Array) -> Floats:
-        scores = np.empty((len(outcomes), self.tails))
-        _measure(
-            self._band(predictions), plain(outcomes.astype(np.float64, copy=False)), self.below, self.above, scores
-        )
+        band, scores = self.band(predictions, np.empty((3, len(outcomes)))), np.empty((len(outcomes), self.tails))
+        self.measure_band(band, plain(outcomes.astype(np.float64, copy=False)), scores)
         return scores
 
     def fill(self, out: Issued, predictions: Predictions, thresholds: Floats) -> None:
         assert isinstance(out, Intervals)
-        _fill(self._band(predictions), thresholds, self.below, self.above, out.bounds, out.warming)
+        self.fill_band(out, self.band(predictions, np.empty((3, len(predictions)))), thresholds)
 
-    def _band(self, predictions: Predictions) -> Floats:
-        """A copy, since a read-only or strided column would have the kernels compiled again."""
-        band = np.empty((3, len(predictions)))
+    def band(self, predictions: Predictions | PredictionRow, band: Floats) -> Floats:
+        """Fill in the ends and the scale. A read-only or strided column would have the kernels compiled again."""
         band[0], band[1] = getattr(predictions, self._low), getattr(predictions, self._high)
         band[2] = predictions.prediction_scale if self.name == "scaled" else 1.0
         return band
+
+    def measure_band(self, band: Floats, outcomes: Floats, scores: Floats) -> None:
+        _measure(band, outcomes, self.below, self.above, scores)
+
+    def fill_band(self, out: Intervals, band: Floats, thresholds: Floats) -> None:
+        _fill(band, thresholds, self.below, self.above, out.bounds, out.warming)
 
 
 class ClassScore(Score):

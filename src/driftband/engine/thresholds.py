@@ -1,20 +1,20 @@
 """What the named methods share: each keeps a window of scores per calibrator, and picks a threshold per level."""
 
 from abc import abstractmethod
-from typing import ClassVar, NamedTuple, Self
+from typing import ClassVar, NamedTuple, Self, cast
 
 import numpy as np
 
 from driftband.engine import scores, windows
 from driftband.engine.arrays import Array, Floats, Integers
-from driftband.engine.batch import Predictions
+from driftband.engine.batch import PredictionRow, Predictions
 from driftband.engine.borrowed import Borrowed
 from driftband.engine.events import interleave, rows_of, settled_rows
-from driftband.engine.issued import Intervals, Issued, Sets, class_codes, fill
-from driftband.engine.method import Method
+from driftband.engine.issued import PROVISIONAL, Intervals, Issued, Sets, class_codes, fill
+from driftband.engine.method import IssuedRow, Method, RowEntry
 from driftband.engine.per_class import ByClass, true_classes
 from driftband.engine.ranks import scores_needed, tail_level
-from driftband.engine.state import State
+from driftband.engine.state import Key, State
 from driftband.engine.windows import Windows
 from driftband.model.fields import Kind
 from driftband.model.settings import StreamSettings
@@ -47,6 +47,8 @@ class ThresholdMethod(Method):
         self.arena = state.arena("scores")
         self.borrowed = Borrowed(state, self.levels)
         self.ticket = np.dtype((np.float64, (self.score.tails, self._ticket_fields)))
+        if isinstance(self.score, scores.Distance) and not settings.answers():  # Those need a method's `estimate`.
+            self.single = cast(RowEntry, _SingleNumbers(self, self.score))
 
     def fields(self, levels: int) -> tuple[int, int]:
         """How many floats the method keeps in a calibrator's record, and how many in a ticket."""
@@ -55,6 +57,11 @@ class ThresholdMethod(Method):
     @abstractmethod
     def track(self, work: Work, kept: Windows, weights: Floats) -> None:
         """Go through the events: fill thresholds and tickets, and add every settled score to its window."""
+
+    def reserve(self, learners: Integers) -> Windows:
+        """Every tail's window, with room for one more score for each of `learners`."""
+        records = self.table.records.reshape(-1, self.table.records.shape[2])
+        return windows.reserve(records, self.arena, self.settings.window, self.columns, learners)
 
     def used_events(self, events: Integers, slots: Integers) -> Integers:
         """The events less any outcomes that the method does not learn from."""
@@ -80,8 +87,7 @@ class ThresholdMethod(Method):
         measured = self.score.measure(predictions, outcomes) if len(settled) else np.empty((rows, tails))
         if tails == 2:  # Doubling suits a negative event too: ~i becomes ~(2i + 1) and ~(2i).
             events, slots, settled = ((2 * part[:, None] + (0, 1)).ravel() for part in (events, slots, settled))
-        records = self.table.records.reshape(-1, self.table.records.shape[2])
-        kept = windows.reserve(records, self.arena, self.settings.window, self.columns, slots[settled])
+        kept = self.reserve(slots[settled])
         thresholds = np.zeros((rows * tails, len(self.levels)))
         flat_tickets = tickets.reshape(rows * tails, tickets.shape[2])
         work = Work(events, slots, measured.ravel(), self.levels, flat_tickets, thresholds)
@@ -108,8 +114,7 @@ class ThresholdMethod(Method):
         rows, settles, numbers = rows[places], settles[places], np.arange(len(places))
         slots, measured = table[groups[rows], codes], measured[rows, codes]
         events = self.used_events(interleave(numbers, numbers, numbers[settles], numbers[settles]), slots)
-        records, learners = self.table.records[:, 0], slots[settled_rows(events)]
-        kept = windows.reserve(records, self.arena, self.settings.window, self.columns, learners)
+        kept = self.reserve(slots[settled_rows(events)])
         tickets, thresholds = (np.zeros((len(slots), size)) for size in (self._ticket_fields, len(self.levels)))
         self.track(Work(events, slots, measured, self.levels, tickets, thresholds), kept, predictions.weight[rows])
         rows, codes, measured, thresholds = rows[~settles], codes[~settles], measured[~settles], thresholds[~settles]
@@ -134,3 +139,56 @@ class ThresholdMethod(Method):
         """`scores` is the total that the `calibrators` hold. Each needs `scores_needed` to serve every level."""
         sizes = self.sizes()
         return {"scores": int(sizes.sum()), "calibrators": len(sizes), "scores_needed": scores_needed(self.levels[-1])}
+
+
+class _SingleNumbers:
+    """`ThresholdMethod.replay` for one number: the same kernels, on arrays that are made once."""
+
+    def __init__(self, method: ThresholdMethod, score: scores.Distance) -> None:
+        self._method, self._score, self._settings = method, score, method.settings
+        tails, levels = score.tails, len(method.levels)
+        self._band, self._outcome, self._weight = np.ones((3, 1)), np.zeros(1), np.zeros(1)
+        self._scores, self._thresholds = np.zeros((1, tails)), np.zeros((1, tails, levels))
+        self._out = Intervals(np.zeros((1, levels, 2)), np.zeros((1, levels), bool))
+        self._slots, self._tickets = np.zeros(tails, np.int64), np.zeros(method.ticket.shape)
+        parts = self._slots, self._scores[0], method.levels, self._tickets, self._thresholds[0]
+        self._issuing, self._settling = Work(np.arange(tails), *parts), Work(np.arange(-tails, 0), *parts)
+        limited = self._settings.minimum > -np.inf or self._settings.maximum < np.inf
+        self._finishes = limited or levels > 1 or self._settings.contain_prediction  # Otherwise it changes nothing.
+
+    def issue(self, row: PredictionRow) -> IssuedRow:
+        key, out = self._key(row), self._out
+        self._tickets.fill(0)
+        self._track(self._issuing, row, self._method.table.slot(key))
+        provisional = self._borrow(key, self._issuing)
+        self._score.fill_band(out, self._band, self._thresholds)
+        if self._finishes:
+            out.finish(self._settings, np.array([row.prediction]))
+        warming = sum(flag << level for level, flag in enumerate(out.warming[0].tolist()))
+        return out.bounds[0].tolist(), warming | provisional * PROVISIONAL, self._tickets.tobytes()
+
+    def learn(self, row: PredictionRow, ticket: bytes, outcome: float) -> None:
+        method, key = self._method, self._key(row)
+        slot = method.table.slot(key, write=True)
+        if len(method.used_events(self._settling.events[-1:], np.array([slot]))):
+            self._tickets.flat, self._outcome[0] = np.frombuffer(ticket), outcome
+            self._track(self._settling, row, slot)
+            self._borrow(key, self._settling)
+
+    def _key(self, row: PredictionRow) -> Key:
+        return row.series, row.horizon, *((row.labels or {}).get(name, "") for name in self._settings.group_by)
+
+    def _track(self, work: Work, row: PredictionRow, slot: int) -> None:
+        method, tails = self._method, len(self._slots)
+        self._score.band(row, self._band)
+        self._slots[0], self._slots[-1], self._weight[0] = tails * slot, tails * slot + tails - 1, row.weight
+        if settles := work is self._settling:
+            self._score.measure_band(self._band, self._outcome, self._scores)
+        method.track(work, method.reserve(self._slots if settles else self._slots[:0]), self._weight)
+
+    def _borrow(self, key: Key, work: Work) -> int:
+        """How many levels are provisional."""
+        if not len(borrowed := self._method.borrowed):
+            return 0
+        columns = [np.array([part], object) for part in key]
+        return int(borrowed.fill(columns, work.events[:1] // len(self._slots), self._scores, self._thresholds).sum())
