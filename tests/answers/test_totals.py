@@ -86,6 +86,16 @@ def test_a_total_waits_for_the_outcome_of_a_step_that_was_moved(service):
     assert sums(service) == [(3, 2)]
 
 
+def test_when_a_step_is_voided_another_at_its_horizon_takes_over(service):
+    client = service.client
+    client.configure("s", joint=[1, 2])
+    client.predict("s", [*run(1, 2), run(1, 4)[1] | {"time": day(3)}])
+    client.observe("s", [{"time": day(number), "outcome": number} for number in (1, 3)])
+    assert (sums(service), service.status("s")["levels"][0]["settled"]) == ([(3, None)], 0)
+    client.void("s", start=day(2), end=day(3))
+    assert (sums(service), service.status("s")["levels"][0]["settled"]) == ([(5, 4)], 1)
+
+
 def test_retention_keeps_a_run_until_its_last_step_has_settled(service):
     def delete_before(number):
         writer, task = service.service.writer, service.service.schedule.task("retain")

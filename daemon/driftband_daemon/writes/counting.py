@@ -37,23 +37,21 @@ def recounting(stream: StreamTransaction, stored: Stored) -> Iterator[None]:
 
     If it changes which of them have settled, call `refill_recent` too.
     """
-    _correct(stream, stored, -1)
+    _correct(stream, stored, stored, -1)
     yield
-    _correct(stream, stream.find(stored.number), 1)
+    _correct(stream, stream.find(stored.number), stored, 1)
 
 
-def _correct(stream: StreamTransaction, stored: Stored, sign: int) -> None:
+def _correct(stream: StreamTransaction, stored: Stored, changed: Stored, sign: int) -> None:
     live = stored[stored.void == 0]
     settled = live[live.missed != PENDING]
     stream.head.removed -= sign * int((~live.seed).sum())
     stream.head.struck -= sign * int((~settled.seed).sum())
-    if not len(settled):
-        return
     found = stream.find_outcomes(settled.predictions)
     judgement = judge(settled, found.outcome, stream.editions())
     if sign > 0:
         predictions.mark(stream.connection, stream.id, settled.number, judgement.missed)
-    counted, known_at = runs.counted(stream, judgement, found.known_at)
+    counted, known_at = runs.counted(stream, judgement, found.known_at, changed=changed)
     run_verdicts.write(stream.connection, stream.id, counted, counted=sign > 0)
     for _, own, counters in _tallies(stream, counted):
         part, times = (counted, known_at) if own is None else (counted[own], known_at[own])

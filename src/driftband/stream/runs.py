@@ -15,7 +15,7 @@ from driftband.engine.batch import Predictions
 from driftband.model.settings import Span
 from driftband.stream import verdicts
 from driftband.stream.store import Lookup
-from driftband.stream.stored import PENDING, SettingsVersions, Stored
+from driftband.stream.stored import PENDING, Stored
 from driftband.stream.verdicts import Judgement
 
 
@@ -141,44 +141,41 @@ def outcomes_of(store: Lookup, stored: Stored, steps: Integers) -> tuple[Floats,
     return outcomes.reshape(steps.shape), known_at.reshape(steps.shape), void.reshape(steps.shape)
 
 
-def judge(
-    store: Lookup, stored: Stored, editions: SettingsVersions, counts: Callable[[int], bool] | None = None
+def counted(
+    store: Lookup,
+    judgement: Judgement,
+    known_at: Integers,
+    counts: Callable[[int], bool] | None = None,
+    changed: Stored | None = None,
 ) -> tuple[Judgement, Integers]:
-    """The settled runs with a joint band that these rows belong to, and when each ended, in the order of the rows.
+    """What coverage counts for these settled predictions, and when each was known, in their order.
 
-    A run stands under its last step. It is left out unless each step's number `counts`, and all its steps were
-    issued with the same horizons and levels.
+    That is each prediction itself or, under a joint band, its whole run once that has settled. A run stands under its
+    last step. It is left out unless each step's number `counts`, and all were issued with the same horizons and levels.
+
+    A correction gives all the rows that it has `changed`. Their runs count even if they are no steps of them: when
+    a run has a horizon twice, voiding the first makes the second a step.
     """
-    parts = [(verdicts.judge(stored[:0], np.zeros(0), editions), *np.zeros((2, 0), np.int64))]
+    editions, stored = judgement.editions, judgement.stored if changed is None else changed
     in_use = [editions[number] for number in np.unique(stored.edition).tolist()]
-    for ends, levels in sorted({(settings.joint, settings.levels) for settings in in_use if settings.joint}):
+    if not (bands := sorted({(settings.joint, settings.levels) for settings in in_use if settings.joint})):
+        return judgement, known_at
+    single = np.flatnonzero(~judgement.joint)
+    parts = [(judgement[single], known_at[single], single)]
+    for ends, levels in bands:
         alike = [number for number, own in editions.items() if (own.joint, own.levels) == (ends, levels)]
         found = load(store, candidates(store, stored.predictions, Span.of(ends), settled=True), Span.of(ends))
         usable = np.isin(found.stored.edition, alike) & ~found.stored.seed
         if counts:
             usable &= np.array(list(map(counts, found.stored.number.tolist())), bool)
-        places = found.last_places(stored.number)
-        kept = found.settled() & usable[found.steps].all(axis=1) & (places >= 0)
-        outcomes, known_at, _ = outcomes_of(store, found.stored, steps := found.steps[kept])
-        judgement = verdicts.judge(found.stored[steps.ravel()], outcomes.ravel(), editions)
-        parts.append((judgement.of_runs(steps.shape[1]), known_at.max(axis=1), places[kept]))
-    judgements, times, orders = zip(*parts, strict=True)
+        places = found.last_places(judgement.stored.number)
+        kept = found.settled() & usable[found.steps].all(axis=1) & ((places >= 0) | (changed is not None))
+        outcomes, times, _ = outcomes_of(store, found.stored, steps := found.steps[kept])
+        whole = verdicts.judge(found.stored[steps.ravel()], outcomes.ravel(), editions).of_runs(steps.shape[1])
+        parts.append((whole, times.max(axis=1), places[kept]))
+    judgements, ends_at, orders = zip(*parts, strict=True)
     order = np.argsort(np.concatenate(orders), kind="stable")
-    return Judgement.concat(judgements)[order], np.concatenate(times)[order]
-
-
-def counted(
-    store: Lookup, judgement: Judgement, known_at: Integers, counts: Callable[[int], bool] | None = None
-) -> tuple[Judgement, Integers]:
-    """What coverage counts for these settled predictions, and when each was known.
-
-    That is each prediction itself or, under a joint band, its whole run once that has settled. See `judge`.
-    """
-    if not judgement.joint.any():
-        return judgement, known_at
-    single = np.flatnonzero(~judgement.joint)
-    whole, ended_at = judge(store, judgement.stored, judgement.editions, counts)
-    return Judgement.concat([judgement[single], whole]), np.concatenate([known_at[single], ended_at])
+    return Judgement.concat(judgements)[order], np.concatenate(ends_at)[order]
 
 
 def _locate(batch: Predictions, rows: Integers, span: Span) -> tuple[Integers, Integers, Integers, int]:
