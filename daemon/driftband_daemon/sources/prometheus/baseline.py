@@ -20,9 +20,11 @@ from driftband.model.times import SECOND
 MINUTE, HOUR, DAY = 60 * SECOND, 3600 * SECOND, 86_400 * SECOND
 DAYS = 14  # The history that is used. Prometheus keeps 15 days by default.
 LIKE_DAYS = 5  # The most that are used. From three on, one of them can be an outage.
-LIMIT = 3.0  # In a typical day's furthest distances.
+LIMIT = 2.4  # In a typical day's furthest distances.
+LEAST_LIMIT = 0.25  # Of the usual value, in a series that swings that much. Or a change of clocks would be an outage.
 BLOCK = 15 * MINUTE  # Distances are averaged over this, and a job may run this much early or late.
-WAIT = 5 * MINUTE  # Under `rate(...[5m])`, a blip of a second lasts this long.
+WAIT = 7 * MINUTE  # Until `drift` may fire. Under `rate(...[5m])`, a blip of seconds lasts five or six.
+ROWS = 3  # The large errors that `drift` needs, and that are part of the wait.
 ADOPT = 0.9  # Days after which a change is the new normal. `drift` must see that before its own day is over.
 FLOOR = 0.25  # A size that varies with the time of day never falls below this share of its mean.
 YOUNG = 0.2  # A young series' errors are averaged over this share of its life, since a process starts busy.
@@ -35,6 +37,7 @@ _STATE = np.dtype(
         ("last", "f8"),
         ("baseline", "f8"),
         ("mean", "f8"),  # Of the values' sizes.
+        ("swing", "f8"),  # Their mean distance from that.
         ("error", "f8"),  # The size of the last one-step error,
         ("recent_error", "f8"),  # its mean over half an hour,
         ("daily_error", "f8"),  # and over a day.
@@ -93,7 +96,8 @@ def _run(states: Array, past: Array, step: int, first: int, values: Floats, pred
             distance = (value - state.baseline) / unit
             limit = math.inf
             if state.seen >= day and not math.isnan(usual):
-                limit = unit * state.limits[int(distance > 0)] + ROUNDING * abs(value)
+                least = min(state.swing, LEAST_LIMIT * abs(usual)) + ROUNDING * abs(value)
+                limit = max(unit * state.limits[int(distance > 0)], least)
             if _judge(state, past, step, time, value, usual, limit, day):
                 _learn(state, value, abs(value - followed), hour, day)
             state.seen, state.last, state.error = state.seen + 1, value, abs(value - followed)
@@ -119,7 +123,8 @@ def _judge(
     values around this time. The wait counts from there, since `rate` takes minutes to show all of a change.
     """
     slot, distance = max(step, MINUTE), abs(value - state.baseline)
-    unusual = distance > limit / 2 and not abs(value - past[(time - 7 * DAY) // slot % len(past)]) <= limit / 2
+    like_last_week = abs(value - past[(time - 7 * DAY) // slot % len(past)]) <= limit / 2
+    unusual = distance > limit / 2 and (state.held or not like_last_week)
     if unusual:
         before, after = (
             _like_days(past, slot, time - BLOCK, state.room),
@@ -127,17 +132,18 @@ def _judge(
         )
         unusual = max(min(usual, before[0], after[0]) - value, value - max(usual, before[0], after[0])) > limit / 2
     state.unusual = state.unusual + 1 if unusual else 0
-    state.held = unusual and (state.held or (distance > limit and state.unusual * step >= WAIT))
-    if state.unusual > ADOPT * day or (distance > limit and not unusual):
+    state.held = unusual and (state.held or (distance > limit and (state.unusual + ROWS) * step >= WAIT))
+    if state.unusual > ADOPT * day:
         state.baseline, state.unusual, state.held = value, 0, False
         return True
-    return not state.held and distance <= limit
+    return not (state.held or (unusual and distance > limit))
 
 
 @jit
 def _learn(state: Record, value: float, error: float, hour: int, day: int) -> None:
     state.baseline += (value - state.baseline) / min(state.seen + 1, hour)
     state.mean += (abs(value) - state.mean) / min(state.seen + 1, day)
+    state.swing += (abs(abs(value) - state.mean) - state.swing) / min(state.seen + 1, day)
     if state.seen:
         young = 1 + (state.seen - 1) * YOUNG
         state.recent_error += (error - state.recent_error) / min(young, hour / 2)
@@ -158,7 +164,8 @@ def _measure(state: Record, distance: float, block: int, day: int) -> None:
             state.furthest[today + 1 + (days - 1) % DAYS], state.furthest[today] = state.furthest[today], 0.0
             for one in range(DAYS):
                 state.room[one] = state.furthest[today + 1 + one]
-            state.limits[side] = LIMIT * _median(state.room, 0, min(days, DAYS))
+            known = min(days, DAYS)  # The fewer they are, the less sure their median.
+            state.limits[side] = LIMIT * (1 + 2 / known) * _median(state.room, 0, known)
         # A series that only grows is never below its baseline, which says little about how far below it may get.
         state.limits[0] = max(state.limits[0], state.limits[1] / 2)
         state.limits[1] = max(state.limits[1], state.limits[0] / 2)
