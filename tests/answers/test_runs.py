@@ -8,7 +8,7 @@ from driftband.analysis import segments as finder
 from driftband.analysis.comparison import compare
 from driftband.report.content import content
 from driftband_daemon.jobs import maintenance
-from driftband_daemon.jobs.block_counts import count_blocks
+from driftband_daemon.jobs.maintenance import count_blocks
 from driftband_daemon.ledger import block_counts
 from driftband_daemon.reads import timeline
 from tests.answers.support import day, forecasts

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 import numpy as np
 import pytest
 
-from driftband_daemon.jobs.block_counts import count_blocks
+from driftband_daemon.jobs.maintenance import count_blocks
 from driftband_daemon.ledger import block_counts, coverage, history, schema
 from driftband_daemon.reads import chart_queries, timeline
 from tests.release.support import as_released, restore

@@ -9,7 +9,7 @@ import httpx
 import structlog
 from anyio.from_thread import start_blocking_portal
 
-from driftband.client.connection import Attempt
+from driftband.client.connection import RETRIES, Attempt
 from driftband.client.sync import TURN_SECONDS, Client
 from driftband.model.errors import DriftbandError
 from driftband.model.settings import Settings
@@ -40,7 +40,7 @@ class LocalClient(Client):
 
     def __init__(self, url: str, settings: Settings, *, wait: float = TURN_SECONDS, read_only: bool = False) -> None:
         """A `read_only` one changes nothing, so it needs no turn and works beside a service or a job."""
-        super().__init__("http://localhost")
+        super().__init__("http://localhost", retries=RETRIES)  # Stated, so that a long call has no limit of time.
         logs.configure_as_library()
         self._read_only = read_only
         with ExitStack() as stack:

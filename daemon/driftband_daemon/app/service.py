@@ -17,7 +17,7 @@ from driftband_daemon.base.meters import Meters
 from driftband_daemon.base.tasks import Job, Task
 from driftband_daemon.http.metrics import StreamCollector
 from driftband_daemon.http.routes import Role
-from driftband_daemon.jobs import block_counts, maintenance, watch
+from driftband_daemon.jobs import maintenance, watch
 from driftband_daemon.jobs import settings as settings_job
 from driftband_daemon.jobs.schedule import Schedule
 from driftband_daemon.jobs.settings import SettingsKeeper
@@ -118,6 +118,7 @@ class Service:
         if not pull:
             del jobs["sources"]
         jobs["watch"] = partial(jobs["watch"], serverless=True)  # type: ignore[call-arg]
+        jobs["save"] = partial(maintenance.save_streams, self.writer)
         tasks = {name: Task(name, self.meters, self.stopping) for name in jobs}
         for name, job in jobs.items():
             tasks[name].run(job)
@@ -177,7 +178,7 @@ class Service:
             "watch": (watch.EVERY, partial(watch.watch_streams, writer)),
             "notify": (min(tick, 1), self.dispatcher.dispatch),
             "segments": (seconds(worker.segments_every), partial(maintenance.find_weak_segments, writer)),
-            "counts": (block_counts.EVERY, partial(block_counts.count_blocks, writer)),
+            "counts": (maintenance.COUNT_EVERY, partial(maintenance.count_blocks, writer)),
         }
 
     def _plan(self) -> None:

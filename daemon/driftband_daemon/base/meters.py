@@ -2,7 +2,15 @@
 
 from pathlib import Path
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, write_to_textfile
+from prometheus_client import (
+    CollectorRegistry,
+    Counter,
+    Gauge,
+    Histogram,
+    ProcessCollector,
+    disable_created_metrics,
+    write_to_textfile,
+)
 
 from driftband.model.errors import DriftbandError
 
@@ -62,6 +70,7 @@ class Meters:
 
     def write(self, path: Path) -> None:
         """For node_exporter's textfile collector, which has metrics of its own process under the same names."""
+        disable_created_metrics()  # type: ignore[no-untyped-call]
         self.registry.unregister(self._process)
         try:
             write_to_textfile(str(path), self.registry)

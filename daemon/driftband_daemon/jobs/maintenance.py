@@ -1,5 +1,6 @@
 """The scheduled jobs. Each is a plain function of the time, and safe to run twice or on several replicas."""
 
+import time
 from functools import partial
 
 import numpy as np
@@ -8,13 +9,24 @@ from driftband.analysis.segments import Segment, find_segments
 from driftband.model.sections import seconds
 from driftband.model.times import SECOND
 from driftband_daemon.base.tasks import Task
-from driftband_daemon.ledger import checkpoints, history, job_state, run_verdicts, settings_versions, streams
+from driftband_daemon.ledger import (
+    block_counts,
+    checkpoints,
+    history,
+    job_state,
+    run_verdicts,
+    settings_versions,
+    streams,
+)
 from driftband_daemon.ledger.history import Filter
 from driftband_daemon.reads.status import Findings
 from driftband_daemon.writes import erasure, rebuild, retention, settle
+from driftband_daemon.writes.transaction import StreamTransaction
 from driftband_daemon.writes.writer import Writer
 
 SEGMENT_ROWS = 20_000
+COUNT_EVERY = 5  # Seconds.
+_COUNT_SHARE = 0.1  # Of the time, at most, while anything is being written. Requests come first.
 
 
 def settle_streams(writer: Writer, task: Task, now: int) -> None:
@@ -36,6 +48,14 @@ def rebuild_streams(writer: Writer, task: Task, now: int) -> None:
         if not any(task.each(names, lambda name: writer.run_unless_held(name, rebuild.step))):
             erasure.compact(writer.database)
             return
+
+
+def save_streams(writer: Writer, task: Task, now: int) -> None:
+    """Write the pages and tickets that wait in memory. The next process would have to work them out again."""
+    with writer.database.read() as connection:
+        heads = streams.read_all(connection)
+    waiting = [name for name, head in heads.items() if head.unsaved or head.ticketed < head.issued]
+    task.each(waiting, lambda name: writer.run_unless_held(name, lambda stream: stream.save_state()))
 
 
 def find_weak_segments(writer: Writer, task: Task, now: int) -> None:
@@ -82,3 +102,24 @@ def search_segments(writer: Writer, name: str) -> None:
         segments += find_segments(stored.predictions[rows], (missed & bit > 0)[rows], level, settings.timezone)
     findings = Findings(head.settled, segments, head.generation)
     writer.run(name, lambda stream: job_state.write(stream.connection, stream.id, "segments", findings))
+
+
+def count_blocks(writer: Writer, task: Task, now: int) -> None:
+    """Make the counts of full blocks that are new, or that a change has deleted."""
+    with writer.database.read() as connection:
+        heads = streams.read_all(connection)
+        behind = [name for name, head in heads.items() if block_counts.next_missing(connection, head)]
+    deadline = time.monotonic() + COUNT_EVERY * _COUNT_SHARE
+
+    def is_quiet() -> bool:
+        with writer.database.read() as connection:
+            return streams.read_all(connection) == heads
+
+    for name in behind:
+        while any(task.each([name], lambda name: writer.run_unless_held(name, _count_one))):
+            if time.monotonic() > deadline and not is_quiet():
+                break
+
+
+def _count_one(stream: StreamTransaction) -> bool:
+    return block_counts.make_next(stream.connection, stream.head)
