@@ -28,6 +28,7 @@ POINTS = 100_000  # Steps times series that one query aims at.
 FIRST_STEPS, MOST_STEPS = 100, 10_000  # In one query. Prometheus refuses more than 11,000.
 BACKFILL_STEPS = 500  # The default backfill is two days, or this many steps if that is longer.
 WARM_UP_STEPS = 100_000  # The most that the baselines read before their first prediction.
+LARGEST = 1e300  # A larger value is taken as infinite, since sums of its errors would be.
 CHANCE_BITS = 30  # A series is taken to repeat its samples once the odds against a coincidence are 2 to this power.
 
 Values = dict[str, Floats]  # By series.
@@ -242,11 +243,11 @@ class PrometheusSource:
                 raise SourceError(f"the `{query}` query returns several metrics with the labels {name or '{}'}; {cure}")
             if not is_whole:
                 self._labels[name] = labels
-            infinite = first + np.flatnonzero(np.isinf(values))
+            infinite = first + np.flatnonzero(np.abs(values) > LARGEST)
             if len(infinite := infinite[infinite >= shown]):
                 text = _named(name, int(infinite[0]) * self._step, f"the `{query}` query's value is infinite")
                 reading.add_problems(len(infinite), [text] * (len(reading.problems) < MOST_NAMED), [(name, "")])
-            found[name] = np.where(np.isinf(values), np.nan, values)
+            found[name] = np.where(np.abs(values) > LARGEST, np.nan, values)
         reading.add_problems(0, asked.remarks)
         return found
 
