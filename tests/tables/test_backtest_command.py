@@ -12,7 +12,7 @@ import polars as pl
 import pytest
 
 from driftband.tables import delimited, reading, table, writing
-from driftband.tables.formulas import defuse
+from driftband.tables.writing import defuse
 from driftband_daemon.app.cli import main
 from tests.tables.support import content, panel, read
 

@@ -23,9 +23,8 @@ from driftband.model.fields import NO_HORIZON
 from driftband.model.settings import percent
 from driftband.model.times import format_time
 from driftband.stream.tally import mean, share
-from driftband.tables.names import listed
 from driftband.tables.order import first_rows
-from driftband.tables.table import quote
+from driftband.tables.table import listed, quote
 from driftband.tables.terminal_text import align, assumptions, figure, printable, section
 
 _EPISODES_SHOWN = _CLASSES_SHOWN = 10

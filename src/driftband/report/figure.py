@@ -14,8 +14,7 @@ from driftband.model.fields import NO_HORIZON
 from driftband.model.records import class_name
 from driftband.model.settings import percent
 from driftband.report.content import places
-from driftband.tables.names import listed
-from driftband.tables.table import quote
+from driftband.tables.table import listed, quote
 from driftband.tables.zones import to_wall
 
 _BLUE, _SHADE, _GREY, _RED = "#2a6fdb", "rgba(42, 111, 219, 0.18)", "#555", "#d1342f"

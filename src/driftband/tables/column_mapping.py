@@ -13,8 +13,7 @@ from driftband.model.settings import StreamSettings
 from driftband.tables import libraries
 from driftband.tables.hints import Hints
 from driftband.tables.libraries import NIXTLA, holds_figures
-from driftband.tables.names import find, listed, nearest, plain
-from driftband.tables.table import Table, quote
+from driftband.tables.table import Table, find, listed, nearest, plain, quote
 
 FIELDS = tuple(name for name in fields.FIELDS if name not in fields.MAPPINGS)
 _EXACT = tuple(f"{prefix}_" for prefix in PREFIXES)

@@ -17,11 +17,10 @@ from driftband.stream.rejections import refuse
 from driftband.tables import cells, hubverse, steps
 from driftband.tables.column_mapping import ColumnMapping, map_columns, require, respell
 from driftband.tables.hints import NO_HINTS, Hints
-from driftband.tables.mapped_table import MappedTable
+from driftband.tables.mapped_table import MappedTable, join_columns, stack_models
 from driftband.tables.numbers import Numbers
 from driftband.tables.order import Clocks, first_rows
 from driftband.tables.outcomes import join_outcomes, present_only
-from driftband.tables.reshaping import join_columns, stack_models
 from driftband.tables.table import Table, quote
 from driftband.tables.timestamps import Timestamps
 

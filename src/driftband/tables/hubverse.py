@@ -13,10 +13,9 @@ from driftband.tables.cells import as_text, is_blank
 from driftband.tables.column_mapping import field_of
 from driftband.tables.hints import NO_HINTS, Hints
 from driftband.tables.libraries import choose_band
-from driftband.tables.names import alike, find, is_nameless, plain
+from driftband.tables.mapped_table import joined
 from driftband.tables.order import first_rows
-from driftband.tables.reshaping import joined
-from driftband.tables.table import Table, make_room, quote
+from driftband.tables.table import Table, alike, find, is_nameless, make_room, plain, quote
 
 OUTPUT = ("output_type", "output_type_id", "value")
 _EARLIER = ("type", "quantile", "value", "target", "target_end_date")  # The COVID-19 hubs' format.

@@ -9,8 +9,7 @@ import polars as pl
 from driftband.model.errors import InputError
 from driftband.model.settings import StreamSettings, percent, quantile_column
 from driftband.tables.cells import holds_numbers
-from driftband.tables.names import find, is_nameless, listed, plain
-from driftband.tables.table import quote
+from driftband.tables.table import find, is_nameless, listed, plain, quote
 from driftband.tables.time_cells import holds_dates
 
 

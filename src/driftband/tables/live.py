@@ -18,11 +18,10 @@ from driftband.stream.totals import ADVICE
 from driftband.tables import libraries
 from driftband.tables.columns import Columns, Live, read_columns
 from driftband.tables.frames import flatten, read_frame, result_names, with_results
-from driftband.tables.names import plain
 from driftband.tables.outcomes import read_outcomes
 from driftband.tables.results import CALIBRATED, nothing_issued, provisional_column, result_columns
 from driftband.tables.steps import infer_step
-from driftband.tables.table import quote
+from driftband.tables.table import plain, quote
 from driftband.tables.timestamps import Timestamps, local_fields
 from driftband.tables.zones import local_texts
 

@@ -11,8 +11,7 @@ from driftband.model.errors import InputError
 from driftband.model.rows import is_frame
 from driftband.tables.frames import like, to_table
 from driftband.tables.hubverse import OUTPUT, is_hub
-from driftband.tables.names import plain
-from driftband.tables.table import Table
+from driftband.tables.table import Table, plain
 
 _NAMES = {"model": "model_id", "issued_at": "reference_date", "time": "target_end_date"}
 _NAMES |= {"cutoff": "reference_date", "ds": "target_end_date", "unique_id": "series"}

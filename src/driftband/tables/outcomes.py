@@ -17,11 +17,9 @@ from driftband.stream.rejections import refuse
 from driftband.tables import cells, hubverse
 from driftband.tables.column_mapping import ColumnMapping, field_of, map_columns, require
 from driftband.tables.hints import NO_HINTS, Hints
-from driftband.tables.mapped_table import MappedTable
-from driftband.tables.names import alike, find, is_nameless, listed, plain
+from driftband.tables.mapped_table import MappedTable, join_columns
 from driftband.tables.order import first_rows
-from driftband.tables.reshaping import join_columns
-from driftband.tables.table import Table, TableError, quote
+from driftband.tables.table import Table, TableError, alike, find, is_nameless, listed, plain, quote
 from driftband.tables.timestamps import local_fields
 
 _FIELDS = tuple(field.name for field in OF_OUTCOME)

@@ -3,6 +3,7 @@
 import gzip
 import io
 import json
+import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import BinaryIO, cast
@@ -14,7 +15,6 @@ from driftband.model.fields import INTEGERS
 from driftband.tables.atomic import replacing
 from driftband.tables.cells import is_extension
 from driftband.tables.columns import Columns
-from driftband.tables.formulas import FORMULA, NUMBER, defuse
 from driftband.tables.numbers import with_decimal_points
 from driftband.tables.reading import PARQUET, extension
 from driftband.tables.table import distinct_names, make_room
@@ -22,6 +22,9 @@ from driftband.tables.table import distinct_names, make_room
 Reshape = Callable[[pl.DataFrame], pl.DataFrame]
 _JSON_LINES = (".jsonl", ".ndjson")
 _ROWS_AT_A_TIME = 100_000
+# Both patterns are also run by polars, so they keep to the syntax that its engine shares with Python's.
+_FORMULA = r"^(?:[\t\r\n]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20])"
+_NUMBER = r"^ *[+-](?:(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?|inf) *$"
 
 
 def check_destination(path: Path, source: Path) -> None:
@@ -145,6 +148,15 @@ def _cells(column: pl.Series) -> pl.Series:
         return column
     text = pl.col("text")
     defused = (
-        pl.when(text.str.contains(FORMULA) & ~text.str.contains(NUMBER)).then("'" + text).when(text != "").then(text)
+        pl.when(text.str.contains(_FORMULA) & ~text.str.contains(_NUMBER)).then("'" + text).when(text != "").then(text)
     )
     return column.to_frame("text").select(defused).to_series()
+
+
+def defuse(text: str) -> str:
+    """Put an apostrophe before text that a spreadsheet would run. Signed numbers stay as they are.
+
+    >>> defuse("=1+1"), defuse("-1.5"), defuse("-inf")
+    ("'=1+1", '-1.5', '-inf')
+    """
+    return f"'{text}" if re.match(_FORMULA, text) and not re.fullmatch(_NUMBER, text) else text

@@ -13,7 +13,7 @@ from driftband.model.sections import seconds
 from driftband.model.source_settings import SourceSettings
 from driftband.tables.cells import as_text
 from driftband.tables.column_mapping import field_of
-from driftband.tables.names import plain
+from driftband.tables.table import plain
 from driftband_daemon.sources.source import InterruptedPullError, SourceError
 from driftband_daemon.sources.sql.connections import Opened, connect, describe, read_url
 from driftband_daemon.sources.sql.rows import UPDATED_AT
