@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from driftband.client.connection import ServiceError
     from driftband.client.sync import Client
     from driftband.monitor import Monitor
-    from driftband.tables.long_format import to_hubverse
+    from driftband.tables.frames import to_hubverse
 
 __all__ = [
     "AsyncClient",
@@ -45,7 +45,7 @@ _MODULES = {
     "Summary": "analysis.summary",
     "backtest": "backtesting",
     "connect": "client.connect",
-    "to_hubverse": "tables.long_format",
+    "to_hubverse": "tables.frames",
 }
 
 

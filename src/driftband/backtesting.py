@@ -86,7 +86,7 @@ def backtest(
     """Replay a pandas or polars frame, or a file, of predictions and outcomes, as `driftband backtest` does.
 
     Keywords such as `method` and `levels` are a stream's settings. The others say how to read the frame: `columns`,
-    `model`, `labels`, `features`, `lead`, `issued`, `outcomes`, `missing`, `time_format`, `decimal` and `sheet`.
+    `model`, `labels`, `features`, `lead`, `issued`, `outcomes`, `on`, `missing`, `time_format`, `decimal` and `sheet`.
     `joint=True` is over all the frame's horizons. With `total=(1, 7)`, the result has a row for each run's sum.
     With `names="nixtla"`, the bounds are named like `<model>-lo-90`. The frame that is given stays as it was.
     """

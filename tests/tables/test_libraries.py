@@ -107,6 +107,8 @@ def test_the_frames_of_autogluon_and_chronos(library):
         "prediction_quantiles": {"0.1": 1, "0.5": 5, "0.9": 9},
     }
     assert history.predictions.horizon.tolist() == [1, 2, 3] * 2
+    long = driftband.to_hubverse(driftband.backtest(frame, quantiles=[0.5], method="rolling").frame)
+    assert (len(long.drop_duplicates()), long["target_end_date"].tolist()) == (6, [*DAYS[:3]] * 2)
     monitor = driftband.Monitor(method="rolling")
     monitor.predict(frame)
     assert monitor.observe(known) == {"stored": 6, "duplicates": 0, "unmatched": 0}

@@ -150,7 +150,7 @@ def add_to_runs(connection: Connection, stream: int, numbers: Integers) -> None:
 def mark(connection: Connection, stream: int, numbers: Integers, missed: Integers) -> None:
     """Record verdicts."""
     block_counts.forget(connection, stream, numbers)
-    # All first, and then the few misses again: the numbers are often a run, which is far quicker than a list.
+    # All first, and then the few misses again: the numbers are often a range, which is far quicker than a list.
     numbered.update(connection, schema.predictions, "missed = ?", {"stream": stream}, numbers, 0)
     for value in set(missed.tolist()) - {0}:
         numbered.update(

@@ -23,7 +23,7 @@ from driftband_daemon.writes.arrival_pattern import (
 )
 from driftband_daemon.writes.transaction import StreamTransaction
 
-# Some predictions never get an outcome. `stale` needs a run of those that is this unlikely by chance.
+# Some predictions never get an outcome. `stale` needs a streak of those that is this unlikely by chance.
 CHANCE = 1e-4
 _PATTERN = "rhythm"
 
@@ -56,7 +56,7 @@ def judge(stream: StreamTransaction, now: int) -> None:
     if pattern.arrivals < LEAST_ARRIVALS:
         head.stale_from = None
         return
-    issued_at = _issued_at(stream, head.frontier + _significant_run(head) - 1, now)
+    issued_at = _issued_at(stream, head.frontier + _significant_streak(head) - 1, now)
     if issued_at is None:
         head.stale_from = now + min(max(LEAST_ALLOWANCE, (now - last) // 4), DAY)
         return
@@ -73,7 +73,7 @@ def judge(stream: StreamTransaction, now: int) -> None:
         stream.announce(_change(head, now - last, expected), now)
 
 
-def _significant_run(head: Head) -> int:
+def _significant_streak(head: Head) -> int:
     """How many predictions in a row must lack an outcome."""
     unanswered = 1 - head.settled / head.frontier
     return math.ceil(math.log(CHANCE) / math.log(unanswered)) if unanswered > 0 else 1

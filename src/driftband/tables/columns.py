@@ -61,13 +61,8 @@ class Columns:
         """The stream's step or the table's, also where no horizon needed it."""
         if settings.step:
             return Step.parse(settings.step)
-        if (
-            self.step
-            or self.mapping.has_cutoff
-            or self.mapping.fold
-            or "time" not in self.times
-            or "id" in self.mapping.columns
-        ):
+        has_runs = self.mapping.has_cutoff or self.mapping.fold
+        if self.step or has_runs or "time" not in self.times or "id" in self.mapping.columns:
             return self.step
         return steps.infer_step(self.series_codes, self.times["time"], None, settings.timezone)
 
@@ -193,10 +188,8 @@ def _fill_horizons(
         step, read["horizon"] = steps.count_horizons(series, time, cutoff, step, settings)
         if not time.dated:  # pandas leaves out the time of day where all cutoffs are at midnight.
             times["issued_at"] = cutoff._replace(ends=cutoff.starts, dated=False)
-        if step != IRREGULAR:
-            notes.append(
-                f"The horizon counts the steps {f'of {step} ' * bool(step)}from `cutoff` to the time predicted."
-            )
+        counts = f"The horizon counts the steps {f'of {step} ' * bool(step)}from `cutoff` to the time predicted."
+        notes += [counts] * (step != IRREGULAR)
     elif mapping.fold or fresh:
         runs = first_rows(series, mapped.table.frame[mapping.fold]) if mapping.fold else series
         step = steps.find_step(series, time, None, settings)

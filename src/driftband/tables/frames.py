@@ -18,6 +18,7 @@ from driftband.model.rows import Row
 from driftband.model.settings import percent, quantile_column
 from driftband.tables.columns import Columns
 from driftband.tables.hints import Hints, to_hints
+from driftband.tables.hubverse import lengthen
 from driftband.tables.results import CALIBRATED
 from driftband.tables.table import Table, distinct_names, make_room, quote
 from driftband.tables.writing import restated_frame
@@ -50,12 +51,10 @@ def to_table(frame: Any) -> Table:
         raise InputError(f"expected a pandas or polars DataFrame, not {type(frame).__name__}")
     parts, index = [], frame.index  # Times and series are often kept in the index.
     for level, name in enumerate(index.names):
+        if name is None and (index.nlevels > 1 or index.inferred_type in ("datetime64", "date", "period")):
+            name = f"level_{level}" if index.nlevels > 1 else "index"
         if name is not None and name not in frame.columns:
             parts.append((str(name), index.get_level_values(level).to_series()))
-        elif name is None and (index.nlevels > 1 or index.inferred_type in ("datetime64", "date", "period")):
-            parts.append(
-                (f"level_{level}" if index.nlevels > 1 else "index", index.get_level_values(level).to_series())
-            )
     for place, name in enumerate(frame.columns):
         levels = name if isinstance(name, tuple) else (name,)  # Such as sktime's variable and quantile.
         parts.append(("_".join(filter(None, map(str, levels))), frame.iloc[:, place]))
@@ -93,6 +92,14 @@ def with_results(frame: Any, columns: Columns, results: pl.DataFrame, names: str
 def like(frame: Any, table: pl.DataFrame) -> Any:
     """The table as the same kind of frame."""
     return table if isinstance(frame, pl.DataFrame) else _as_pandas(table)
+
+
+def to_hubverse(frame: Any) -> Any:
+    """A result with `quantile_` columns, as the same kind of frame with a row for each quantile.
+
+    A hub's own file keeps its task columns. Quantiles that are unbounded, as in the warm-up, are left out.
+    """
+    return like(frame, lengthen(to_table(frame).frame))
 
 
 def from_arrow(content: bytes, library: str, zone: str) -> Any:

@@ -1,7 +1,9 @@
 """The format of forecast hubs (hubverse.io): one row for each quantile, and task columns that say what is predicted."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import takewhile
 
 import numpy as np
 import polars as pl
@@ -12,7 +14,7 @@ from driftband.model.settings import StreamSettings
 from driftband.tables.cells import as_text, is_blank
 from driftband.tables.column_mapping import field_of
 from driftband.tables.hints import NO_HINTS, Hints
-from driftband.tables.libraries import choose_band
+from driftband.tables.libraries import NIXTLA, choose_band, fields_of, recognise
 from driftband.tables.mapped_table import joined
 from driftband.tables.order import first_rows
 from driftband.tables.table import Table, alike, find, is_nameless, make_room, plain, quote
@@ -31,6 +33,12 @@ _FORECASTS = {
 }
 _TARGETS = {"time": _TIME, "outcome": ("observation", "oracle_value", "value")}
 _DESCRIPTIVE = ("location_name", "abbreviation", "population", *OUTPUT)
+# For writing the format.
+_NAMES = {"model": "model_id", "issued_at": "reference_date", "time": "target_end_date"}
+_NAMES |= {"cutoff": "reference_date", "ds": "target_end_date", "unique_id": "series"}
+_TASKS = ("series", "id", "horizon")
+_NO_TASKS = ("outcome", "observation", "oracle_value", "observed", "type", "quantile", "input_target")
+_ISSUED = re.compile(r"(lower|upper|covered|quantile|total)_[0-9].*|status|alarms")
 
 
 def is_hub(table: Table, hints: Hints = NO_HINTS) -> bool:
@@ -122,6 +130,33 @@ def require_one_target(forecasts: Table, codes: Integers, issued_at: Sequence[pl
                 f"the outcomes could be of {quote(first[rows[0]])} or of {quote(target[rows[0]])}; "
                 "give them a `target` column, or keep only one target's forecasts"
             )
+
+
+def lengthen(frame: pl.DataFrame) -> pl.DataFrame:
+    """A result in this format, with a row for each quantile."""
+    quantiles = [name for name in frame.columns if re.fullmatch(r"quantile_0\.[0-9]+", name)]
+    if not quantiles:
+        raise InputError("there are no quantiles to write; ask for them with --quantiles (in Python, quantiles=)")
+    names = {plain(name): name for name in frame.columns if not _ISSUED.fullmatch(name)}
+    if is_hub(Table(frame)):
+        given = takewhile(lambda key: key != "prediction", names)  # The first column that reading added.
+        tasks = {names[key]: names[key] for key in given if key not in (*OUTPUT, *_NO_TASKS)}
+    else:
+        tasks = {_NAMES.get(key, key): names[key] for key in (*_NAMES, *_TASKS) if key in names}
+        if (library := recognise(frame.columns, {}, ())) and library is not NIXTLA:
+            found = fields_of(library, frame, list(names.values()), ())
+            tasks |= {name: name for name in found["series"].split("+")} if "series" in found else {}
+            tasks |= {"target_end_date": found["time"]} if "time" in found else {}
+            tasks |= {"fold": names["fold"]} if "fold" in names else {}
+    values = frame.select(quantiles).cast(pl.Float64).to_numpy()
+    rows, places = np.nonzero(np.isfinite(values).all(axis=1, keepdims=True).repeat(len(quantiles), axis=1))
+    levels = np.array([float(name.partition("_")[2]) for name in quantiles])
+    ids = pl.Series(levels)
+    if "output_type_id" in names and (theirs := frame[names["output_type_id"]].dtype) != pl.Null:
+        ids = ids.cast(theirs if theirs.is_float() else pl.String)  # A hub with other output types keeps these as text.
+    output = pl.Series(np.full(len(rows), "quantile")), ids.gather(places), pl.Series(values[rows, places])
+    columns = {ours: frame[theirs].gather(rows) for ours, theirs in tasks.items()}
+    return pl.DataFrame(columns | dict(zip(OUTPUT, output, strict=True)))
 
 
 def _from_earlier_format(table: Table) -> Table:

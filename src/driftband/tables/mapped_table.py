@@ -1,4 +1,4 @@
-"""A table's columns by the fields that they hold, read with the user's hints."""
+"""A table's columns by the fields that they hold, and the joining and stacking that some tables need first."""
 
 import re
 from collections.abc import Collection, Iterable, Sequence

@@ -65,9 +65,8 @@ def _total_columns(totals: IssuedTotals, height: int) -> list[pl.Series]:
     places = pl.Series(np.full(height, np.nan), nan_to_null=True).cast(pl.UInt32)
     columns = columns.select(pl.all().gather(places.scatter(totals.rows, np.arange(len(totals.rows)))))
     lacks, blank = totals.gaps.by_row(), pl.repeat(None, height, dtype=pl.String, eager=True)
-    columns = columns.with_columns(
-        lacks=blank.scatter(list(lacks), [" ".join(map(str, own)) for own in lacks.values()]) if lacks else blank
-    )
+    listed = pl.Series([" ".join(map(str, own)) for own in lacks.values()], dtype=pl.String)
+    columns = columns.with_columns(lacks=blank.scatter(np.array(list(lacks), np.int64), listed))
     return [column.alias(f"total_{totals.span.first}_{totals.span.last}_{column.name}") for column in columns]
 
 

@@ -108,7 +108,7 @@ def backtest(
     from driftband.analysis.summary import summarize
     from driftband.analysis.totals import simulate_total, with_joint, with_total
     from driftband.model.config import load, stream_settings
-    from driftband.tables.long_format import lengthen
+    from driftband.tables.hubverse import lengthen
     from driftband.tables.writing import check_destination, check_format, write_results
 
     options = _options(locals())

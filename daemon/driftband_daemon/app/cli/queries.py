@@ -41,6 +41,9 @@ def status(
         if one.get("overdue"):
             worst = ", ".join(f"{level['worst_case_coverage'] or 0:.1%}" for level in one["levels"])
             say(f"Overdue in {one['stream']}: {one['overdue']:,} outcomes. If they all missed, coverage is {worst}.")
+        for run in one["incomplete"]:
+            whose = " of ".join(filter(None, [run["issued_at"], run["series"]]))
+            say(f"No total in {one['stream']}: the run {whose} lacks the horizons {run['lacks']}. {run['advice']}")
         for segment in one["segments"]:
             say(f"Weak segment in {one['stream']}: {segment['text']}")
         if source := one["source"]:
