@@ -85,6 +85,7 @@ class _Import:
         self.name = content_name([*from_batch(batch[:FIRST_ROWS]), {"outcomes": first_outcomes}])
         self._seed_ids = _timed_seed_ids(history) if seed else None
         self._target_times: Integers | None = None
+        self.totals, self.done, self._tried = Counter[str](), 0, 0  # The last two count events.
 
     def first(self) -> Events:
         """The rows by which a stream recognises the table."""
@@ -108,11 +109,21 @@ class _Import:
         if self._seed:
             sent = sent[has_outcome(history.outcomes)[np.maximum(steps, ~steps)]]
         for dry_run in (True, False) if may_conflict and len(sent) > size else (False,):
-            for start in range(0, len(sent), size):
+            for start in range(self.done, len(sent), size):
                 batch = steps[chosen := sent[start : start + size]]
                 at = np.full(len(batch), NO_TIME) if history.order.at is None else history.order.at[chosen]
                 issued = batch[batch >= 0]
                 yield dry_run, batch, self._events(batch, at, places[~history.target[issued]] > places[issued])
+
+    def note(self, dry_run: bool, events: int, counts: Mapping[str, int]) -> int:
+        """Count a batch, and return how many events are finished. Leading ones that change nothing go only once."""
+        is_leading = self._tried == self.done
+        self._tried += events
+        if dry_run and (not is_leading or any(counts[name] for name in ("predictions", "outcomes", "waiting"))):
+            return 0
+        self.totals.update({name: counts.get(name, 0) for name in _COUNTS})
+        self.done += events
+        return events
 
     def refuse(self, kind: type[InputError], problem: str, step: int, stored: int) -> NoReturn:
         """Raise an error that names the step's line, in the words of an import."""
@@ -141,7 +152,7 @@ def into_monitor(
     settings: StreamSettings,
     revise: Revise,
 ) -> Imported:
-    table, totals, done = _Import(history, settings), Counter[str](), 0
+    table = _Import(history, settings)
     with change() as store:
 
         def at_places(endings: set[str]) -> Integers:
@@ -157,11 +168,9 @@ def into_monitor(
         except InputError as error:
             if error.row is None:
                 raise
-            table.refuse(type(error), error.problem, int(steps[error.row]), done)
-        if not dry_run:
-            totals.update(structs.asdict(applied))
-            done += len(steps)
-    return Imported.of("the monitor", history, totals)
+            table.refuse(type(error), error.problem, int(steps[error.row]), 0 if dry_run else table.done)
+        table.note(dry_run, len(steps), structs.asdict(applied))
+    return Imported.of("the monitor", history, table.totals)
 
 
 def send_history(
@@ -172,7 +181,7 @@ def send_history(
     progress: Callable[[int], None] | None = None,
 ) -> Steps[Imported]:
     """Returns once everything has settled. `settings` are the stream's, and `progress` counts the steps sent."""
-    table, totals, done = _Import(history, settings, seed=bool(query.get("seed"))), Counter[str](), 0
+    table = _Import(history, settings, seed=bool(query.get("seed")))
     path, local = batches.stream_path(stream), local_fields(history.columns.times)
     status = yield from batches.status(path)
     if status.get("cut"):
@@ -187,20 +196,17 @@ def send_history(
         try:
             replies = yield from batches.post(f"{path}/events", _records(events, local, settings.timezone), options, [])
         except ServiceError as error:
-            stored = 0 if dry_run else done + error.stored
+            stored = 0 if dry_run else table.done + error.stored
             if isinstance(row := error.problem.get("row"), int):
                 problem = error.problem["detail"].partition(": ")[2]
                 table.refuse(ConflictError if error.status == 409 else InputError, problem, int(steps[row]), stored)
             after = f"; the {stored:,} events before it were stored" if stored else ""
             raise ServiceError(f"{error}{after}", error.status, error.problem) from None
-        if not dry_run:
-            totals.update(batches.total(replies, *_COUNTS))
-            done += len(steps)
-            if progress:
-                progress(len(steps))
+        if (finished := table.note(dry_run, len(steps), batches.total(replies, *_COUNTS, "waiting"))) and progress:
+            progress(finished)
     if not settings.step:
         yield from batches.record_step(stream, history.columns.find_step(settings))
-    return Imported.of(stream, history, totals)
+    return Imported.of(stream, history, table.totals)
 
 
 def send_seeds(stream: str, history: History, settings: StreamSettings) -> Steps[Row]:

@@ -140,6 +140,27 @@ def test_a_challengers_file_with_an_outcome_from_before_a_restatement(service, m
         assert observe(time=hour(90), outcome=90)["duplicates"] == 1
 
 
+def test_a_challengers_import_that_was_interrupted_settles_whole_when_it_is_run_again(service, monkeypatch):
+    monkeypatch.setattr(batches, "BATCH_ROWS", 10)
+    times = {"issued_at": hour(0), "time": list(map(hour, range(1, 21)))}
+    champion = pl.DataFrame(times | {"prediction": 0, "outcome": 1})
+    challenger, sent = champion.with_columns(model=pl.lit("new")), []
+
+    def interrupt(events):
+        sent.append(events)
+        if sum(sent) == 30:
+            raise KeyboardInterrupt
+
+    with driftband.Client(service.url) as client:
+        client.import_frame("s", champion)
+        with pytest.raises(KeyboardInterrupt):
+            client.import_frame("s", challenger, progress=interrupt)
+        assert client.status("s")["pending"] == 10
+        sent.clear()
+        assert client.import_frame("s", challenger, progress=sent.append).duplicates == sum(sent) == 40
+        assert client.status("s")["pending"] == 0
+
+
 def test_the_command_can_keep_the_streams_outcomes(start, send):
     service, frame = start(ROLLING), pl.DataFrame({"id": [1], "prediction": 0, "outcome": 1})
     send(service, frame)

@@ -57,6 +57,7 @@ class Applied(msgspec.Struct, omit_defaults=True):
     unmatched: int
     void: int = 0  # The repeats that are outcomes, and stay void.
     kept: int = 0  # The repeats that are outcomes with another value than the stored one, which stays.
+    waiting: int = 0  # In a dry run with nothing new: the stored predictions that its repeats would settle.
 
 
 class Settling(NamedTuple):
@@ -92,6 +93,7 @@ def apply_events(
     applied = Applied(len(new), stored, len(screen.rows) - len(new) - stored, 0, len(taken.void), len(taken.kept))
     if dry_run:
         store.head.kind = kind
+        applied.waiting = 0 if len(new) or stored else len(_waiting(store, outcomes, taken.repeated)[1])
         return applied
 
     corrections.revise(store, outcomes, revised)
