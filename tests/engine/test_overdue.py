@@ -77,7 +77,6 @@ HEALTHY = {
     "eight times the load": (NUMBER + durations(np.where(NUMBER // 6_000 % 2, 800, 100)), REGION),
     "a fifth never comes": (lose(NUMBER + durations(200), uniform() < 0.2), REGION),
     "most never come": (lose(NUMBER + 1.0, uniform() < 0.8), REGION),
-    "one region never reports": (lose(NUMBER + 1.0, EAST), REGION),
     "a few known at once": (NUMBER + np.where(uniform() < 0.001, 0.5, 2_000), {}),
     "a pause, then a catch-up": (np.where(NUMBER // 5_000 == 2, 15_000, NUMBER + 10.0), {}),
     "many horizons": by_horizon([1, 2, 7, 30, 90]),
@@ -85,7 +84,6 @@ HEALTHY = {
     "shuffled days": (panel(1_000)[0] + uniform(), panel(1_000)[1]),
     "one shuffled day": (panel(1_000)[0] + uniform() * (NUMBER // 1_000 == 9), panel(1_000)[1]),
     "one reversed day": (panel(1_000)[0] - NUMBER / ROWS * (NUMBER // 1_000 == 9), panel(1_000)[1]),
-    "the last series never report": (lose(panel(1_000)[0], NUMBER % 1_000 >= 900), panel(1_000)[1]),
     "shuffled days, a fifth lost": (lose(panel(1_000)[0] + uniform(1), uniform() < 0.2), panel(1_000)[1]),
 }
 
@@ -118,6 +116,20 @@ def test_a_region_that_stops_is_named_and_alone(name):
     fired, ended = Stream(lose(known, EAST & (NUMBER // 10_000 == 1)), **columns).observe()
     assert (fired.subject, ended.subject, ended.firing) == ("label_region r2", "label_region r2", False)
     assert fired.summary.startswith("Outcomes for label_region r2 are overdue")
+
+
+def test_series_that_never_get_outcomes_are_named():
+    known, columns = panel(6)
+    changes = Stream(lose(known, NUMBER % 6 >= 4), **columns).observe()
+    assert sorted(change.subject for change in changes) == ["series s4", "series s5"]
+    assert all(change.firing and change.row < 400 for change in changes)
+
+
+def test_a_region_that_reports_its_weekends_on_monday_is_learned_after_two():
+    day, monday = NUMBER // 500, (NUMBER // 3_500 + 1) * 3_500
+    changes = Stream(np.where(EAST & (day % 7 >= 5), monday + uniform(), NUMBER + 1.0), **REGION).observe()
+    assert changes
+    assert all(change.row < 3 * 3_500 - 1_000 for change in changes)
 
 
 def test_one_series_in_200_that_stops_is_named_and_so_is_a_second():

@@ -36,7 +36,12 @@ ALARMS = {
         "model",
         "The present errors become the usual ones, and later errors are compared with them.",
     ),
-    "group": Alarm("DriftbandGroupCoverageLow", "warning", "model"),
+    "group": Alarm(
+        "DriftbandGroupCoverageLow",
+        "warning",
+        "model",
+        "The coverage of these groups becomes the one that they are held to.",
+    ),
 }
 
 # Those that the engine raises from settled rows, in the order of their bits in a backtest's result.

@@ -1,8 +1,7 @@
 """A stream's engine: a calibrator and alarms for each of its models."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
-from itertools import groupby
+from itertools import groupby, pairwise
 from typing import Any
 
 import numpy as np
@@ -115,9 +114,25 @@ class Engine:
 
     def observe(self, settled: Settled, numbers: Integers, pending: Pending) -> Observed:
         """Run the alarms over predictions in the order they settled. `numbers` is their order of issue."""
-        count = len(settled.outcomes)
-        places = 1 + self.latest().last_place + np.arange(count)
-        groups = dict(_by_model(settled.predictions))
+        count, groups = len(settled.outcomes), _by_model(settled.predictions)
+        # A new model is compared with the one before it, as that stands at the new one's first row.
+        firsts = [rows[0] for name, rows in groups if not (isinstance(rows, slice) or self.model(name).last_place)]
+        parts, changes = [], list[Change]()
+        for start, stop in pairwise(sorted({0, *map(int, firsts), count})):
+            seen = self._watch(settled if stop - start == count else settled[start:stop])
+            parts.append(seen.firing)
+            changes += [change._replace(row=start + change.row) for change in seen.changes]
+        overdue, firing = self.overdue.count(), np.concatenate(parts)
+        firing |= bool(overdue) << _OVERDUE
+        mark(firing, _OVERDUE, overdue, late := self.overdue.observe(settled, numbers, pending))
+        return Observed(firing, sorted(changes + late, key=lambda change: change.row))
+
+    def _watch(self, settled: Settled) -> Observed:
+        """Run each model's alarms over its rows. Only the first row may be a model's first."""
+        count, latest, first = len(settled.outcomes), self.latest(), self.model(settled.predictions.model[0])
+        if latest.last_place and not first.last_place:
+            latest.watch.detector.lend(first.watch.detector)
+        places, groups = 1 + latest.last_place + np.arange(count), dict(_by_model(settled.predictions))
         firing, changes = np.zeros(count, np.uint8), list[Change]()
         for name in sorted(groups.keys() | self.models.keys()):
             model = self.model(name)
@@ -125,18 +140,15 @@ class Engine:
             if (rows := groups.get(name)) is None:
                 firing |= bits
                 continue
-            own = settled if isinstance(rows, slice) else settled[rows]
-            seen = model.watch.observe(replace(own, delays=model.own_delays(places[rows], own.delays)))
+            model.note_places(places[rows])
+            seen = model.watch.observe(settled if isinstance(rows, slice) else settled[rows])
             if isinstance(rows, slice):
                 firing |= seen.firing
                 changes += [_about(name, change) for change in seen.changes]
             else:  # Between a model's rows, its alarms stay as they were.
                 firing |= np.append(np.uint8(bits), seen.firing)[np.searchsorted(rows, np.arange(count), "right")]
                 changes += [_about(name, change)._replace(row=int(rows[change.row])) for change in seen.changes]
-        overdue = self.overdue.count()
-        firing |= bool(overdue) << _OVERDUE
-        mark(firing, _OVERDUE, overdue, late := self.overdue.observe(settled, numbers, pending))
-        return Observed(firing, sorted(changes + late, key=lambda change: change.row))
+        return Observed(firing, changes)
 
     def firing(self) -> list[Change]:
         """What is firing now, with the present evidence."""
@@ -150,10 +162,10 @@ class Engine:
         return own + self.overdue.firing()
 
     def accept(self, alarm: str) -> list[Change]:
-        """Take what `drift` or `overdue` has found as usual, and return what that ends. A repeat changes nothing."""
+        """Take what the alarm has found as usual, and return what that ends. A repeat changes nothing."""
         if alarm == "overdue":
             return self.overdue.accept()
-        return [_about(name, change) for name, model in self.models.items() for change in model.watch.accept()]
+        return [_about(name, change) for name, model in self.models.items() for change in model.watch.accept(alarm)]
 
     def latest(self) -> Model:
         """The model whose predictions settled last."""

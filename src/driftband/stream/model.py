@@ -10,7 +10,6 @@ from driftband.model.fields import Kind
 from driftband.model.settings import StreamSettings
 from driftband.upgrade.state import Retired
 
-_LATEST = 64  # A model's share of the stream is measured over this many of its latest predictions.
 _SHORTEST_ABSENCE = 500  # Predictions of other models, after which one that has settled none is out of use.
 _BORROWED = -1
 
@@ -22,7 +21,7 @@ class Model:
         self.watch = Watch(settings, kind, self.state)
         # Two tables, because the calibrator and the alarms may run at once in two threads.
         self._learned = self.state.table("model.learned", np.int64)
-        self._places = self.state.table("model.places", np.int64, (1 + _LATEST,))  # The longest pause comes first.
+        self._places = self.state.table("model.places", np.int64, (65,))  # The longest pause, and last its place.
 
     @property
     def last_learned(self) -> int:
@@ -54,16 +53,9 @@ class Model:
         longest = int(self._places.records[self._places.slot(())][0])
         return self.last_place > 0 and place - self.last_place > max(_SHORTEST_ABSENCE, 3 * longest)
 
-    def own_delays(self, places: Integers, delays: Integers) -> Integers:
-        """Note where its next predictions stand. Their delays count all models, and its alarms need its share."""
+    def note_places(self, places: Integers) -> None:
+        """Note where its next predictions stand."""
         slot = self._places.slot((), write=True)
         record = self._places.records[slot]
-        known = np.concatenate([record[1:][record[1:] > 0], places])
-        record[0] = np.diff(known).max(initial=record[0])
-        record[-min(len(known), _LATEST) :] = known[-_LATEST:]
-        if known[-1] - known[0] == len(known) - 1:  # No other model came between.
-            return delays
-        ends = np.arange(len(known) - len(places), len(known))
-        starts = np.maximum(ends - _LATEST, 0)
-        own: Integers = np.rint(delays * (ends - starts + 1) / (known[ends] - known[starts] + 1)).astype(np.int64)
-        return own
+        record[0] = np.diff(np.append(record[-1] or places[0], places)).max(initial=record[0])
+        record[-1] = places[-1]

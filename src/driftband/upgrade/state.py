@@ -8,13 +8,13 @@ from collections.abc import Callable, Iterable, Iterator
 
 from driftband.engine.state import DamagedStateError, Page, State, _pack, _unpack
 from driftband.model.settings import StreamSettings
-from driftband.upgrade import OldTable, classes, open_runs
+from driftband.upgrade import OldTable, alarms, classes, open_runs
 
 Converter = Callable[[dict[str, OldTable], State, StreamSettings], None]  # Fills today's tables from the old ones.
 
 # Each is called whenever any old table is found, and takes the ones that it knows.
-CONVERTERS: list[Converter] = [classes.convert, open_runs.convert]
-RETIRED: set[str] = {*classes.TABLES, *open_runs.TABLES}  # One that no converter reads is dropped.
+CONVERTERS: list[Converter] = [classes.convert, alarms.convert, open_runs.convert]
+RETIRED: set[str] = {*classes.TABLES, *alarms.TABLES, *open_runs.TABLES}  # One that no converter reads is dropped.
 
 
 class Retired:

@@ -1,235 +1,256 @@
-"""Decides whether one sequence of hits and misses holds too many misses. `coverage` and `drift` both use it.
+"""Runs a list of tests over rows, for the stream and for each row's groups. It stops wherever one has news."""
 
-Two CUSUMs look for a sharp drop and for a mild one. Their thresholds are multiplied by the dispersion of the misses as
-it was known at the last calm moment: the start of a fault looks like a burst, and the worse it is the more it would
-raise its own threshold. A streak of misses fires too, and in a panel one more CUSUM runs over whole time steps.
-"""
-
+import math
 from typing import NamedTuple
 
 import numpy as np
 
-from driftband.engine.alarms import cusum, recovery, streak
-from driftband.engine.alarms.cusum import CUSUM, Weights
-from driftband.engine.alarms.dispersion import (
-    DEPENDENCE,
-    PAIRS,
-    SCALES,
-    Record,
-    copy_pairs,
-    dispersion,
-    forget,
-    initial_dispersion,
-    learn,
-    note_layout,
-    overlap_dispersion,
-    shock_dispersion,
-)
-from driftband.engine.alarms.recovery import RECOVERY, RecoveryRule
-from driftband.engine.alarms.streak import STREAK
-from driftband.engine.compiled import jit
+from driftband.engine.alarms import reference, rhythm, track
+from driftband.engine.alarms.groups import GROUPS, HORIZON, STREAM
+from driftband.engine.alarms.track import RULE, Record
+from driftband.engine.arrays import Array, Floats, Integers
+from driftband.engine.compiled import jit, kernel
+from driftband.engine.state import BLANK
+from driftband.model.fields import NO_TIME
 
-# Odds of a miss as multiples of those allowed. At a level of 90% they are coverages of 72%, 85% and 64%.
-SHARP_ODDS, MILD_ODDS, COLLAPSE_ODDS = 3.5, 1.6, 5.0
-CALM_BLOCK = 32  # A moment is calm if the evidence of a sharp drop has not grown over this many outcomes.
-# The least dispersion at first, and how long that takes to fade: in outcomes, and for several series in time steps.
-YOUNG, YOUTH, YOUNG_PANEL, PANEL_YOUTH = 3.6, 400.0, 7.0, 60.0
-STREAK_DISPERSION = 3.6  # The shortest streak that fires passes the sharp threshold by this factor: 33 misses at 90%.
-# A blip is an episode that ended about as soon as it fired. Each raises the thresholds, which then sink back.
-BLIP_EVIDENCE, BLIP_LENGTH = 1.5, 80  # Times the threshold, and outcomes for each unit of dispersion.
-MARGIN_STEP, MAX_MARGIN, MARGIN_DECAY = 0.3, 1.5, 1 - 1 / 50_000
-# A relapse is an episode that starts before this much evidence of health, or about 2,700 outcomes at 90%, has followed
-# the last. Each in a row multiplies the evidence needed to resolve.
-RELAPSE_WINDOW, RELAPSE, MAX_RELAPSE_FACTOR = 30.0, 2.0, 4.0
-SHOCK_STEPS = 2.5  # A fault of fewer time steps was a shock that the series share.
-# In a panel, bursts can be so large that a threshold above them hides a collapse; but they do not last.
-BRIEF_STEPS = 10  # A small panel has many shocks for its outcomes, so a collapse shorter than this counts as a blip.
-MIN_PANEL_SIZE, STEP_INDEPENDENT, LEAST_STEP_ROWS, MOST_STEP_ROWS = 30, 10.0, 45, 150
-COLLAPSE, MAX_PER_STEP = 3.75, 2.0  # A step at the collapse's odds counts 1, so it takes two steps at least.
+GROUP_ODDS, GROUP_EXTRA = 1.3, 1.0  # A group is tolerated more, as there are many.
+RECENT_ROWS = 250  # That the figures for the metrics are from.
+_LOOK_EVERY = 256  # Rows between looks at the episodes. If an hour has passed, a sixteenth of them will do.
+_UNBOUNDED = math.log(100)  # An unbounded interval counts as so much wider than usual.
 
-# From evidence other than the misses: none; fire and keep firing; only keep firing.
-NONE, FIRE, HOLD = range(3)
 
-DETECTOR = np.dtype(
+class Test(NamedTuple):
+    """One score that an alarm watches, and how much of a rise it tolerates for ever."""
+
+    alarm: str  # Empty for one that raises no alert.
+    name: str
+    kinds: int = STREAM | GROUPS  # Whose tracks may fire.
+    promised: float = 0.0  # The mean to expect. With 0, each track expects its own past mean.
+    odds: float = 1.0  # The rise that is tolerated: a factor on the odds, and then a share of the way to 1.
+    slack: float = 0.0
+    rows_per_flip: float = 1.0  # At least. A graded score varies less than a coin, and may go below 1.
+    shared: float = 0.2  # Until it is measured: the share of variance that a step's rows have in common,
+    growth: float = 1.5  # and the factor by which dispersion grows from one band to the next.
+    fewest: int = 3  # Targets that an alert needs.
+    extra: float = 0.0  # Nats of evidence, beyond the usual threshold.
+    gross: bool = False  # Chance hardly ever gives this score, so a single step can fire.
+    blames: int = -1  # For a test of the stream alone: the groups' test in which to look for the cause.
+    apart: bool = False  # While a group fires, its rows count nowhere else, so that one fault raises one alert.
+
+
+def to_rules(tests: list[Test], of_errors: int) -> Array:
+    """Each test's rule for the stream and for a group. The first `of_errors` are on the scores of `reference`."""
+    rules = np.zeros((len(tests), 2), RULE)
+    for field in set(Test._fields) & set(RULE.names or ()):
+        rules[field] = [[getattr(test, field)] for test in tests]
+    grouped = rules[:, 1]
+    rules["of_errors"][:of_errors], grouped["grouped"] = 1, 1
+    rules["column"] = np.cumsum(grouped["kinds"] > STREAM)[:, None] - 1
+    grouped["odds"] *= GROUP_ODDS
+    grouped["extra"] += GROUP_EXTRA
+    return rules
+
+
+BOARD = np.dtype(
     [
-        ("dependence", DEPENDENCE),
-        ("calm", PAIRS),  # The block statistics at the last calm moment.
-        ("block_start", "f8"),  # The evidence of a sharp drop when the present block began.
-        ("waiting", "i8", SCALES),
-        ("quiet", "i8"),  # Outcomes since it last fired.
-        ("time", "i8"),
-        ("run", "i8"),
-        ("dispersion", "f8"),
-        ("threshold_margin", "f8"),
-        ("relapse_window", "f8"),  # What is left of it.
-        ("relapse_factor", "f8"),
-        ("peak", "f8"),  # The most evidence in this episode, as a multiple of the threshold.
-        ("step", CUSUM),  # The panel's present time step. Its sum may be negative.
-        ("collapse", "f8"),  # A CUSUM over time steps.
-        ("sharp", CUSUM),
-        ("mild", CUSUM),
-        ("streak", STREAK),
-        ("recovery", RECOVERY),
-        ("firing", "i8"),
+        ("rows", "i8"),
+        ("clock", "i8"),  # The latest `known_at` of the last few rows.
+        ("episodes", "i8"),  # Tracks that fire.
+        ("looked_rows", "i8"),  # The rows and the clock at the last look at those.
+        ("looked_at", "i8"),
+        ("epoch", "i8"),  # These three are as in `groups.GROUP`, for the stream.
+        ("drifting", "i8"),
+        ("gross", "i8"),
+        ("scale", "f8"),  # The mean distance of all series' errors from their centres.
+        ("size", "f8"),  # Recent means, in usual errors.
+        ("shift", "f8"),
+        ("scored", "f8"),  # Rows that those three are from.
+        ("squares", "f8"),  # Of a centred score, and of its change from its series' last. They give the next.
+        ("changes", "f8"),
+        ("persistence", "f8"),  # As in `track.BASELINE`.
+        ("hourly", "f8"),  # Rows in a recent hour that had any.
     ]
 )
 
 
-class Rule(NamedTuple):
-    """What a detector looks for. The thresholds are log-likelihood ratios for independent outcomes."""
+class Rows(NamedTuple):
+    """What the detector takes. The errors' columns may be empty, if no test is on errors."""
 
-    sharp: Weights
-    mild: Weights
-    recovery_rule: RecoveryRule
-    sharp_threshold: float
-    mild_threshold: float
-    collapse_evidence: float  # For each outcome of a time step at the collapse's odds.
-    youth_delays: float  # The initial dispersion lasts at least so many times the usual delay.
-
-
-def rule(alpha: float, sharp_threshold: float, mild_threshold: float, youth_delays: float = 0.0) -> Rule:
-    sharp, mild = cusum.weights(alpha, SHARP_ODDS), cusum.weights(alpha, MILD_ODDS)
-    collapse_rate = alpha * COLLAPSE_ODDS / (1 + alpha * (COLLAPSE_ODDS - 1))
-    collapse_evidence = sharp[0] + collapse_rate * (sharp[1] - sharp[0])
-    return Rule(
-        sharp, mild, recovery.recovery_rule(alpha), sharp_threshold, mild_threshold, collapse_evidence, youth_delays
-    )
+    groups: Integers  # With `kinds`, as `Groups.place` gives them.
+    kinds: Integers
+    steps: Integers  # With `repeats`, as `Steps.number` gives them.
+    repeats: Floats
+    times: Integers  # On a time axis, or NO_TIME.
+    known_at: Integers
+    given: Floats  # A column of scores for each test that is not on errors. NaN where a row has none.
+    widths: Floats  # Like `given`: those of the intervals, NaN if unbounded, or else 0.
+    errors: Floats = np.zeros(0)
+    predicted: Floats = np.zeros(0)  # The size of each prediction, in the unit of its error.
+    references: Integers = np.zeros(0, np.int64)  # Slots, like the next.
+    series: Integers = np.zeros(0, np.int64)
+    centred: bool = True  # False for errors that are losses, which are best at zero.
 
 
-def stretch(detector: Record) -> tuple[int, int]:
-    """The outcomes that show the fault, or once it is over the recovery, and the misses among them."""
-    return recovery.stretch(detector["recovery"], detector["firing"])
+@kernel
+def advance(
+    boards: Array,
+    rules: Array,
+    stream: Array,
+    heads: Array,
+    tracks: Array,
+    references: Array,
+    hours: Array,
+    rows: Rows,
+    buffers: Floats,
+    news: Integers,
+    start: int,
+) -> tuple[int, int]:
+    """Go on from `start` to the first row that needs a look. Returns that, or the number of rows; and how much news.
 
-
-@jit
-def detect(
-    detector: Record,
-    rule: Rule,
-    missed: bool,
-    time: int,
-    delay: float,
-    overlap: float,
-    max_dispersion: float,
-    override: int,
-) -> bool:
-    """Take in one outcome, and say whether that started or stopped the firing."""
-    dependence = detector.dependence
-    note_layout(dependence, detector, time, delay, overlap)
-    cusum.add(detector.sharp, missed, rule.sharp, 1.0)
-    cusum.add(detector.mild, missed, rule.mild, 1.0)
-    if missed or detector.streak.length:
-        streak.add(detector.streak, missed, detector.firing)
-    evidence = max(detector.sharp.sum / rule.sharp_threshold, detector.mild.sum / rule.mild_threshold)
-    if detector.firing:
-        detector.peak = max(detector.peak, evidence / (1 + detector.threshold_margin) / detector.dispersion)
-        switched = recovery.recovered(detector.recovery, rule.recovery_rule, missed) and override == NONE
-    else:
-        _learn(detector, rule, missed)
-        collapsed = dependence.panel_size >= MIN_PANEL_SIZE and _collapsed(detector, rule, missed)
-        suspect = missed and evidence > 1 + detector.threshold_margin
-        switched = suspect and (_failed(detector, rule, evidence, max_dispersion) or collapsed)
-        if override == FIRE and not switched:  # The fault is the present run of misses, and its end needs no caution.
-            detector.sharp.count = detector.sharp.misses = max(int(detector.streak.length), 1)
-            detector.mild.sum, detector.dispersion, switched = 0.0, 1.0, True
-    if switched:
-        _switch(detector)
-    if override != NONE:
-        detector.peak = BLIP_EVIDENCE  # An episode with other evidence is no blip.
-    return switched
-
-
-@jit
-def _switch(detector: Record) -> None:
-    """Start or stop firing. The evidence stays, so that the change can be described."""
-    if detector.firing:
-        stop(detector)
-    else:
-        # A drop that is hardly sharper than the long shortfall before it belongs to that shortfall.
-        fault = detector.mild if detector.mild.sum > detector.sharp.sum else detector.sharp
-        detector.relapse_factor = (
-            min(RELAPSE * detector.relapse_factor, MAX_RELAPSE_FACTOR) if detector.relapse_window > 0 else 1.0
-        )
-        recovery.begin(detector.recovery, fault, detector.dispersion, detector.relapse_factor)
-        detector.peak, detector.firing = 0.0, 1
-
-
-@jit
-def stop(detector: Record) -> None:
-    dependence, length = detector.dependence, detector.recovery.count - detector.recovery.quick.count
-    blip = detector.peak < BLIP_EVIDENCE and length < BLIP_LENGTH * detector.dispersion
-    shock = length < SHOCK_STEPS * dependence.panel_size
-    brief_collapse = detector.collapse + MAX_PER_STEP >= COLLAPSE and length < BRIEF_STEPS * dependence.panel_size
-    if blip or (brief_collapse and dependence.panel_size < MOST_STEP_ROWS):
-        detector.threshold_margin = min(detector.threshold_margin + MARGIN_STEP, MAX_MARGIN)
-    if shock:  # The firing hid it from the dispersion.
-        forget(dependence, dependence.panel_size)
-    elif not blip:  # The start of a fault would pass for a long burst.
-        copy_pairs(detector.calm, dependence.usual)
-    copy_pairs(dependence.usual, detector.calm)
-    streak.end(detector.streak, shock)
-    cusum.clear(detector.sharp)
-    cusum.clear(detector.mild)
-    cusum.clear(detector.step)
-    detector.firing = 0
-    detector.quiet = 0  # Unfinished blocks are dropped, so that none spans a fault.
-    detector.collapse, detector.block_start, detector.relapse_window = 0.0, 0.0, RELAPSE_WINDOW
-
-
-@jit
-def _learn(detector: Record, rule: Rule, missed: bool) -> None:
-    learn(detector.dependence, detector.waiting, detector.quiet, missed)
-    detector.quiet += 1
-    detector.threshold_margin = MARGIN_DECAY * detector.threshold_margin if detector.threshold_margin > 0.01 else 0.0
-    if detector.relapse_window > 0:
-        detector.relapse_window = min(
-            detector.relapse_window + (rule.mild[1] if missed else rule.mild[0]), RELAPSE_WINDOW
-        )
-    if detector.quiet % CALM_BLOCK == 0:
-        if detector.sharp.sum <= detector.block_start and not missed:
-            copy_pairs(detector.dependence.usual, detector.calm)
-        detector.block_start = detector.sharp.sum
+    A line of `news` is a group's slot or BLANK, and a test, whose track has risen or recovered.
+    """
+    board, scores, sizes, of_errors = boards[1], buffers[0], buffers[1], len(rules) - rows.given.shape[1]
+    for row in range(start, len(rows.steps)):
+        board.rows += 1
+        # One late row must not set the clock back, and one that is dated ahead must not hold it for long.
+        board.clock = max(board.clock, rows.known_at[row]) if board.rows % _LOOK_EVERY > 1 else rows.known_at[row]
+        drifting = gross = False
+        for column in range(len(rows.kinds)):
+            if rows.groups[row, column]:
+                head = heads[rows.groups[row, column]]
+                head.gap = max(head.gap, board.rows - head.last) if head.rows else 0
+                head.rows, head.last = head.rows + 1, board.rows
+                drifting, gross = drifting or head.drifting > 0, gross or head.gross > 0
+        shift, hour = 0.0, -1
+        if of_errors:
+            own = references[rows.references[row]]
+            shift = _score(board, own, heads[rows.series[row]].epoch, rows, row, drifting, gross, scores, sizes)
+            if rows.times[row] != NO_TIME and not math.isnan(scores[0]):
+                hour = _note_hour(board, rules, stream, hours, rows.times[row], rows.repeats[row], scores)
+        count = 0
+        for test in range(len(rules)):
+            whole, rule = stream[test], rules[test, 0]
+            value = scores[test] if test < of_errors else rows.given[row, test - of_errors]
+            if math.isnan(value) or not rule.kinds:
+                continue
+            size = sizes[test]
+            if test >= of_errors:
+                width = rows.widths[row, test - of_errors]
+                size = math.log(width) if width > 0 else whole.baseline.size + _UNBOUNDED * math.isnan(width)
+            excuse = 0.0
+            for index in range(rhythm.SCORES if hour >= 0 else 0):
+                # In hours whose errors are larger by habit, intervals miss more until they have adapted.
+                if index == test or test == reference.LARGER or test >= of_errors:
+                    excuse = max(excuse, hours[hour].excuse[index])
+            apart = drifting and rule.apart > 0
+            excess = (
+                0.0 if apart else value - (rule.promised or (whole.baseline.usual if whole.baseline.known else value))
+            )
+            for column in range(0 if rule.kinds > STREAM else len(rows.kinds), len(rows.kinds) + 1):
+                grouped = column < len(rows.kinds)  # The stream comes last.
+                slot, kind = (rows.groups[row, column], rows.kinds[column]) if grouped else (BLANK, STREAM)
+                if grouped and not (slot and rule.kinds & kind and heads[slot].rows < board.rows):
+                    continue  # A group that has had every row is the stream.
+                if apart and not (heads[slot].drifting if grouped else board.drifting):
+                    continue
+                one = tracks[slot, rule.column] if grouped else whole
+                own_rule, repeats = rules[test, int(grouped)], 1.0 if kind == HORIZON else rows.repeats[row]
+                if one.step != rows.steps[row] or not one.open.rows:
+                    if one.open.rows:
+                        track.close(own_rule, one, repeats, board.persistence)
+                    one.step, one.time = rows.steps[row], rows.times[row]
+                _add(one, value, excuse, size, shift)
+                if grouped and (one.width or one.open.rows > 1):
+                    one.open.others += whole.stream_rows - one.stream_rows
+                    one.open.excess += whole.stream_excess - one.stream_excess
+                one.stream_rows, one.stream_excess = whole.stream_rows + (not apart), whole.stream_excess + excess
+                found = False
+                if one.state:
+                    found = track.recovered(own_rule, one, repeats)
+                elif rule.kinds & kind and value > (rule.promised or one.baseline.usual):
+                    # Misses that come with gross errors are no burst of bad luck.
+                    sure = test >= of_errors and (heads[slot].gross if grouped else board.gross) > 0
+                    found = track.risen(own_rule, one, repeats, sure)
+                if found:
+                    news[count, 0], news[count, 1] = slot, test
+                    count += 1
+        wait = _LOOK_EVERY // 16 if board.clock - board.looked_at >= rhythm.MICROSECONDS else _LOOK_EVERY
+        if count or (board.episodes and board.rows - board.looked_rows >= wait):
+            board.looked_rows, board.looked_at = board.rows, board.clock
+            return row, count
+    return len(rows.steps), 0
 
 
 @jit
-def _failed(detector: Record, rule: Rule, evidence: float, max_dispersion: float) -> bool:
-    dependence = detector.dependence
-    detector.dispersion = _dispersion(detector, rule, max_dispersion)
-    explained = max(overlap_dispersion(dependence), shock_dispersion(dependence, detector.calm))
-    allowed = max(STREAK_DISPERSION, min(detector.dispersion, explained))
-    unbroken = streak.unusual(detector.streak, allowed * rule.sharp_threshold / rule.sharp[1])
-    return bool(unbroken or evidence > detector.dispersion * (1 + detector.threshold_margin))
+def _add(one: Record, value: float, excuse: float, size: float, shift: float) -> None:
+    step = one.open
+    step.rows += 1
+    step.score += value
+    step.excused += excuse
+    step.size += size
+    step.shift += shift
+    one.recent_rows = min(one.recent_rows + 1, RECENT_ROWS)
+    one.recent += (value - one.recent) / one.recent_rows
 
 
 @jit
-def _dispersion(detector: Record, rule: Rule, max_dispersion: float) -> float:
-    dependence = detector.dependence
-    youth = max(YOUTH, rule.youth_delays * dependence.delay)
-    least = min(initial_dispersion(dependence, YOUNG, youth), max_dispersion)
-    if dependence.panel_size >= 2:
-        least = max(least, initial_dispersion(dependence, YOUNG_PANEL, PANEL_YOUTH * dependence.panel_size))
-    return max(least, dispersion(dependence, detector.calm, max_dispersion))
+def _score(
+    board: Record,
+    own: Record,
+    epoch: int,
+    rows: Rows,
+    row: int,
+    drifting: bool,
+    gross: bool,
+    scores: Floats,
+    sizes: Floats,
+) -> float:
+    """Score a row's error and learn from it. Returns its shift or, for a loss, the loss itself."""
+    error, predicted = rows.errors[row], rows.predicted[row]
+    if own.epoch != board.epoch + epoch:
+        own.centre = own.scale = own.recent = own.size = own.lent = 0.0
+        own.count, own.epoch = 0, board.epoch + epoch
+    shift = reference.score(own, error, predicted, board.scale, scores, sizes)
+    gross = gross or board.gross > 0
+    distance = reference.learn(own, error, predicted, rows.centred, drifting or board.drifting > 0, gross)
+    if not math.isnan(scores[0]):
+        board.scored += 1
+        board.scale += 0.0 if gross else (distance - board.scale) / min(board.scored, track.YOUNG)
+        recent, cut = min(board.scored, RECENT_ROWS), min(max(shift, -100.0), 100.0)
+        board.size += (abs(cut) - board.size) / recent
+        board.shift += (cut - board.shift) / recent
+        if own.count > reference.FIRST + 1 and not (drifting or board.drifting):
+            board.squares += ((scores[reference.HIGHER] - 0.5) ** 2 - board.squares) / min(
+                board.scored, track.YOUNG / 2
+            )
+            board.changes += ((scores[reference.HIGHER] - own.last) ** 2 - board.changes) / min(
+                board.scored, track.YOUNG / 2
+            )
+            shared = min(max(1 - board.changes / (2 * board.squares + 1e-12), 0.0) ** 2, 0.8)
+            board.persistence = (1 + shared) / (1 - shared)
+        own.last = scores[reference.HIGHER]
+    return shift if rows.centred else float(error)
 
 
 @jit
-def _collapsed(detector: Record, rule: Rule, missed: bool) -> bool:
-    """Whether several time steps in a row were each far under the level."""
-    step = detector.step
-    dependence = detector.dependence
-    if detector.run == 1 and step.count >= _step_rows(detector):
-        score = min(step.sum / step.count / rule.collapse_evidence, MAX_PER_STEP)
-        detector.collapse = max(0.0, detector.collapse + score)
-        cusum.clear(step)
-    step.sum += rule.sharp[1] if missed else rule.sharp[0]
-    step.count += 1
-    threshold = COLLAPSE * (1 + 2 * detector.threshold_margin * (dependence.panel_size < MOST_STEP_ROWS))
-    if not missed or detector.collapse + MAX_PER_STEP < threshold:
-        return False
-    rows = max(step.count, dependence.panel_size, _step_rows(detector))  # The rest of the step counts for nothing.
-    return bool(detector.collapse + step.sum / rows / rule.collapse_evidence >= threshold)
-
-
-@jit
-def _step_rows(detector: Record) -> float:
-    """Time steps are joined until they hold so many outcomes: more where those of one step tend to miss together."""
-    rows = STEP_INDEPENDENT * shock_dispersion(detector.dependence, detector.calm)
-    return float(min(max(rows, LEAST_STEP_ROWS), MOST_STEP_ROWS))
+def _note_hour(
+    board: Record, rules: Array, stream: Array, hours: Array, time: int, repeats: float, scores: Floats
+) -> int:
+    """Add the scores to their hour, and return its place. At an hour's first row, work out what it excuses."""
+    number = time // rhythm.MICROSECONDS
+    hour = hours[number % rhythm.KEPT]
+    if hour.hour != number:
+        hour.hour, hour.rows = number, 0.0
+        for index in range(rhythm.SCORES):
+            whole = stream[index]
+            hour.score[index] = hour.excuse[index] = 0.0
+            if board.hourly >= 3 and whole.width:  # With fewer rows, a rhythm is only part of the variance.
+                usual, many = whole.baseline.usual, 64.0 * whole.width
+                worth = track.flips(rules[index, 0], whole.baseline, many, whole.width, repeats)
+                hour.excuse[index] = rhythm.excuse(hours, number, index, usual, usual * (1 - usual) * many / worth)
+        board.hourly *= 0.9
+    board.hourly += 0.1
+    hour.rows += 1
+    for index in range(rhythm.SCORES):
+        hour.score[index] += scores[index]
+    return int(number % rhythm.KEPT)

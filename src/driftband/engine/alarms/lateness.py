@@ -6,7 +6,7 @@ and a prediction's *lag* is how far the frontier is past it. Those that have bee
 
 import numpy as np
 
-from driftband.engine.alarms.dispersion import Record
+from driftband.engine.alarms.track import Record
 from driftband.engine.arrays import Array, Flags, Floats, Integers
 from driftband.engine.compiled import jit, kernel
 from driftband.engine.state import ARENA_PAGE
@@ -34,7 +34,7 @@ TRACKER = np.dtype(
         ("time", "i8"),
         ("run", "i8"),  # Settled rows in a row with that time.
         ("panel_size", "i8"),  # The longest such run.
-        ("steps", "i8"),  # Runs.
+        ("steps", "i8"),  # Unused, but stored states have it.
     ]
 )
 LAG = np.dtype(
@@ -48,9 +48,22 @@ LAG = np.dtype(
         ("late_at", "i8"),
     ]
 )
-# A search of the list, after the settled `row`. It found the overdue numbers up to `stop`. `span` is how many rows'
-# worth of them can come at once, and `steps` is as in TRACKER.
-SWEEP = np.dtype([("row", "i8"), ("stop", "i8"), ("span", "f8"), ("steps", "i8")])
+# A search of the list, after the settled `row`. It found the overdue numbers up to `stop`.
+SWEEP = np.dtype([("row", "i8"), ("stop", "i8"), ("panel_size", "i8"), ("repeats", "i8")])
+COUNTS = np.dtype(
+    [
+        ("outstanding", "i8"),  # Overdue predictions that have still not settled.
+        ("recent", "f8"),  # Their share of the last RECENT events.
+        ("events", "i8"),
+        ("step", "i8"),  # The number of the detector's step, and the events before it.
+        ("step_start", "i8"),
+        ("repeats", "i8"),
+    ]
+)
+RECENT = 500
+# For the detector: the settled row at which it happens; its own, or past those, its place among the overdue; and as
+# in `detector.Rows`.
+EVENT = ("at", "source", "step", "repeats")
 
 
 @kernel
@@ -104,17 +117,44 @@ def advance(
 
         tracker.run = tracker.run + 1 if times[row] == tracker.time and times[row] != NO_TIME else 1
         tracker.time, tracker.panel_size = times[row], max(tracker.panel_size, tracker.run)
-        tracker.steps += mature and tracker.run == 1
         tracker.unswept += 1
         if tracker.unswept % BLOCK == 0:
             if tracker.unswept * SWEEP_SHARE >= tracker.length:
                 sweep = sweeps[cursor[2] + 1]
-                sweep.row, sweep.stop, sweep.steps = row, sweeps[cursor[2]].stop, tracker.steps
+                sweep.row, sweep.stop, sweep.panel_size = row, sweeps[cursor[2]].stop, tracker.panel_size
                 _sweep(tracker, lags, entries, changed, horizons, horizon_slots, overdue, sweep)
                 cursor[2] += 1
             if tracker.next - 1 > tracker.record:
                 tracker.frontier, tracker.record = tracker.record, tracker.next - 1
     return True
+
+
+@kernel
+def list_events(all_counts: Array, states: Array, sweeps: Array, events: Integers) -> int:
+    """Fill a column of `events` for each prediction that settled on time or became overdue, and return how many."""
+    counts, written, following = all_counts[1], 0, 1
+    for row in range(len(states)):
+        if states[row] == ON_TIME:
+            written = _list(counts, events, written, row, row, False)
+        elif states[row] == LATE:
+            counts.outstanding = max(counts.outstanding - 1, 0)
+        if following < len(sweeps) and sweeps[following].row == row:
+            sweep = sweeps[following]
+            for index in range(sweeps[following - 1].stop, sweep.stop):
+                written = _list(counts, events, written, row, len(states) + index, True)
+            following, counts.repeats = following + 1, sweep.repeats
+            if counts.events - counts.step_start >= sweep.panel_size:
+                counts.step, counts.step_start = counts.step + 1, counts.events
+    return written
+
+
+@jit
+def _list(counts: Record, events: Integers, place: int, row: int, source: int, overdue: bool) -> int:
+    counts.outstanding, counts.events = counts.outstanding + overdue, counts.events + 1
+    counts.recent += (overdue - counts.recent) / min(counts.events, RECENT)
+    events[0, place], events[1, place], events[2, place] = row, source, counts.step
+    events[3, place] = max(counts.repeats, 1)
+    return place + 1
 
 
 @jit
@@ -151,14 +191,13 @@ def _sweep(
     sweep: Record,
 ) -> None:
     """Move what is overdue out of the list, and drop what has settled."""
-    kept, longest = 0, 0.0
+    kept = 0
     for index in range(tracker.length):
         number, horizon = entries[2 * index], entries[2 * index + 1]
         if horizon == _SETTLED:
             continue
         found = _search(horizons, 1, len(horizons), horizon)
         allowed = _allowed(lags[horizon_slots[found] if found >= 0 else 0])
-        longest = max(longest, allowed) if allowed < np.inf else longest
         if tracker.frontier - number > allowed:
             overdue[sweep.stop] = int(number)
             sweep.stop += 1
@@ -166,7 +205,9 @@ def _sweep(
             if kept < index:
                 _put(entries, changed, kept, number, horizon)
             kept += 1
-    sweep.span = longest + tracker.unswept + tracker.panel_size
+    sweep.repeats = 0  # A target that a time names is overdue at each of its horizons.
+    for index in range(len(horizons) if tracker.time != NO_TIME else 0):
+        sweep.repeats += lags[horizon_slots[index]].count > 0
     tracker.length, tracker.unswept = kept, 0
 
 

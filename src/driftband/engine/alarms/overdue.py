@@ -5,18 +5,24 @@ from typing import NamedTuple
 
 import numpy as np
 
-from driftband.engine.alarms import lateness, overdue_test
-from driftband.engine.alarms.alarm import Evidence
-from driftband.engine.alarms.dispersion import Record
-from driftband.engine.alarms.group import ABSENT, MOST_VALUES, dimensions, subject
-from driftband.engine.alarms.overdue_test import STREAM
-from driftband.engine.alarms.signals import Change, OverdueFigures, Settled
-from driftband.engine.arrays import Array, Flags, Floats, Integers, factorize
+from driftband.engine.alarms import lateness
+from driftband.engine.alarms.detector import Rows, Test
+from driftband.engine.alarms.episodes import Detector, Finding
+from driftband.engine.alarms.groups import GROUPS, STREAM, dimensions, subject
+from driftband.engine.alarms.signals import Change, Evidence, OverdueFigures, Settled, alert
+from driftband.engine.alarms.track import RARE
+from driftband.engine.arrays import Array, Flags, Floats, Integers
 from driftband.engine.batch import Predictions
 from driftband.engine.state import State
 from driftband.model.fields import NO_TIME
 
-_MOST_GROUPS = 5 * MOST_VALUES  # Groups that have had an overdue row. Later ones count only towards the stream.
+# The score is 1 for an overdue prediction, and 0 for one that settles in time. The stream is held to its own past. A
+# group is held to the other rows, so one that never gets outcomes is found as well.
+_LOST = Test("overdue", "lost", shared=0, growth=1, apart=True)
+_TESTS = [
+    _LOST._replace(kinds=STREAM, odds=1.3, slack=0.04, rows_per_flip=3, fewest=60, blames=1),
+    _LOST._replace(kinds=GROUPS, promised=RARE, slack=0.25, fewest=20),
+]
 _FIRST_CAPACITY = 128
 
 
@@ -45,8 +51,8 @@ class Overdue:
         self._tracker = state.table("alarm_overdue_tracker", lateness.TRACKER)
         self._lags = state.table("alarm_overdue_lags", lateness.LAG)
         self._entries = state.arena("alarm_overdue_entries")
-        self._totals = state.table("alarm_overdue_totals", overdue_test.TOTALS)
-        self._shares = state.table("alarm_overdue_shares", overdue_test.SHARE, keyed_by="dimension")
+        self._counts = state.table("overdue.counts", lateness.COUNTS)
+        self.detector = Detector(state, "overdue", _TESTS)
 
     def observe(self, settled: Settled, numbers: Integers, pending: Pending) -> list[Change]:
         """Take in settled predictions, with their numbers. The result does not depend on the batches."""
@@ -54,50 +60,38 @@ class Overdue:
         if skipped == len(numbers):
             return []
         predictions = settled.predictions[skipped:] if skipped else settled.predictions
-        rows = _Rows(np.array(numbers[skipped:]), predictions, pending)
-        states, overdue, sweeps = self._track(rows)
-        found, late = rows.find(overdue)
+        batch = _Batch(np.array(numbers[skipped:]), predictions, pending)
+        states, overdue, sweeps = self._track(batch)
+        found, late = batch.find(overdue)
         sweeps["stop"] = np.searchsorted(np.flatnonzero(found), sweeps["stop"])  # Without those voided meanwhile.
 
-        self._totals.slot((), write=True)
-        self._shares.slot((), write=True)
-        overdue_groups = self._groups(late, add=True)
-        settled_groups = self._groups(predictions, add=False)
-        changes = np.zeros(2 * overdue_groups.size + len(sweeps) + overdue_test.MOST_FIRING, overdue_test.CHANGE)
-        shares = self._shares.records[: len(self._shares) + 1]
-        count = overdue_test.advance(
-            self._totals.records, shares, states, settled_groups, overdue_groups, sweeps, changes
-        )
-        if count:  # A change can touch any group.
-            self._shares.touch(np.arange(1, len(shares)))
-        return [self._describe(slot, share, skipped + row) for row, slot, share in changes[:count]]
+        self._counts.slot((), write=True)
+        events = np.empty((len(lateness.EVENT), len(states) + len(late)), np.int64)
+        at, source, steps, repeats = events[:, : lateness.list_events(self._counts.records, states, sweeps, events)]
+        if not len(at):
+            return []
+        is_late, times = source >= len(states), np.append(predictions.axis_times(), late.axis_times())[source]
+        groups, kinds = np.zeros((len(at), 0), np.int64), np.zeros(0, np.int64)
+        if len(late) or len(self.detector.groups.heads):  # A stream whose outcomes all arrive pays nothing for groups.
+            columns = dimensions(Predictions.concat([predictions, late]))
+            groups, kinds = self.detector.groups.place({name: own[source] for name, own in columns.items()}, is_late)
+        scores, no_times = np.column_stack([is_late, is_late]).astype(float), np.full(len(at), NO_TIME)
+        rows = Rows(groups, kinds, steps, repeats.astype(float), times, no_times, scores, np.zeros(scores.shape))
+        return [_describe(one)._replace(row=skipped + int(at[row])) for row, one in self.detector.observe(rows)]
 
     def firing(self) -> list[Change]:
-        return [self._describe(slot, self._shares.records[slot], 0) for slot in self._firing_slots()]
+        return list(map(_describe, self.detector.firing()))
 
     def count(self) -> int:
-        return len(self._firing_slots())
+        return len(self.detector.alarms())
 
     def accept(self) -> list[Change]:
-        """End each episode, and learn the usual shares anew."""
-        changes = [
-            change._replace(firing=False, summary=f"{change.summary} That was accepted, so it is now taken as usual.")
-            for change in self.firing()
-        ]
-        if changes:
-            self._shares.used[:] = 0
-            self._shares.touch(np.arange(1, len(self._shares) + 1))
-            for field in ("firing", "groups", "mature", "count", "overdue", "swept_count", "swept_overdue"):
-                self._totals.records[field][self._totals.slot((), write=True)] = 0
-        return changes
+        """End each episode, and take its share as usual."""
+        return list(map(_describe, self.detector.accept("overdue")))
 
     def figures(self) -> OverdueFigures:
-        totals = self._totals.records[self._totals.slot(())]
-        return OverdueFigures(int(totals["outstanding"]), float(totals["recent"]))
-
-    def _firing_slots(self) -> list[int]:
-        groups = self._totals.records["groups"][self._totals.slot(())].tolist()
-        return [STREAM] * int(self._shares.records["firing"][self._shares.slot(())]) + list(filter(None, groups))
+        counts = self._counts.records[self._counts.slot(())]
+        return OverdueFigures(int(counts["outstanding"]), float(counts["recent"]))
 
     def _start(self, delays: Integers, numbers: Integers) -> int:
         """How many rows come before the first that it can follow.
@@ -115,7 +109,7 @@ class Overdue:
         tracker["seen"] += len(delays)
         return skipped
 
-    def _track(self, rows: "_Rows") -> tuple[Array, Integers, Array]:
+    def _track(self, rows: "_Batch") -> tuple[Array, Integers, Array]:
         tracker, count = self._tracker.records[1], len(rows.numbers)
         passed = np.arange(tracker["next"], max(tracker["next"], rows.numbers.max() + 1))
         if not len(passed) or np.array_equal(passed, rows.numbers):  # They overtake none.
@@ -139,46 +133,23 @@ class Overdue:
                 return states, overdue[: sweeps["stop"][cursor[2]]], sweeps[: cursor[2] + 1]
             self._entries.extend(max(len(self._entries), _FIRST_CAPACITY))
 
-    def _groups(self, predictions: Predictions, add: bool) -> Integers:
-        """The slot of each row's group in each dimension. New ones are added by row, so in an order of events."""
-        if not len(predictions) or (not add and len(self._shares) == STREAM):
-            return np.zeros((len(predictions), 0), np.int64)
-        coded = {name: factorize(column.tolist()) for name, column in dimensions(predictions).items()}
-        if add:
-            new = [
-                (row, (name, value))
-                for name, (codes, values) in coded.items()
-                for row, value in zip(np.unique(codes, return_index=True)[1].tolist(), values, strict=True)
-                if value not in ABSENT and not self._shares.slot((name, value))
-            ]
-            for _, key in sorted(new)[: max(_MOST_GROUPS - len(self._shares), 0)]:
-                self._shares.slot(key, write=True)
-        slots = np.zeros((len(predictions), len(coded)), np.int64)
-        for column, (name, (codes, values)) in enumerate(coded.items()):
-            known = self._shares.find([(name, value) for value in values])
-            self._shares.touch(known[known > 0])
-            slots[:, column] = known[codes]
-        return slots
 
-    def _describe(self, slot: int, share: Record, row: int) -> Change:
-        key, count, overdue = self._shares.keys[slot], int(share["count"]), int(share["overdue"])
-        named = subject(*key) if key else ""
-        where = f" for {named}" if key else ""
-        evidence: Evidence = {"dimension": key[0], "value": str(key[1])} if key else {}
-        evidence |= {"predictions": count, "overdue": overdue, "usual_share": float(share["usual"])}
-        if share["firing"]:
-            summary = (
-                f"Outcomes{where} are overdue: {overdue:,} of the last {count:,} predictions have none, against "
-                f"{share['usual']:.0%} usually. If those missed, coverage is lower than it looks."
-            )
-        elif key and share["calm"] < overdue_test.GROUP_RECOVERY:
-            summary = f"No predictions are being made{where} any more. {overdue:,} were overdue."
-        else:
-            summary = f"Outcomes{where} are arriving as usual again. {overdue:,} were overdue."
-        return Change(int(row), "overdue", named, bool(share["firing"]), summary, evidence)
+def _describe(finding: Finding) -> Change:
+    named, overdue = subject(finding.group), round(finding.mean * finding.rows)
+    where, usual = f" for {named}" * bool(named), max(finding.others, 0.0) if named else finding.usual
+    if finding.ending == "gone":
+        summary = f"No predictions are being made{where} any more. {overdue:,} were overdue."
+    elif finding.ending == "recovered":
+        summary = f"Outcomes{where} are arriving as usual again."
+    else:
+        summary = (
+            f"Outcomes{where} are overdue: {overdue:,} of the last {finding.rows:,} predictions have none, against "
+            f"{usual:.0%} {'elsewhere' if named else 'usually'}. If those missed, coverage is lower than it looks."
+        )
+    return alert(finding, named, summary, Evidence(predictions=finding.rows, overdue=overdue, usual_share=usual))
 
 
-class _Rows:
+class _Batch:
     """A batch of settled rows, through which any prediction that was pending before it can be found."""
 
     def __init__(self, numbers: Integers, predictions: Predictions, pending: Pending) -> None:

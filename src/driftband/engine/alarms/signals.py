@@ -6,9 +6,14 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from driftband.engine.alarms.episodes import Finding
 from driftband.engine.arrays import Array, Flags, Floats, Integers
 from driftband.engine.batch import Predictions
 from driftband.engine.issued import Verdicts
+from driftband.model.times import format_time
+
+Evidence = dict[str, float | int | str]
+_ADOPTED = {"accepted": "That was accepted", "lasted": "That has lasted a day or more"}
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -18,7 +23,7 @@ class Settled:
     predictions: Predictions
     outcomes: Array
     verdicts: Verdicts  # At the stream's present levels.
-    warming: Flags  # Likewise. These rows feed no alarm at that level, nor do those that are UNJUDGED.
+    warming: Flags  # Likewise. These rows count towards no coverage at that level, nor do the UNJUDGED.
     delays: Integers  # How many others settled between each prediction's issue and its own settling.
     widths: Floats  # Like `verdicts`; NaN where unbounded.
     known_at: Integers  # NO_TIME where there are no times. It only decides when a lasting change is taken as usual.
@@ -35,7 +40,7 @@ class Change(NamedTuple):
     subject: str  # What it is about, such as "level 0.9" or "series north"; empty for the whole stream.
     firing: bool
     summary: str  # One sentence for a person, with the numbers.
-    evidence: dict[str, float | int | str]  # The same numbers for a program; all finite.
+    evidence: Evidence  # The same numbers for a program; all finite.
 
 
 class Observed(NamedTuple):
@@ -71,6 +76,20 @@ class OverdueFigures(NamedTuple):
         if coverage is None or not self.outstanding:
             return coverage
         return coverage * (1 - min(self.recent_share, self.outstanding / (settled + self.outstanding)))
+
+
+def alert(finding: Finding, subject: str, summary: str, evidence: Evidence) -> Change:
+    """Add what all alerts say: the group, when the fault seems to have begun, and why it is now usual."""
+    if finding.group:
+        evidence = evidence | {"dimension": finding.group[0], "value": str(finding.group[1])}
+    if finding.ending in _ADOPTED:
+        summary += f" {_ADOPTED[finding.ending]}, so it is now taken as usual."
+    elif not finding.ending and (began := format_time(finding.began)):
+        summary, evidence = (
+            f"{summary} It began at about {began[:16].replace('T', ' ')} UTC.",
+            evidence | {"began_at": began},
+        )
+    return Change(0, finding.test.alarm, subject, not finding.ending, summary, evidence)
 
 
 def mark(firing: NDArray[np.uint8], bit: int, count: int, changes: list[Change]) -> None:

@@ -1,81 +1,226 @@
-"""Runs a stream's alarms over its settled predictions."""
+"""`coverage`, `group` and `drift` for one model: the tests that they run, and how their alerts are worded."""
+
+import math
 
 import numpy as np
 
-from driftband.engine.alarms.alarm import Judged
-from driftband.engine.alarms.coverage import Coverage
-from driftband.engine.alarms.drift import Drift
-from driftband.engine.alarms.group import Group
-from driftband.engine.alarms.implicit_times import ImplicitTimes
-from driftband.engine.alarms.signals import Change, ErrorFigures, GroupCoverage, Observed, Settled, mark
-from driftband.engine.alarms.whole_runs import WholeRuns, without_horizons
-from driftband.engine.issued import UNJUDGED
-from driftband.engine.state import State
+from driftband.engine.alarms import reference
+from driftband.engine.alarms.detector import Rows, Test
+from driftband.engine.alarms.episodes import Detector, Finding
+from driftband.engine.alarms.groups import GROUPS, HORIZON, MOST_VALUES, SERIES, STREAM, Steps, dimensions, subject
+from driftband.engine.alarms.signals import (
+    Change,
+    ErrorFigures,
+    Evidence,
+    GroupCoverage,
+    Observed,
+    Settled,
+    alert,
+    mark,
+)
+from driftband.engine.alarms.track import FAR_WIDER
+from driftband.engine.answers.open_runs import OpenRuns
+from driftband.engine.arrays import Floats
+from driftband.engine.issued import COVERED, UNJUDGED, class_codes
+from driftband.engine.state import BLANK, State
 from driftband.model.alarms import ENGINE_ALARMS
 from driftband.model.fields import Kind
-from driftband.model.settings import Span, StreamSettings
+from driftband.model.settings import Span, StreamSettings, percent
 
-_RUNNING_ORDER = [ENGINE_ALARMS.index(name) for name in ("drift", "coverage", "group")]
+_GRADED = Test("drift", "wider", odds=1.2, rows_per_flip=0.5, apart=True)  # It tolerates errors about 15% wider.
+_BIAS = _GRADED._replace(name="biased", odds=1.4)  # About 0.4 usual errors.
+_GROSS = Test("drift", "gross", odds=_GRADED.odds, slack=0.002, shared=0, growth=1, gross=True, apart=True)
+# In the order of the scores in `reference`.
+_DRIFT = [
+    _GRADED,
+    _BIAS,
+    _BIAS,
+    _GROSS,
+    _GROSS._replace(kinds=STREAM, blames=reference.GROSS),
+    _GRADED._replace(name="larger", kinds=STREAM, blames=reference.WIDER),
+    _GRADED._replace(alarm="", name="narrower", kinds=STREAM, odds=3),  # It only leads to a new reference.
+    Test("drift", "too good", STREAM, slack=0.5, rows_per_flip=3, apart=True),
+]
+# For the whole stream it raises `coverage`.
+_MISSES = Test("group", "", odds=1.1, fewest=10)
+_LEAST_PROBABILITY = 1e-9
+_LEFT_OUT = 100  # Above every verdict, so that a step that was not judged leaves its run unjudged.
+_LABEL_MISSING = 100  # Rows without a label, besides twice the gap of its busiest value.
 
 
 class Watch:
     def __init__(self, settings: StreamSettings, kind: Kind, state: State) -> None:
-        self.settings = settings
-        self._implicit_times, self._group = ImplicitTimes(state), Group(settings.levels, state)
-        self._drift = Drift(kind, state, self._group.key)
-        self._alarms = Coverage(settings.levels, state), self._drift, self._group  # In the order of ENGINE_ALARMS.
-        self._runs = WholeRuns(Span.of(settings.joint), len(settings.levels), state) if settings.joint else None
+        self.settings, self._kind, levels = settings, kind, settings.levels
+        kinds = STREAM | (GROUPS & ~HORIZON if settings.joint else GROUPS)  # A run belongs to no one horizon.
+        shared = _MISSES._replace(kinds=kinds, extra=math.log(len(levels)))  # The levels share their false alarms.
+        misses = [shared._replace(name=str(level), promised=1 - level) for level in levels]
+        drift = [test._replace(kinds=0) if kind == "class" and test is _BIAS else test for test in _DRIFT]
+        self.detector, self._steps = Detector(state, "watch", drift + misses, len(drift)), Steps(state, "watch.steps")
+        span = Span.of(settings.joint) if settings.joint else None
+        self._runs = OpenRuns(state, "alarm_runs", span, len(levels) + 1) if span else None
 
     def observe(self, settled: Settled) -> Observed:
         """Take in settled predictions. The result does not depend on how they are cut into batches."""
-        firing = np.full(len(settled.outcomes), self.bits(), np.uint8)
-        verdicts = np.where(settled.warming, np.int8(UNJUDGED), settled.verdicts)
-        rows = (verdicts.max(axis=1) != UNJUDGED).nonzero()[0]
-        if not len(rows):
-            return Observed(firing, [])
-        if len(rows) < len(firing):
-            settled, verdicts = settled[rows], verdicts[rows]
-        judged = Judged(
-            settled.predictions,
-            settled.outcomes,
-            np.ascontiguousarray(verdicts),
-            self._implicit_times.times(settled.predictions),
-            settled.delays.astype(np.float64),
-            np.array(settled.widths, order="C"),
-            np.array(settled.known_at),
-            *self._group.place(without_horizons(settled.predictions) if self._runs else settled.predictions),
-            overlaps=np.empty(len(rows)),
-            gross=np.empty(len(rows), bool),
-            outside=np.empty(len(rows), bool),
-        )
+        count, before = len(settled.outcomes), self.detector.alarms()
+        firing = np.full(count, _bits(before), np.uint8)
+        found = self.detector.observe(self._rows(settled)) if count else ()
+        changes = [self._describe(finding)._replace(row=row) for row, finding in found]
+        for bit, alarm in enumerate(ENGINE_ALARMS if changes else ()):
+            mark(firing, bit, before.count(alarm), [change for change in changes if change.alarm == alarm])
+        return Observed(firing, changes)
 
-        changes = []
-        for bit in _RUNNING_ORDER:
-            count = self._alarms[bit].count()
-            own = [change._replace(row=int(rows[change.row])) for change in self._alarms[bit].observe(judged)]
-            mark(firing, bit, count, own)
-            changes += own
-            if self._runs and self._alarms[bit] is self._drift:  # `drift` looks at errors, and so at every step.
-                ends, judged = self._runs.close(judged)
-                if not len(rows := rows[ends]):
-                    break
-        return Observed(firing, sorted(changes, key=lambda change: (change.row, ENGINE_ALARMS.index(change.alarm))))
-
-    def accept(self) -> list[Change]:
-        """Take the present errors and widths as usual, and return what that ends at once."""
-        return [change for alarm in self._alarms for change in alarm.accept()]
-
-    def errors(self) -> ErrorFigures | None:
-        return self._drift.figures()
+    def accept(self, alarm: str = "drift") -> list[Change]:
+        """Take what the alarm has found as usual, and return what that ends at once."""
+        return list(map(self._describe, self.detector.accept(alarm)))
 
     def bits(self) -> int:
         """A bit for each of ENGINE_ALARMS that is firing now."""
-        return sum(bool(alarm.count()) << bit for bit, alarm in enumerate(self._alarms))
+        return _bits(self.detector.alarms())
 
     def firing(self) -> list[Change]:
         """What is firing now, with the present evidence."""
-        return [change for alarm in self._alarms for change in alarm.firing()]
+        return list(map(self._describe, self.detector.firing()))
+
+    def errors(self) -> ErrorFigures | None:
+        """None while there is no reference."""
+        board, usual = self.detector.board, float(self.detector.track(BLANK, reference.WIDER)["baseline"]["size"])
+        if board["scored"] < 40 or not usual:
+            return None
+        return ErrorFigures(float(board["size"]) / usual, float(board["shift"]) if self._kind == "number" else 0.0)
 
     def groups(self, dimension: str, most: int) -> list[GroupCoverage]:
-        """Recent coverage at each level for the `most` busiest values of `horizon` or `label_<name>`."""
-        return self._group.coverage(dimension, most)
+        """Recent coverage at each level for the `most` busiest of a dimension's values that still come."""
+        groups, rows = self.detector.groups, int(self.detector.board["rows"])
+        if self.is_missing(dimension):
+            return []
+        heads, found = groups.heads.records, []
+        slots = [slot for slot in groups.members(dimension) if not groups.has_gone(slot, rows)]
+        for slot in sorted(slots, key=lambda slot: -heads["rows"][slot])[:most]:
+            for test, level in enumerate(self.settings.levels, reference.SCORES):
+                one = self.detector.track(BLANK if heads["rows"][slot] == rows else slot, test)
+                if settled := int(one["recent_rows"]):
+                    found.append(
+                        GroupCoverage(str(groups.heads.keys[slot][1]), level, settled, 1 - float(one["recent"]))
+                    )
+        return found
+
+    def is_missing(self, dimension: str) -> bool:
+        """Whether the latest settled rows have no value in this dimension, for longer than is usual."""
+        slots = self.detector.groups.members(dimension)
+        heads = self.detector.groups.heads.records[slots]
+        last, gap = (heads["last"].max(), heads["gap"][heads["rows"].argmax()]) if slots else (0, 0)
+        return bool(len(slots) < MOST_VALUES and self.detector.board["rows"] - last > _LABEL_MISSING + 2 * gap)
+
+    def _rows(self, settled: Settled) -> Rows:
+        predictions, count, detector = settled.predictions, len(settled.outcomes), self.detector
+        groups, kinds = detector.groups.place(dimensions(predictions), np.ones(count, bool))
+        series = groups[:, kinds == SERIES].sum(axis=1)
+        if self._kind == "class":
+            errors, predicted, horizons = _log_loss(settled), np.ones(count), predictions.horizon
+        else:
+            # In eighths, so that no difference overflows. Errors with a scale have their own references.
+            scaled = ~np.isnan(predictions.prediction_scale)
+            unit = np.where(scaled, predictions.prediction_scale, 1.0)
+            with np.errstate(over="ignore"):
+                errors = ((settled.outcomes / 8 - predictions.prediction / 8) / unit).clip(-1e306, 1e306)
+                predicted = (np.abs(predictions.prediction) / 8 / unit).clip(max=1e306)
+            horizons = np.where(scaled, -3 - predictions.horizon, predictions.horizon)
+        return Rows(
+            groups,
+            kinds,
+            *self._steps.number(predictions, detector.groups.heads.records, series),
+            predictions.axis_times(),
+            np.array(settled.known_at),
+            self._misses(settled),
+            np.array(settled.widths, order="C"),
+            errors,
+            predicted,
+            detector.references.slots([predictions.series, horizons], count, np.arange(count)),
+            series,
+            self._kind == "number",
+        )
+
+    def _misses(self, settled: Settled) -> Floats:
+        """1 or 0 at each level, and NaN where the row was not judged. A joint band is judged where its run ends."""
+        verdicts = np.where(settled.warming | (settled.verdicts == UNJUDGED), _LEFT_OUT, settled.verdicts)
+        if self._runs:
+            values = np.column_stack([verdicts, np.zeros(len(verdicts))])  # Stored runs have one more value.
+            ends, worst = self._runs.close(settled.predictions, np.arange(len(values)), values)
+            verdicts = np.full(verdicts.shape, _LEFT_OUT)
+            verdicts[ends] = worst[:, :-1]
+        return np.ascontiguousarray(np.where(verdicts == _LEFT_OUT, np.nan, verdicts != COVERED))
+
+    def _describe(self, finding: Finding) -> Change:
+        named = subject(finding.group)
+        if finding.ending == "gone":
+            return alert(finding, named, f"No outcomes are settling for {named} any more.", {"settled": 0})
+        if finding.test.promised:
+            return _describe_coverage(finding, named)
+        where, evidence = f" of {named}" * bool(named), Evidence(settled=finding.rows)
+        if finding.ending == "recovered":
+            return alert(
+                finding,
+                named,
+                f"The errors{where} are back to normal over the last {finding.rows:,} outcomes.",
+                evidence,
+            )
+        change, figures = _compare_classes(finding) if self._kind == "class" else _compare_numbers(finding)
+        return alert(finding, named, f"Over the last {finding.rows:,} outcomes{where} {change}.", evidence | figures)
+
+
+def _bits(alarms: list[str]) -> int:
+    return sum(1 << ENGINE_ALARMS.index(alarm) for alarm in set(alarms))
+
+
+def _log_loss(settled: Settled) -> Floats:
+    """Minus the logarithm of the probability that each true class was given."""
+    classes, probabilities = settled.predictions.classes()
+    codes = class_codes(classes, settled.outcomes)
+    given = np.where(codes >= 0, probabilities[np.arange(len(codes)), codes], 0.0)
+    # numpy's logarithm can differ in its last bit between processors.
+    return -np.array(list(map(math.log, np.fmax(given, _LEAST_PROBABILITY).tolist())))
+
+
+def _describe_coverage(finding: Finding, named: str) -> Change:
+    level, coverage, is_back = float(finding.test.name), 1 - finding.mean, finding.ending == "recovered"
+    digits = 0 if level <= 0.95 else 1 if level <= 0.995 else 3  # Enough to tell a coverage from the level.
+    evidence = Evidence(level=level, coverage=coverage, settled=finding.rows, dispersion=finding.dispersion)
+    summary = (
+        f"Coverage{f' for {named}' * bool(named)} is {'back at ' * is_back}{coverage:.{digits}%} over "
+        f"{'its' if named else 'the'} last {finding.rows:,} outcomes, against a level of {percent(level)}%"
+    )
+    if named and not is_back:
+        evidence["other_coverage"] = elsewhere = min(max(1 - finding.test.promised - finding.others, 0.0), 1.0)
+        summary += f" and {elsewhere:.{digits}%} elsewhere"
+    if is_back and (ratio := math.exp(min(finding.size - finding.usual_size, 700))) >= 1.5:
+        evidence["width_ratio"] = ratio
+        summary += f". The intervals are {ratio:,.1f} times as wide as before"
+        summary += ", which is now taken as usual" * (ratio > FAR_WIDER)
+    return alert(finding, named or f"level {level}", f"{summary}.", evidence)
+
+
+def _compare_classes(finding: Finding) -> tuple[str, Evidence]:
+    if finding.test.name == "too good":
+        return "the model is all but sure of each true class, which is too good to be true", {"direction": "too good"}
+    now, before = (math.exp(-finding.shift * size / (finding.size or 1)) for size in (finding.size, finding.usual_size))
+    change = f"the model gave the true class a typical probability of {now:.2g}, against {before:.2g} before"
+    return change, {"direction": "less accurate", "probability": now, "reference_probability": before}
+
+
+def _compare_numbers(finding: Finding) -> tuple[str, Evidence]:
+    if finding.test.name == "too good":
+        return "the errors have all but vanished, which is too good to be true", {"direction": "too good"}
+    ratio, shift = finding.size / (finding.usual_size or 1), finding.shift
+    evidence = Evidence(ratio=ratio, shift=shift)
+    if finding.test.name == "biased" or abs(shift) > 0.6 * finding.size:
+        side = "above" if shift > 0 else "below"
+        change = (
+            f"the errors are biased: outcomes lie further {side} the predictions, by {_times(shift)} the usual error"
+        )
+        return change, evidence | {"direction": "biased"}
+    return f"the errors are {_times(ratio)} as wide as before", evidence | {"direction": "wider"}
+
+
+def _times(factor: float) -> str:
+    """Past 100, the reference may have had no spread at all."""
+    return f"{abs(factor):.1f} times" if abs(factor) < 100 else "over 100 times"
