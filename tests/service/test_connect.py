@@ -1,6 +1,7 @@
 """A ledger with no server: `connect`, `--database` and `driftband run`."""
 
 import asyncio
+import gc
 import json
 import sqlite3
 import subprocess
@@ -101,6 +102,13 @@ def test_two_jobs_take_turns_or_are_told_why_not(sqlite_url):
     with driftband.connect(sqlite_url) as second:
         assert second.status("s")["settled"] == 1
     ending.join()
+
+
+def test_a_client_that_is_dropped_unclosed_gives_up_its_turn(sqlite_url):
+    send(driftband.connect(sqlite_url), [0])
+    gc.collect()
+    with driftband.connect(sqlite_url) as client:
+        assert client.status("s")["predictions"] == 1
 
 
 def test_a_file_that_is_being_served_is_reached_through_its_service(launch, sqlite_url):

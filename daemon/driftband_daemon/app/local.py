@@ -2,8 +2,10 @@
 
 import os
 import time
+import weakref
 from contextlib import ExitStack, closing
 from functools import partial
+from threading import Thread
 
 import httpx
 import structlog
@@ -56,6 +58,9 @@ class LocalClient(Client):
             self._portal = stack.enter_context(start_blocking_portal())
             stack.callback(self.service.stopping.set)  # Ends the requests that wait, before the loop waits for them.
             self._stack = stack.pop_all()
+        # If it is dropped unclosed, its threads must stop before its lock goes. The collector may run in one of them.
+        self._abandon = weakref.finalize(self, Thread(target=self._stack.close, name="driftband-close").start)
+        self._abandon.atexit = False
 
     def __exit__(self, *error: object) -> None:
         if error[0] is None:
@@ -76,6 +81,7 @@ class LocalClient(Client):
         if self._connection.closed or self._process != os.getpid():
             return []
         super().close()
+        self._abandon.detach()
         with self._stack:
             return self.service.finish() if finish and not self._read_only else []
 

@@ -118,7 +118,7 @@ class OwnedError(DriftbandError):
     """Another process writes to the file. `url` is its address, if it is a service."""
 
     def __init__(self, path: Path, url: str) -> None:
-        who, cure = (f"at {url}", "stop that service") if url else ("job", "try again when it has ended")
+        who, cure = (f"at {url}", "stop that service") if url else ("job", "try again when it has closed the ledger")
         super().__init__(
             f"{path} is in use by another driftband {who}; a SQLite file takes one at a time, so {cure}, "
             "or use PostgreSQL for several"

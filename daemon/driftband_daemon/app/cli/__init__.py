@@ -61,7 +61,8 @@ def main() -> None:
     try:
         app()
     except DriftbandError as error:
-        print(f"driftband: {error}", file=sys.stderr)
+        unanswered = getattr(error, "status", 0) is None  # A `ServiceError`, whose module is slow to import.
+        print(f"driftband: {error}{' With no server, give --database.' * unanswered}", file=sys.stderr)
         sys.exit(1)
     except MemoryError:
         print("driftband: ran out of memory; a file needs about 200 bytes for each row", file=sys.stderr)
