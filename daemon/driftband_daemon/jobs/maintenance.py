@@ -14,7 +14,7 @@ from driftband_daemon.ledger import (
     checkpoints,
     history,
     job_state,
-    run_verdicts,
+    predictions,
     settings_versions,
     streams,
 )
@@ -92,7 +92,7 @@ def search_segments(writer: Writer, name: str) -> None:
         stored = history.page(connection, head.stream, every, Filter(counted=True), SEGMENT_ROWS, newest_first=True)[
             ::-1
         ]
-        missed = run_verdicts.over_steps(connection, head.stream, stored)
+        missed = predictions.missed_with_runs(connection, head.stream, stored)
     settings = every[head.edition]
     segments: list[Segment] = []
     for level in settings.levels:

@@ -10,6 +10,7 @@ from driftband.engine.arrays import Array, Flags, Integers
 from driftband.engine.batch import Batch, Predictions
 from driftband.model.fields import NO_TIME
 from driftband.stream.stored import Stored
+from driftband.stream.verdicts import Judgement
 from driftband_daemon.ledger import block_counts, bulk, numbered, schema
 from driftband_daemon.ledger.stored import COLUMNS, from_columns, to_columns
 
@@ -207,3 +208,24 @@ def _match(connection: Connection, keys: dict[str, Any]) -> tuple[Integers, Inte
 
 def _run_keys(stream: int, batch: Predictions) -> dict[str, Any]:
     return {"stream": stream, "run": batch.issued_at, "series": batch.series, "model": batch.model}
+
+
+def mark_runs(connection: Connection, stream: int, judgement: Judgement, *, counted: bool = True) -> None:
+    """Keep each verdict of a run, among what `runs.counted` gave, on its last step. Unless `counted`, remove it."""
+    joint = [edition for edition, settings in judgement.editions.items() if settings.joint]
+    if not joint:
+        return
+    whole = judgement[np.flatnonzero(np.isin(judgement.stored.edition, joint))]
+    numbers = whole.stored.number
+    block_counts.forget(connection, stream, numbers)
+    for value in set(whole.missed.tolist()):
+        own, verdict = numbers[whole.missed == value], value if counted else None
+        numbered.update(connection, schema.predictions, "run_missed = ?", {"stream": stream}, own, verdict)
+
+
+def missed_with_runs(connection: Connection, stream: int, stored: Stored) -> Integers:
+    """The `missed` of these predictions, with the run's in place of each last step's own."""
+    wanted = ["number", "run_missed"]
+    runs = dict(numbered.select(connection, schema.predictions, wanted, {"stream": stream}, stored.number))
+    pairs = zip(map(runs.get, stored.number.tolist()), stored.missed.tolist(), strict=True)
+    return np.array([step if run is None else run for run, step in pairs], np.int64)

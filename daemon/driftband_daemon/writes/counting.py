@@ -11,7 +11,7 @@ from driftband.stream import runs
 from driftband.stream.stored import PENDING, Stored, overlay
 from driftband.stream.tally import Tally
 from driftband.stream.verdicts import Judgement, judge
-from driftband_daemon.ledger import checkpoints, predictions, run_verdicts, settlements, tallies
+from driftband_daemon.ledger import checkpoints, predictions, settlements, tallies
 from driftband_daemon.ledger.tallies import Use
 from driftband_daemon.writes.transaction import StreamTransaction
 
@@ -22,7 +22,7 @@ _FURTHEST = 500_000  # How far back the recent predictions are looked for.
 def add(stream: StreamTransaction, judgement: Judgement, known_at: Integers) -> None:
     """Count predictions as they settle."""
     counted, known_at = runs.counted(stream, judgement, known_at)
-    run_verdicts.write(stream.connection, stream.id, counted)
+    predictions.mark_runs(stream.connection, stream.id, counted)
     for _, own, counters in _tallies(stream, counted):
         part, times = (counted, known_at) if own is None else (counted[own], known_at[own])
         part.count(counters, times, _recent(stream))
@@ -52,7 +52,7 @@ def _correct(stream: StreamTransaction, stored: Stored, changed: Stored, sign: i
     if sign > 0:
         predictions.mark(stream.connection, stream.id, settled.number, judgement.missed)
     counted, known_at = runs.counted(stream, judgement, found.known_at, changed=changed)
-    run_verdicts.write(stream.connection, stream.id, counted, counted=sign > 0)
+    predictions.mark_runs(stream.connection, stream.id, counted, counted=sign > 0)
     for _, own, counters in _tallies(stream, counted):
         part, times = (counted, known_at) if own is None else (counted[own], known_at[own])
         for level, rows, (verdicts, widths, unbounded, _) in part.counted():
