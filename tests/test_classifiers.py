@@ -10,7 +10,14 @@ from polars.testing import assert_frame_equal
 import driftband
 from benchmarks.classes import drawn, figures, fraud, scenarios
 from driftband import Client, Monitor
+from driftband.engine.alarms.signals import Settled
+from driftband.engine.alarms.watch import Watch
+from driftband.engine.class_tally import ClassTally
+from driftband.engine.issued import COVERED, OUTSIDE
+from driftband.engine.state import State
+from driftband.model.config import stream_settings
 from driftband.model.errors import InputError
+from tests.engine.test_contract import as_sent, make_rows
 from tests.support.services import command
 
 CORRECTED = ["calibrated_probability_c0", "calibrated_probability_c1"]
@@ -99,3 +106,89 @@ def test_every_way_in_gives_the_same_sets_and_probabilities(service, per_class):
         replies[-1],
         replies[-1]["calibrated_probabilities"],
     )
+
+
+def test_the_status_and_the_metrics_give_each_class_as_the_backtest_does(service, monkeypatch):
+    history, monitor = fraud(np.random.default_rng(0), rows=3000), Monitor()
+    summary = driftband.backtest(history).summary.to_dict()
+    monitor.import_frame(history)
+    with Client(service.url) as client:
+        client.import_frame("s", history)
+        for status in (client.status("s"), monitor.status()):
+            assert (status["classes"], status["empty_sets"]) == (summary["classes"], summary["empty_sets"])
+        monkeypatch.setattr("driftband_daemon.http.metrics.EXPORTED_CLASSES", 1)
+        metrics = {name: value for name, value in service.metrics().items() if "class_cov" in name or "empty" in name}
+    assert metrics == {
+        'driftband_class_coverage_ratio{class="c1",level="0.9",stream="s"}': summary["classes"][0]["recent_coverage"],
+        'driftband_empty_set_ratio{level="0.9",stream="s"}': summary["empty_sets"][0]["recent_share"],
+    }
+    assert monitor.void(start="2026-01-02T01:00:00Z")["predictions"] == 500
+    assert sum(one["settled"] for one in monitor.status()["classes"]) == 2500
+
+
+def about_classes(history, **settings):
+    episodes = driftband.backtest(history, **settings).summary.episodes
+    return [episode for episode in episodes if episode.subject.startswith("class ")]
+
+
+@pytest.mark.parametrize("batch", [1, 200])
+def test_a_missed_class_and_a_shift_of_shares_are_named(batch):
+    history = fraud(np.random.default_rng(0), rows=8000, shift=1.4, batch=batch)
+    missed, shifted = about_classes(history)
+    assert (missed.alarm, missed.subject, missed.started < 4000, missed.ended) == ("group", "class c1", True, None)
+    assert "set `per_class = true`" in missed.summary
+    assert (shifted.alarm, shifted.subject, 4000 < shifted.started < 7000) == ("drift", "class c1", True)
+    assert shifted.evidence["share"] > 2 * shifted.evidence["reference_share"] > 0.03
+    assert [episode.alarm for episode in about_classes(history, per_class=True)] == ["drift"]
+
+
+def test_ordinary_unevenness_raises_nothing_and_a_class_that_worsens_does():
+    rng = np.random.default_rng(0)
+    logits = 2 * rng.normal(size=(9000, 6)) - [2, 0, 0, 0, 0, 0]
+    history = drawn(rng, logits, batch=20)
+    assert (figures(history, method="rolling")[2] < 0.83, about_classes(history, method="rolling")) == (True, [])
+    confused = (history["outcome"] == "c2").to_numpy() & (np.arange(9000) >= 6000) & (rng.random(9000) < 0.3)
+    worse = drawn(rng, logits - np.outer(confused, [0, 0, 9, 0, 0, 0]), batch=20).with_columns(history["outcome"])
+    (episode,) = about_classes(worse, method="rolling")
+    assert (episode.alarm, episode.subject, episode.started > 6000) == ("group", "class c2", True)
+    assert 0.5 < episode.evidence["coverage"] < 0.7 < 0.85 < episode.evidence["reference_coverage"]
+
+
+def test_a_class_that_no_prediction_names_gets_its_own_cure():
+    history = drawn(np.random.default_rng(0), np.zeros((3000, 3)))
+    history = history.with_columns(outcome=pl.when(pl.col("id") % 40 == 0).then(pl.lit("new")).otherwise("outcome"))
+    (episode,) = about_classes(history, per_class=True)
+    assert (episode.subject, "add it to `probabilities`" in episode.summary) == ("class new", True)
+
+
+def test_a_missed_class_can_be_accepted_for_good(service):
+    history, monitor = fraud(np.random.default_rng(0), rows=9000), Monitor()
+    expected = about_classes(history)
+    with Client(service.url) as client:
+        for part in history[:4000].iter_slices(1300):
+            client.import_frame("s", part), monitor.import_frame(part)
+        (alert,) = client.alerts(firing=True)
+        assert (alert["subject"], monitor.status()["alarms"]) == (expected[0].subject, ["group"])
+        assert [ended["subject"] for ended in client.accept("s", alarm="group")] == ["class c1"]
+        monitor.accept("group")
+        client.import_frame("s", history[4000:]), monitor.import_frame(history[4000:])
+        service.rebuild("s")
+        assert (len(client.alerts()), client.status("s")["alarms"], monitor.status()["alarms"]) == (1, [], [])
+
+
+def test_the_classes_alarms_and_tally_do_not_depend_on_batches():
+    rng = np.random.default_rng(0)
+    predictions, outcomes = make_rows(rng, "class", 1500)  # Rows name different classes, and some not the true one.
+    verdicts = np.where((outcomes == "c1") | (rng.random(1500) < 0.05), OUTSIDE, COVERED).astype(np.int8)[:, None]
+    zeros, found = np.zeros(1500, np.int64), []
+    for cuts in ([], np.unique(rng.integers(1, 1500, 60))):
+        state, changes = State(), []
+        watch, tally = Watch(stream_settings(), "class", state), ClassTally([0.9], state)
+        for rows in np.split(np.arange(1500), cuts):
+            own, sizes = verdicts[rows], np.ones((len(rows), 1))
+            settled = Settled(as_sent(predictions[rows]), outcomes[rows], own, own < 0, zeros[rows], sizes, zeros[rows])
+            changes += [change._replace(row=rows[change.row]) for change in watch.observe(settled).changes]
+            tally.add(outcomes[rows], own, sizes)
+        found.append((changes, list(state.pages())))
+    assert found[0] == found[1]
+    assert "class c1" in [change.subject for change in changes]

@@ -154,6 +154,8 @@ class Monitor:
             firing = {change.alarm for change in store.engine().firing()} if head.kind else set()
             tally = store.engine().quantiles if head.kind else None
             quantiles = {"quantiles": msgspec.to_builtins(tally and tally.figures())} if self.settings.quantiles else {}
+            by_class = store.engine().classes if head.kind else None
+            classes = {"classes": by_class.classes(), "empty_sets": by_class.empty_sets()} if by_class else {}
             lacking = msgspec.to_builtins(incomplete_runs(store, store.settings))
             incomplete = {"incomplete": lacking} if store.settings.totals else {}
             return {
@@ -167,6 +169,7 @@ class Monitor:
                 "alarms": [name for name in ENGINE_ALARMS if name in firing],
                 "calibration": store.engine().latest().calibrator.method.describe() if head.kind else {},
                 **quantiles,
+                **msgspec.to_builtins(classes),
                 **incomplete,
             }
 

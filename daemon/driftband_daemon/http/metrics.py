@@ -7,6 +7,7 @@ import structlog
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from driftband.analysis.sampling_band import wilson
 from driftband.model.alarms import ALARMS
 from driftband.model.settings import Settings
 from driftband.model.times import SECOND, parse_time
@@ -33,6 +34,8 @@ _METRICS = {
     "interval_width": (("level",), "Mean width of recent bounded intervals, or mean size of recent sets."),
     "unbounded_ratio": (("level",), "Share of recent intervals that were unbounded."),
     "group_coverage_ratio": (("level", "by", "value"), "Recent coverage for one horizon or label value."),
+    "class_coverage_ratio": (("level", "class"), "Share of a class's recent outcomes that were in their sets."),
+    "empty_set_ratio": (("level",), "Share of recent sets that were empty."),
     "quantile_coverage_ratio": (("level",), "Share of outcomes at or below the quantile."),
     "quantile_calibration_error": ((), "Mean distance of the quantiles' levels from their shares of recent outcomes."),
     "quantile_pinball_loss": ((), "The mean over the quantiles and the settled predictions."),
@@ -53,6 +56,7 @@ _METRICS = {
     "alert_start_timestamp_seconds": (("alarm", "subject"), "When the alert started."),
 }
 
+EXPORTED_CLASSES = 30  # At each level: those most surely missed.
 Sample = tuple[str, tuple[str, ...], float | None]  # A key of _METRICS, its labels' values, and the number.
 
 log = structlog.get_logger()
@@ -110,6 +114,11 @@ def _samples(stream: Status) -> Iterator[Sample]:
         yield "quantile_pinball_loss", (), quantiles.pinball_loss
         for figures in quantiles.levels:
             yield "quantile_coverage_ratio", (str(figures.level),), figures.at_or_below
+    for empty in stream.empty_sets:
+        yield "empty_set_ratio", (str(empty.level),), empty.recent_share
+        classes = [one for one in stream.classes if one.level == empty.level]
+        for one in sorted(classes, key=lambda one: wilson(one.covered, one.settled)[1])[:EXPORTED_CLASSES]:
+            yield "class_coverage_ratio", (str(one.level), one.name), one.recent_coverage
     yield "backlog_predictions", (), stream.backlog
     yield "unmatched_outcomes", (), stream.unmatched
     if stream.last_settled_at:

@@ -7,6 +7,7 @@ from sqlalchemy import Connection, select
 
 from driftband.engine.alarms.signals import ErrorFigures, GroupCoverage, OverdueFigures
 from driftband.engine.answers.quantile_tally import QuantileCalibration
+from driftband.engine.class_tally import ClassCoverage, EmptySets
 from driftband_daemon.ledger import bulk
 from driftband_daemon.ledger.schema import notes
 
@@ -21,6 +22,8 @@ class Summary(msgspec.Struct):
     errors: ErrorFigures | None = None
     overdue: OverdueFigures = OverdueFigures(0, 0.0)
     quantiles: QuantileCalibration | None = None
+    classes: list[ClassCoverage] = []
+    empty_sets: list[EmptySets] = []
     others_set_aside: list[Any] = []  # By the models other than the one that `calibration` describes.
 
 

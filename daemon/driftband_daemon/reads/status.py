@@ -11,6 +11,7 @@ from sqlalchemy import Connection
 from driftband.analysis.segments import Segment
 from driftband.engine.alarms.signals import OverdueFigures
 from driftband.engine.answers.quantile_tally import QuantileCalibration
+from driftband.engine.class_tally import ClassCoverage, EmptySets
 from driftband.engine.issued import ABOVE, BELOW, OUTSIDE
 from driftband.model.fields import Kind
 from driftband.model.times import format_time
@@ -105,6 +106,8 @@ class Status(Struct):
     ever_settled: int
     models: Annotated[list[ModelStatus], Meta(description="If predictions name models: the 10 that settled last.")]
     quantiles: QuantileCalibration | None
+    classes: Annotated[list[ClassCoverage], Meta(description="For a classifier: by level, and worst first.")]
+    empty_sets: list[EmptySets]
     joint: Annotated[
         tuple[int, ...] | None, Meta(description="The horizons of its joint bands. `levels` then count runs.")
     ]
@@ -170,6 +173,8 @@ def read(connection: Connection, name: str | None = None) -> list[Status]:
                 for model, use in islice(uses[head.stream].items(), MOST_MODELS)
             ],
             quantiles=summaries[head.stream].quantiles,
+            classes=summaries[head.stream].classes,
+            empty_sets=summaries[head.stream].empty_sets,
             joint=settings[head.stream].joint,
             totals=[span.stream(name) for span in settings[head.stream].spans()],
             total_of=head.total_of,

@@ -96,6 +96,8 @@ def summarise(stream: StreamTransaction, engine: Engine) -> None:
     groups = {dimension: model.watch.groups(dimension, EXPORTED_GROUPS) for dimension in dimensions}
     summary = Summary(model.calibrator.method.describe(), groups, model.watch.errors(), engine.overdue.figures())
     summary.quantiles = engine.quantiles.figures() if engine.quantiles else None
+    if engine.classes:
+        summary.classes, summary.empty_sets = engine.classes.classes(), engine.classes.empty_sets()
     summary.others_set_aside = engine.set_aside(but=model)
     job_state.write(stream.connection, stream.id, "summary", summary)
 

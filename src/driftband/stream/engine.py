@@ -13,6 +13,7 @@ from driftband.engine.answers.quantile_tally import QuantileTally
 from driftband.engine.arrays import Array, Flags, Integers, factorize
 from driftband.engine.batch import Predictions
 from driftband.engine.calibrator import Tickets
+from driftband.engine.class_tally import ClassTally
 from driftband.engine.issued import Issued, fill
 from driftband.engine.state import DamagedStateError, Page
 from driftband.model.alarms import ENGINE_ALARMS
@@ -32,6 +33,7 @@ class Engine:
         self.calibrator = self.models[""].calibrator  # For what is the same in every model, such as its checks.
         self.overdue = Overdue(self.models[""].state)
         self.quantiles = QuantileTally(settings.quantiles, self.models[""].state) if settings.quantiles else None
+        self.classes = ClassTally(settings.levels, self.models[""].state) if kind == "class" else None
 
     def model(self, name: str) -> Model:
         if name not in self.models:

@@ -126,6 +126,8 @@ class Judgement:
             # Rows that were issued under another `joint` setting made another promise, so the alarms skip them.
             unlike = [number for number, settings in self.editions.items() if settings.joint != engine.settings.joint]
             settled.verdicts[np.isin(self.stored.edition[rows], unlike)] = UNJUDGED
+        if engine.classes:
+            engine.classes.add(settled.outcomes, settled.verdicts, settled.widths)
         if engine.quantiles:
             engine.quantiles.add(self._quantiles(engine.settings.quantiles)[rows], settled.outcomes)
 

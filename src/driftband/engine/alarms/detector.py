@@ -17,6 +17,8 @@ GROUP_ODDS, GROUP_EXTRA = 1.3, 1.0  # A group is tolerated more, as there are ma
 RECENT_ROWS = 250  # That the figures for the metrics are from.
 _LOOK_EVERY = 256  # Rows between looks at the episodes. If an hour has passed, a sixteenth of them will do.
 _UNBOUNDED = math.log(100)  # An unbounded interval counts as so much wider than usual.
+# For a test of classes: a row's score counts in the track of its true class; or it is 1 there, and 0 in the others.
+OF_TRUE_CLASS, SHARE = 1, 2
 
 
 class Test(NamedTuple):
@@ -36,6 +38,9 @@ class Test(NamedTuple):
     gross: bool = False  # Chance hardly ever gives this score, so a single step can fire.
     blames: int = -1  # For a test of the stream alone: the groups' test in which to look for the cause.
     apart: bool = False  # While a group fires, its rows count nowhere else, so that one fault raises one alert.
+    least: float = 0.0  # A lower mean raises nothing, however sure.
+    rarity: float = 1.0  # A score that is seldom 1 needs this many times the rows to show its mean, or a burst.
+    of_class: int = 0
 
 
 def to_rules(tests: list[Test], of_errors: int) -> Array:
@@ -44,7 +49,7 @@ def to_rules(tests: list[Test], of_errors: int) -> Array:
     for field in set(Test._fields) & set(RULE.names or ()):
         rules[field] = [[getattr(test, field)] for test in tests]
     grouped = rules[:, 1]
-    rules["of_errors"][:of_errors], grouped["grouped"] = 1, 1
+    rules["of_errors"][:of_errors], grouped["grouped"] = 1, grouped["of_class"] != SHARE
     rules["column"] = np.cumsum(grouped["kinds"] > STREAM)[:, None] - 1
     grouped["odds"] *= GROUP_ODDS
     grouped["extra"] += GROUP_EXTRA
@@ -89,6 +94,7 @@ class Rows(NamedTuple):
     references: Integers = np.zeros(0, np.int64)  # Slots, like the next.
     series: Integers = np.zeros(0, np.int64)
     centred: bool = True  # False for errors that are losses, which are best at zero.
+    true_class: Integers = np.zeros(0, np.int64)  # For tests of classes: the slot of its group.
 
 
 @kernel
@@ -149,7 +155,12 @@ def advance(
             for column in range(0 if rule.kinds > STREAM else len(rows.kinds), len(rows.kinds) + 1):
                 grouped = column < len(rows.kinds)  # The stream comes last.
                 slot, kind = (rows.groups[row, column], rows.kinds[column]) if grouped else (BLANK, STREAM)
-                if grouped and not (slot and rule.kinds & kind and heads[slot].rows < board.rows):
+                if grouped and rule.of_class:
+                    is_true = slot == rows.true_class[row]
+                    value = 1.0 * is_true if rule.of_class == SHARE else value
+                    if not (slot and (is_true or rule.of_class == SHARE)):
+                        continue
+                elif grouped and not (slot and rule.kinds & kind and heads[slot].rows < board.rows):
                     continue  # A group that has had every row is the stream.
                 if apart and not (heads[slot].drifting if grouped else board.drifting):
                     continue

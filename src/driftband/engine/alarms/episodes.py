@@ -109,7 +109,7 @@ class Detector:
         self.touch()
         for place in self._firing():
             test, one = self.tests[place[1]], self.track(*place)
-            if test.alarm == alarm and one["state"]:
+            if self._alarm(place) == alarm and one["state"]:
                 self._adopt(place, "accepted")
             elif alarm == "drift" and test.promised:  # The wider intervals are accepted with the errors.
                 self._write(place)["state"] = RELEASED

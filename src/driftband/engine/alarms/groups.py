@@ -16,7 +16,7 @@ from driftband.engine.state import BLANK, Key, State
 from driftband.model.fields import NO_HORIZON, NO_TIME
 
 # The kinds of track, as bits. A dimension that is not named in KINDS is a label.
-STREAM, HORIZON, SERIES, LABEL = (1 << bit for bit in range(4))
+STREAM, HORIZON, SERIES, LABEL, CLASS = (1 << bit for bit in range(5))
 KINDS = {"horizon": HORIZON, "series": SERIES}
 GROUPS = HORIZON | SERIES | LABEL
 MOST_VALUES = 1_000  # Of a dimension other than the series. Values that first appear after these are not watched.

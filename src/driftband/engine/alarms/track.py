@@ -74,8 +74,22 @@ TRACK = np.dtype(
 )
 # What `detector.Test` says of a track, for the stream or for a group.
 RULE = np.dtype(
-    [(name, "f8") for name in ("promised", "odds", "slack", "rows_per_flip", "shared", "growth", "fewest", "extra")]
-    + [(name, "i8") for name in ("grouped", "gross", "of_errors", "apart", "column", "kinds")]
+    [
+        (name, "f8")
+        for name in (
+            "promised",
+            "odds",
+            "slack",
+            "rows_per_flip",
+            "shared",
+            "growth",
+            "fewest",
+            "extra",
+            "least",
+            "rarity",
+        )
+    ]
+    + [(name, "i8") for name in ("grouped", "gross", "of_errors", "apart", "column", "kinds", "of_class")]
 )
 
 
@@ -95,10 +109,14 @@ def _shows(rule: Record, track: Record, stretch: Record, repeats: float, sure: b
     if rows < rule.fewest * repeats:
         return False
     before = stretch.before if sums.rows else track.baseline
+    if rule.of_class and not rule.promised and before.known * width < 3 * rule.fewest * repeats:
+        return False  # Classes come in streaks, which a short past does not show.
     mean = (sums.score + step.score) / rows
     allowed = _tolerated(rule, _expected(rule, track, before, sums, repeats))
     # A bound on the evidence that needs no logarithm settles nearly all rows.
-    if mean <= allowed or rows * (mean - allowed) ** 2 < LEAST * rule.rows_per_flip * repeats * allowed * (1 - allowed):
+    if mean <= max(allowed, rule.least) or rows * (
+        mean - allowed
+    ) ** 2 < LEAST * rule.rows_per_flip * repeats * allowed * (1 - allowed):
         return False
     worth = rows / repeats if sure else flips(rule, before, rows, width, repeats)
     if not rule.promised:  # The usual mean is itself an estimate,
@@ -158,7 +176,7 @@ def close(rule: Record, track: Record, repeats: float, persistence: float) -> No
 def _follow(rule: Record, track: Record, stretch: Record, height: float, repeats: float) -> None:
     sums, step = stretch.sums, track.open
     before = stretch.before if sums.rows else track.baseline
-    floor = _floor(_tolerated(rule, _expected(rule, track, before, sums, repeats)), height)
+    floor = _floor(_tolerated(rule, _expected(rule, track, before, sums, repeats)), height / math.sqrt(rule.rarity))
     goes_on = sums.score + step.score > floor * (sums.rows + step.rows)
     if not rule.promised and sums.rows > 2 * before.known * track.width:  # Its baseline is too rough to show more.
         goes_on = False
@@ -186,8 +204,9 @@ def _extend(sums: Record, step: Record, goes_on: bool) -> None:
 def _learn(rule: Record, track: Record) -> None:
     step, now = track.open, track.baseline
     weight, mean = step.rows / track.width, (step.score - step.excused) / step.rows
-    if now.known < YOUNG or rule.promised:  # After that a reference stands still, or it would follow a slow decay.
-        now.known = min(now.known + weight, YOUNG)
+    young = YOUNG * rule.rarity
+    if now.known < young or rule.promised:  # After that a reference stands still, or it would follow a slow decay.
+        now.known = min(now.known + weight, young)
         now.usual += (mean - now.usual) * weight / now.known
         now.size += (step.size / step.rows - now.size) * weight / now.known
     now.seen = min(now.seen + weight, MEMORY)
@@ -218,7 +237,7 @@ def flips(rule: Record, baseline: Record, rows: float, width: float, repeats: fl
         return float(steps / max(dispersion, alone))
     # The errors show that they persist long before a score that is mostly 0 can.
     least = rule.rows_per_flip * alone * max(min(baseline.persistence, steps / 2), 1.0)
-    return float(steps * min(1 / max(dispersion, least), BURST * max(steps, 1.0)))
+    return float(steps * min(1 / max(dispersion, least), BURST * rule.rarity * max(steps, 1.0)))
 
 
 @jit

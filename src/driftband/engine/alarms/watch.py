@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from driftband.engine.alarms import reference
+from driftband.engine.alarms import classes, reference
 from driftband.engine.alarms.detector import Rows, Test
 from driftband.engine.alarms.episodes import Detector, Finding
 from driftband.engine.alarms.groups import GROUPS, HORIZON, MOST_VALUES, SERIES, STREAM, Steps, dimensions, subject
@@ -56,14 +56,20 @@ class Watch:
         misses = [shared._replace(name=str(level), promised=1 - level) for level in levels]
         drift = [test._replace(kinds=0) if kind == "class" and test is _BIAS else test for test in _DRIFT]
         self.detector, self._steps = Detector(state, "watch", drift + misses, len(drift)), Steps(state, "watch.steps")
+        self._classes = Detector(state, "watch.classes", classes.tests(levels)) if kind == "class" else None
+        self._detectors = [self.detector, *filter(None, [self._classes])]
         span = Span.of(settings.joint) if settings.joint else None
         self._runs = OpenRuns(state, "alarm_runs", span, len(levels) + 1) if span else None
 
     def observe(self, settled: Settled) -> Observed:
         """Take in settled predictions. The result does not depend on how they are cut into batches."""
-        count, before = len(settled.outcomes), self.detector.alarms()
-        firing = np.full(count, _bits(before), np.uint8)
-        found = self.detector.observe(self._rows(settled)) if count else ()
+        count, before = len(settled.outcomes), self._alarms()
+        firing, found = np.full(count, _bits(before), np.uint8), list[tuple[int, Finding]]()
+        if count:
+            found += self.detector.observe(rows := self._rows(settled))
+            if self._classes:
+                found += self._classes.observe(classes.to_rows(settled, rows, self._classes.groups))
+                found.sort(key=lambda pair: pair[0])
         changes = [self._describe(finding)._replace(row=row) for row, finding in found]
         for bit, alarm in enumerate(ENGINE_ALARMS if changes else ()):
             mark(firing, bit, before.count(alarm), [change for change in changes if change.alarm == alarm])
@@ -71,15 +77,15 @@ class Watch:
 
     def accept(self, alarm: str = "drift") -> list[Change]:
         """Take what the alarm has found as usual, and return what that ends at once."""
-        return list(map(self._describe, self.detector.accept(alarm)))
+        return [self._describe(finding) for detector in self._detectors for finding in detector.accept(alarm)]
 
     def bits(self) -> int:
         """A bit for each of ENGINE_ALARMS that is firing now."""
-        return _bits(self.detector.alarms())
+        return _bits(self._alarms())
 
     def firing(self) -> list[Change]:
         """What is firing now, with the present evidence."""
-        return list(map(self._describe, self.detector.firing()))
+        return [self._describe(finding) for detector in self._detectors for finding in detector.firing()]
 
     def errors(self) -> ErrorFigures | None:
         """None while there is no reference."""
@@ -110,6 +116,9 @@ class Watch:
         heads = self.detector.groups.heads.records[slots]
         last, gap = (heads["last"].max(), heads["gap"][heads["rows"].argmax()]) if slots else (0, 0)
         return bool(len(slots) < MOST_VALUES and self.detector.board["rows"] - last > _LABEL_MISSING + 2 * gap)
+
+    def _alarms(self) -> list[str]:
+        return [alarm for detector in self._detectors for alarm in detector.alarms()]
 
     def _rows(self, settled: Settled) -> Rows:
         predictions, count, detector = settled.predictions, len(settled.outcomes), self.detector
@@ -154,6 +163,8 @@ class Watch:
         named = subject(finding.group)
         if finding.ending == "gone":
             return alert(finding, named, f"No outcomes are settling for {named} any more.", {"settled": 0})
+        if finding.test.of_class:
+            return classes.describe(finding, self.settings)
         if finding.test.promised:
             return _describe_coverage(finding, named)
         where, evidence = f" of {named}" * bool(named), Evidence(settled=finding.rows)
