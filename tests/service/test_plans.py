@@ -2,6 +2,7 @@
 
 from collections import Counter
 from contextlib import contextmanager
+from xml.etree import ElementTree
 
 import pytest
 
@@ -35,15 +36,29 @@ def send(service, stream, keys):
     service.observe(stream, [key | {"outcome": 99} for key in keys[:6:2]], revise=True, wait=False)  # No rebuild.
 
 
+def read_so_far(connection):
+    if not connection.info["citus"]:
+        return dict(bulk.run(connection, READ))
+    # Citus sends this to the worker that has the stream, where the names end in a shard's number.
+    [(schema, stream)] = bulk.run(connection, "SELECT current_schema(), stream FROM streams WHERE name = 's'")
+    query = READ.replace("current_schema()", f"'{schema}'")
+    statement = "SELECT query_to_xml(?, false, false, '')::text FROM heads WHERE stream = ?"
+    [(rows,)] = bulk.run(connection, statement, query, stream)
+    counts = Counter()
+    for name, count in ElementTree.fromstring(rows):
+        counts[name.text.rstrip("_0123456789")] += int(count.text)
+    return counts
+
+
 def count_reads(database, monkeypatch):
     """What the transactions from now on read, by table or index."""
     reads, transaction = Counter(), database.backend.transaction
 
     def counted(writing):
         with transaction(writing=writing) as connection:
-            before = dict(bulk.run(connection, READ))
+            before = read_so_far(connection)
             yield connection
-            reads.update({name: count - before[name] for name, count in bulk.run(connection, READ)})
+            reads.update({name: count - before[name] for name, count in read_so_far(connection).items()})
 
     monkeypatch.setattr(database.backend, "transaction", contextmanager(counted))
     return reads
@@ -54,8 +69,6 @@ def count_reads(database, monkeypatch):
 def test_a_batch_does_not_read_its_stream_s_history(postgres_url, start, monkeypatch, statistics, keys):
     service = start(ROLLING)
     service.service.schedule.close()
-    if sql(service, "SELECT 1 FROM pg_extension WHERE extname = 'citus'"):
-        pytest.skip("the rows are read on other nodes")
     tables = ("predictions", "outcomes", "tickets", "pages", "settlements")
     for table in tables:
         sql(service, f"ALTER TABLE {table} SET (autovacuum_enabled = off)")

@@ -26,7 +26,7 @@ def select(
     if not len(numbers):
         return []
     if connection.dialect.name == "sqlite":
-        test, arguments = _test(connection, where, numbers, by)
+        test, arguments = _test_on_sqlite(where, numbers, by)
         return bulk.run(connection, f"SELECT {', '.join(wanted)} FROM {table.name} WHERE {test}", *arguments)
     query, arguments = _scan(table, wanted, where, numbers, by)
     return bulk.run(connection, query, *arguments)
@@ -59,21 +59,21 @@ def delete(connection: Connection, table: Table, where: Where, numbers: Integers
 
 
 def _test_to_change(connection: Connection, table: Table, where: Where, numbers: Integers, by: str) -> Clause:
-    if connection.dialect.name == "sqlite" or connection.info["citus"]:  # Citus needs a plain test of the stream.
-        return _test(connection, where, numbers, by)
+    if connection.dialect.name == "sqlite":
+        return _test_on_sqlite(where, numbers, by)
     query, arguments = _scan(table, ["ctid"], where, numbers, by)
-    # A ctid is unique only within one shard or partition. The sum keeps the planner from using an index for this.
-    return f"stream + 0 = ? AND ctid = ANY(ARRAY({query}))", [where["stream"], *arguments]
+    # A ctid is unique only within one shard or partition, so the stream is tested too, in a way that no index serves.
+    # Citus must still find the shard from it. It can read an OR, which only a bitmap scan could use, and those are off.
+    own = "(stream = ? OR stream = ANY(ARRAY[?]))" if connection.info["citus"] else "stream + 0 = ?"
+    return f"{own} AND ctid = ANY(ARRAY({query}))", [where["stream"]] * own.count("?") + arguments
 
 
-def _test(connection: Connection, where: Where, numbers: Integers, by: str) -> Clause:
+def _test_on_sqlite(where: Where, numbers: Integers, by: str) -> Clause:
     test, arguments = _equal(where)
     if ends := _as_one_range(numbers):
         return f"{test} AND {by} BETWEEN ? AND ?", [*arguments, *ends]
-    if connection.dialect.name == "sqlite":
-        listed = msgspec.json.encode(numbers.tolist()).decode()
-        return f"{test} AND {by} IN (SELECT value FROM json_each(?))", [*arguments, listed]
-    return f"{test} AND {by} = ANY(?::bigint[])", [*arguments, numbers.tolist()]
+    listed = msgspec.json.encode(numbers.tolist()).decode()
+    return f"{test} AND {by} IN (SELECT value FROM json_each(?))", [*arguments, listed]
 
 
 def _scan(table: Table, wanted: Sequence[str], where: Where, numbers: Integers, by: str) -> Clause:

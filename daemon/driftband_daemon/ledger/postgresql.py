@@ -21,6 +21,7 @@ _PLANNER = {
     "enable_sort": "off",
     "jit": "off",
 }
+_NO_BITMAPS = "SET LOCAL enable_bitmapscan = off"  # On Citus, for the UPDATE and DELETE of rows by their numbers.
 _DURABLE = "SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off'"
 
 
@@ -31,7 +32,10 @@ class _Opening(NamedTuple):
     def messages(self, citus: bool) -> list[str]:
         """Citus passes SET LOCAL on to its workers only if asked to, and then passes on the whole message."""
         if citus:
-            return [f"{self.begin}; SET LOCAL citus.propagate_set_commands = 'local'", self.settings]
+            return [
+                f"{self.begin}; SET LOCAL citus.propagate_set_commands = 'local'",
+                f"{self.settings}; {_NO_BITMAPS}",
+            ]
         return [f"{self.begin}; {self.settings}"]
 
 
