@@ -23,7 +23,7 @@ from driftband.stream.columns import from_batch, to_encodable
 from driftband.stream.deduplicate import REVISE_CURE, Revise
 from driftband.stream.events import Events, apply_events
 from driftband.stream.imports import earlier_name
-from driftband.stream.memory import MemoryStore
+from driftband.stream.rewind import MonitorStore
 from driftband.stream.times import format_times
 from driftband.tables.history import History
 from driftband.tables.live import warn_of_doubtful_model
@@ -147,7 +147,7 @@ class _Import:
 
 
 def into_monitor(
-    change: Callable[[], AbstractContextManager[MemoryStore]],
+    change: Callable[[], AbstractContextManager[MonitorStore]],
     history: History,
     settings: StreamSettings,
     revise: Revise,

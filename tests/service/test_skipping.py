@@ -3,8 +3,9 @@
 import json
 import random
 import subprocess
-from functools import partial
+from functools import partial, reduce
 
+import pandas as pd
 import pytest
 from typer.testing import CliRunner
 
@@ -147,6 +148,12 @@ def test_a_python_value_that_is_nested_too_deep_is_a_refusal_of_its_row(service)
                 predict(rows[1])
         receipt = client.ingest("s", [{"prediction": row} for row in rows])
     assert (receipt["predictions"], [one["row"] for one in receipt["rejected"]]) == (1, [1])
+
+
+def test_a_frames_cell_that_is_nested_too_deep_is_refused():
+    cell = reduce(lambda inner, _: {"a": inner}, range(100_000), {})
+    with pytest.raises(InputError, match="'label_a' holds a value that is nested too deeply"):
+        Monitor().predict(pd.DataFrame({"prediction": [1], "label_a": [cell]}))
 
 
 def test_a_request_of_only_bad_rows_makes_no_stream(service):

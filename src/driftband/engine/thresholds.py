@@ -171,7 +171,7 @@ class _SingleNumbers:
         method, key = self._method, self._key(row)
         slot = method.table.slot(key, write=True)
         if len(method.used_events(self._settling.events[-1:], np.array([slot]))):
-            self._tickets.flat, self._outcome[0] = np.frombuffer(ticket), outcome
+            self._tickets.reshape(-1)[:], self._outcome[0] = np.frombuffer(ticket), outcome
             self._track(self._settling, row, slot)
             self._borrow(key, self._settling)
 

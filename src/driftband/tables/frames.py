@@ -162,7 +162,10 @@ def _from_pandas(column: Any) -> pl.Series:
         return pl.Series(column.to_numpy("M8[us]" if column.dtype.kind == "M" else None))
     # Objects, categories and nullable types become text, and are then read like a file's cells.
     cells = zip(column.tolist(), column.isna().tolist(), strict=True)
-    return pl.Series([None if missing else str(value) for value, missing in cells], dtype=pl.String)
+    try:
+        return pl.Series([None if missing else str(value) for value, missing in cells], dtype=pl.String)
+    except RecursionError:
+        raise InputError(f"the column {column.name!r:.60} holds a value that is nested too deeply") from None
 
 
 def _to_pandas(column: pl.Series) -> Any:

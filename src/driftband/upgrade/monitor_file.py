@@ -43,7 +43,7 @@ def to_second_format(body: bytes) -> bytes:
     first = msgspec.msgpack.decode(body, type=_File)
     saved = [*first.closed, *first.waiting]
     numbers = itertools.count(first.predictions - sum(len(entries) for _, (entries, _, _) in saved))
-    targets, tickets, unmatched = [], {}, []
+    targets, tickets, unmatched = [], dict[int, bytes](), []
     for key, (entries, outcome, known_at) in saved:
         numbered = [(next(numbers), entry) for entry in entries]
         converted = [_convert(entry, number, _PENDING if outcome is None else 0) for number, entry in numbered]
