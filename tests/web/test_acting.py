@@ -24,24 +24,27 @@ def confirm(page, verb):
     expect(page.get_by_role("dialog")).to_have_count(0)
 
 
-def test_rows_without_times_are_voided_by_their_batch(start):
+def test_exactly_the_rows_on_screen_are_voided(start):
     service = start(ROLLING)
-    for batch in "abc":
-        teach(service, range(20), prefix=batch)
+    teach(service, [*range(100), *[1000] * 50], prefix="")
     with chromium() as context, watched_page(context) as page:
         page.may_write = True
-        page.goto(f"{service.url}/#/streams/s?first=25&last=30")
+        page.goto(f"{service.url}/#/streams/s?first=100&last=120")
+        page.get_by_label("To", exact=True).fill("149")  # Without Enter.
         page.get_by_role("button", name="Void this range").click()
-        expect(page.get_by_role("dialog")).to_contain_text("20 predictions will be voided")
+        expect(page.get_by_role("dialog")).to_contain_text("50 predictions will be voided")
+        expect(page.get_by_role("dialog")).to_contain_text("row 100 to row 149")
         page.get_by_label("What is wrong").select_option("outcomes")
-        expect(page.get_by_role("dialog")).to_contain_text("20 outcomes will be voided")
+        expect(page.get_by_role("dialog")).to_contain_text("50 outcomes will be voided")
         confirm(page, "Void")
-        assert [row["id"] for row in service.history("s") if row.get("outcome_void")] == [f"b{n}" for n in range(20)]
-        expect(page.locator("tr", has_text="Voided 20 outcomes")).to_contain_text("row 20 to row 39")
+        assert [int(row["id"]) for row in service.history("s") if row.get("outcome_void")] == list(range(100, 150))
+        expect(page.locator("tr", has_text="Voided 50 outcomes")).to_contain_text("row 100 to row 149")
+        expect(page.locator(".figures div", has_text="Width now")).to_contain_text("180")
 
         page.get_by_role("button", name="Take back").click()
-        page.goto(f"{service.url}/#/")
+        page.goto(f"{service.url}/#/streams/s/audit")
         expect(page.get_by_role("dialog")).to_have_count(0)
+        expect(page.get_by_role("table")).to_contain_text("void 1, 50 predictions, 50 outcomes")
 
 
 def test_void_accept_adopt_and_sign_out(start, postgres_url, tmp_path):

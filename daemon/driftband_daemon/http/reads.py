@@ -85,7 +85,9 @@ def get_audit(call: Call[AuditQuery]) -> AuditPage:
 
 def get_overview(call: Call[OverviewQuery]) -> Overview:
     """For the web page: the streams, worst first."""
-    return overview.read(call.service.database, call.query, call.grant.sees)
+    found = overview.read(call.service.database, call.query, call.grant.sees)
+    found.awaited = [] if found.streams else list(filter(call.grant.sees, call.service.writer.settings.streams))
+    return found
 
 
 def get_outline(call: Call[OutlineQuery]) -> Outline:

@@ -9,7 +9,8 @@ Each action has its own details:
 - `erase`: the `digest` of the name, and how many `predictions` and `outcomes` went.
 - `accept`: the `alarm`. A replay repeats it at the same place.
 - `retain`: how many `predictions` it deleted.
-- `revise`, `delete` and `swap` have none. After a swap, predictions are issued from a rebuilt state.
+- `swap`: a rebuilt state took over, and would have given the latest predictions these mean `widths`, by level.
+- `revise` and `delete` have none.
 """
 
 import hashlib

@@ -18,7 +18,7 @@ from driftband_daemon.ledger.job_state import Summary
 from driftband_daemon.reads.chart_queries import Selected
 from driftband_daemon.reads.settings import differences
 
-_MOST = 20  # The latest so many of each kind of mark.
+_MOST = 200  # The latest so many of each kind of mark.
 
 
 def periods(rows: Selected) -> list[Period]:
@@ -45,7 +45,7 @@ def marks(rows: Selected) -> list[Mark]:
 
 
 def _voids(rows: Selected) -> Iterator[Mark]:
-    """A void that has a range of times covers its rows. Any other stands where it was made."""
+    """A void that has a range covers its rows. Any other stands where it was made."""
     standing = [one for one in journal.voids(rows.connection, rows.head.stream).values() if one.undone_at is None]
     for record in standing[-_MOST:]:
         request, wanted = record.request, rows.wanted
@@ -66,8 +66,9 @@ def _void_ends(rows: Selected, record: journal.VoidRecord) -> list[float]:
         bounds = record.request.bounds(rows.editions[rows.head.edition].timezone)
     except InputError:  # An erasure has blanked its filter.
         bounds = None
-    if bounds and (bounds.start, bounds.stop) != (None, None):
-        wanted = Filter(**bounds._asdict(), last=record.issued - 1, void=None)
+    if bounds and {bounds.start, bounds.stop, bounds.first, bounds.last} != {None}:
+        last = min(record.issued - 1, record.issued if bounds.last is None else bounds.last)
+        wanted = Filter(**bounds._replace(last=last)._asdict(), void=None)
         for newest_first in (False, True):
             page = history.page(rows.connection, rows.head.stream, {}, wanted, 1, newest_first=newest_first)
             ends += (page.predictions.axis_times() / 1000 if rows.axis == "time" else page.number).tolist()

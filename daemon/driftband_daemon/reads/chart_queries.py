@@ -87,13 +87,13 @@ class Selected:
 
     def total(self) -> int:
         bits = self._bits()
-        return sum(count for (_, edition, _), count in self._counting().by(None).items() if edition in bits)
+        return sum(count for (_, edition, _), count in self.counting().by(None).items() if edition in bits)
 
     def count(self, span: tuple[float, float]) -> Counts:
         """The verdicts in equal slices of the span."""
         steps, bits = self._steps(span), self._bits()
         rows, settled, missed = [0] * SLICES, [0] * SLICES, [0] * SLICES
-        for (index, edition, verdict), count in self._counting().along(steps).items():
+        for (index, edition, verdict), count in self.counting().along(steps).items():
             if edition in bits:
                 rows[index] += count
                 if verdict is not None:
@@ -106,7 +106,7 @@ class Selected:
     def furthest_misses(self, span: tuple[float, float]) -> Integers:
         """The numbers of the lowest and the highest miss in each slice of the span."""
         steps, bits = self._steps(span), self._bits()
-        nodes, rest = self._counting().furthest_misses(steps)
+        nodes, rest = self.counting().furthest_misses(steps)
         counted = [
             (steps.index_of(node, stored), size, number)
             for node, stored, entries in nodes
@@ -121,7 +121,7 @@ class Selected:
             kept = kept[extremes(kept[:, 0].astype(np.int64), kept[:, 1], np.ones(len(kept), bool))]
         return kept[:, 2].astype(np.int64)
 
-    def _counting(self) -> Counting:
+    def counting(self) -> Counting:
         return Counting(self.connection, self.head, self.editions, self.wanted)
 
     def _unit(self) -> int:

@@ -35,6 +35,7 @@ _LATEST = "Of the rows that match, only those of the run that was sent last for 
 
 
 class HistoryQuery(FilterQuery, kw_only=True):
+    pending: Annotated[bool, Meta(description="Only those that have not settled.")] = False
     covered: Annotated[bool | None, Meta(description="At `level` or, without one, at every level.")] = None
     id_contains: Annotated[str | None, Meta(description="Part of the id. It searches row by row.")] = None
     where: Annotated[str | None, Meta(description=_WHERE)] = None
@@ -95,7 +96,7 @@ def _select(connection: Connection, name: str, query: HistoryQuery) -> Selection
     void = False if query.latest or (query.void is None and counted) else query.void
     issued_start = filters.read_time(query.issued_from, selection.settings.timezone, "issued_from")
     wanted = replace(selection.wanted, void=void, id_contains=query.id_contains, issued_start=issued_start)
-    return selection._replace(wanted=wanted)
+    return selection._replace(wanted=replace(wanted, pending=query.pending))
 
 
 def _page(

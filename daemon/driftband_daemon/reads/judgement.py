@@ -5,12 +5,16 @@ import math
 import numpy as np
 from msgspec import Struct
 
-from driftband.analysis.sampling_band import Headline, allowed, describe, dispersion
+from driftband.analysis.sampling_band import Headline, allowed, describe, dispersion, wilson
 from driftband.analysis.trend import unit_of
 from driftband.engine.alarms.signals import OverdueFigures
+from driftband.engine.answers.quantile_tally import QuantileCalibration, QuantileTally, ready_quantiles
+from driftband.engine.issued import Intervals
+from driftband.engine.state import State
 from driftband.stream.tally import mean
 from driftband_daemon.ledger import history, predictions, tallies
 from driftband_daemon.ledger.alerts import Alert
+from driftband_daemon.ledger.coverage import by_level
 from driftband_daemon.ledger.history import PLACED, row
 from driftband_daemon.ledger.tallies import Figures
 from driftband_daemon.reads import tracks
@@ -75,7 +79,25 @@ def of_selection(rows: Selected, recent: int) -> Judgement:
     numbers = rows.where(settled=True).numbers(recent + 1)
     chart = tracks.as_issued(rows, predictions.find(rows.connection, rows.head.stream, numbers[-recent:]))
     figures = len(chart), mean(chart.covered), mean(chart.width), mean(chart.unbounded)
-    return _judge(rows, *figures, whole=len(numbers) <= recent, alarm=False)
+    judgement = _judge(rows, *figures, whole=len(numbers) <= recent, alarm=False)
+    if judgement.sentence.tone == "good":  # The cards of coverage by group count all its rows, and must agree.
+        for _, level, settled, covered in by_level(rows.counting().by(None), rows.editions):
+            if level == judgement.level and wilson(covered, settled)[1] < level:
+                verdict = f"but {covered / settled:.1%} of all {settled:,} is clearly below it"
+                judgement.sentence = Headline(judgement.sentence.facts, verdict, "warning", "below target")
+    return judgement
+
+
+def quantiles_of(rows: Selected) -> QuantileCalibration | None:
+    """How the quantiles in force have done over the selection's latest rows."""
+    in_force = rows.editions[rows.head.edition]
+    levels, rows = in_force.quantiles, rows.where(level=in_force.levels[0])
+    stored = predictions.find(rows.connection, rows.head.stream, rows.where(settled=True).numbers(_LATEST))
+    tally, outcomes = QuantileTally(levels, State()), tracks.outcomes_of(rows.connection, rows.head, stored)
+    for own, settings, issued in stored.by_edition(rows.editions):
+        if settings.quantiles == levels and isinstance(issued, Intervals):
+            tally.add(ready_quantiles(issued), outcomes[own])
+    return tally.figures()
 
 
 def _judge(

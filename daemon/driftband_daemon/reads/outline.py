@@ -7,14 +7,25 @@ from sqlalchemy import Connection
 
 from driftband.analysis.chart_rows import Axis, fan_of
 from driftband.analysis.comparison import METHODS
+from driftband.engine.answers.quantile_tally import QuantileCalibration
 from driftband.model import limits
 from driftband.model.alarms import ACCEPTABLE, ALARMS
 from driftband.model.fields import NO_HORIZON
-from driftband_daemon.ledger import alerts, history, names, settings_changes, settings_versions, streams
+from driftband.stream.tally import mean
+from driftband_daemon.ledger import (
+    alerts,
+    history,
+    journal,
+    names,
+    predictions,
+    settings_changes,
+    settings_versions,
+    streams,
+)
 from driftband_daemon.ledger.database import Database
 from driftband_daemon.ledger.history import Filter
 from driftband_daemon.notify.episodes import Episode, episode
-from driftband_daemon.reads import chart_queries, items, judgement, status
+from driftband_daemon.reads import chart_queries, items, judgement, status, tracks
 from driftband_daemon.reads.chart_queries import Selected
 from driftband_daemon.reads.filters import Query
 from driftband_daemon.reads.items import Item
@@ -42,6 +53,7 @@ class Level(Struct):
     in_force: bool
     stream: Judgement
     selection: Judgement | None
+    width_now: Annotated[float | None, Meta(description="Since a rebuild that the recent widths do not yet show.")]
 
 
 class Outline(Struct):
@@ -63,6 +75,7 @@ class Outline(Struct):
     methods: list[str]
     newest: Item | None
     quantiles: list[float]  # Those that the charts draw.
+    quantile_figures: QuantileCalibration | None  # Of the rows that the query picks.
     totals: dict[str, Judgement]
 
 
@@ -92,6 +105,7 @@ def read(database: Database, name: str, query: OutlineQuery) -> Outline:
                 None
                 if picked == rows or settings.joint
                 else judgement.of_selection(picked.where(level=level.level), recent),
+                _width_now(rows.where(level=level.level), level.recent_settled),
             )
             for level in judgement.levels(rows, current)
         ]
@@ -114,12 +128,24 @@ def read(database: Database, name: str, query: OutlineQuery) -> Outline:
             methods=[method for method in METHODS if suits(settings, method, head.kind, newest.predictions)],
             newest=next(iter(items.items(connection, head, newest, editions)), None),
             quantiles=fan_of(settings.quantiles),
+            quantile_figures=current.quantiles
+            and (current.quantiles if picked == rows else judgement.quantiles_of(picked)),
             totals={
                 total: _judge(connection, total)
                 for total in current.totals
                 if streams.find(connection, total) is not None
             },
         )
+
+
+def _width_now(rows: Selected, recent: int) -> float | None:
+    """What the rebuilt state has issued or, if nothing yet, what it would have issued for the latest predictions."""
+    for swap in journal.read(rows.connection, rows.head.stream, "swap", 1):
+        if rows.head.settled - swap.settled < recent:
+            numbers = rows.where(first=swap.issued).numbers(recent)
+            issued = tracks.as_issued(rows, predictions.find(rows.connection, rows.head.stream, numbers))
+            return mean(issued.width) if len(numbers) else dict(swap.details.get("widths", ())).get(rows.wanted.level)
+    return None
 
 
 def _judge(connection: Connection, name: str) -> Judgement:

@@ -56,6 +56,7 @@ class Overview(Struct):
     pending: int
     matching: int
     items: list[Line]
+    awaited: list[str] = []  # While there is none, those that the settings file names.
 
 
 class _Judged(NamedTuple):

@@ -12,7 +12,8 @@ from driftband.analysis.trend import Mark, Period
 from driftband.engine.arrays import Integers
 from driftband_daemon.ledger import history, predictions
 from driftband_daemon.ledger.database import Database
-from driftband_daemon.reads import chart_marks, chart_queries, filters, tracks
+from driftband_daemon.ledger.history import Filter
+from driftband_daemon.reads import chart_marks, chart_queries, filters, outlook, tracks
 from driftband_daemon.reads.chart_queries import Selected
 from driftband_daemon.reads.filters import FilterQuery
 from driftband_daemon.reads.tracks import BandKey
@@ -27,6 +28,7 @@ Span = tuple[float, float]
 
 class TimelineQuery(FilterQuery, kw_only=True):
     recent: Annotated[bool, Meta(description=f"Only as far back as the band's last {RECENT_POINTS} points.")] = False
+    run: Annotated[float | None, Meta(description="When the run to draw was issued, in milliseconds.")] = None
 
 
 class Timeline(Struct):
@@ -43,6 +45,7 @@ class Timeline(Struct):
     widths: trend.Widths
     periods: list[Period]
     marks: list[Mark]
+    runs: outlook.Runs | None
 
 
 class _Reading(NamedTuple):
@@ -72,6 +75,8 @@ def read(database: Database, name: str, query: TimelineQuery) -> Timeline:
         if len(drawn) < rows:
             drawn = ChartRows.concat([drawn, _chart(only, np.setdiff1d(only.furthest_misses(span), own.numbers))])
         periods, marks = chart_marks.periods(every), chart_marks.marks(every)
+        series = Selected(connection, head, editions, Filter(key.series, level=level, model=key.model), axis)
+        runs = outlook.read(series, name, query.run) if wanted.horizon is None else None
     return Timeline(
         axis,
         whole.rows,
@@ -82,6 +87,7 @@ def read(database: Database, name: str, query: TimelineQuery) -> Timeline:
         widths=trend.widths(whole.chart),
         periods=periods,
         marks=marks,
+        runs=runs,
     )
 
 

@@ -18,6 +18,7 @@ from driftband.model.settings import StreamSettings
 from driftband.stream.engine import Engine
 from driftband.stream.ingest import names_in
 from driftband.stream.replay import replay_stored
+from driftband.stream.tally import mean
 from driftband_daemon.ledger import (
     alerts,
     checkpoints,
@@ -33,6 +34,8 @@ from driftband_daemon.ledger.streams import Checkpoint
 from driftband_daemon.writes import deadline, settle
 from driftband_daemon.writes.settle import STEP
 from driftband_daemon.writes.transaction import StreamTransaction
+
+_LATEST = 500  # Predictions.
 
 log = structlog.get_logger()
 
@@ -105,16 +108,26 @@ def _target_edition(stream: StreamTransaction) -> int:
     return (checkpoints.read(stream.connection, stream.id, "next") or stream.head).edition
 
 
+def _widths(stream: StreamTransaction, engine: Engine) -> list[tuple[float, float | None]]:
+    """At each level, the mean width that the engine would now give the latest predictions."""
+    stored, settings = stream.find(np.arange(max(stream.head.issued - _LATEST, 0), stream.head.issued)), engine.settings
+    batch = stored.predictions[stored.void == 0]
+    if not len(batch) or engine.has_new_model(batch):  # Issuing for a new model would change the state.
+        return []
+    widths = engine.issue(batch)[0].widths(settings.sides, batch.prediction)
+    return list(zip(settings.levels, map(mean, widths.T), strict=True))
+
+
 def _take_over(stream: StreamTransaction, following: Replay) -> None:
     head, fed = stream.head, stream.settings.spans()
     stream.discard(head)
     checkpoints.delete_record(stream.connection, following)
     head.edition, head.generation, head.size = following.edition, following.generation, following.size
     head.edits, head.unsaved, head.ticketed = following.edits, 0, head.issued
-    stream.note("swap")
     if names.has_doubts(stream.connection, stream.id):
         names.remove_doubtful(stream.connection, stream.id)
     engine = stream.engine()
+    stream.note("swap", widths=_widths(stream, engine))
     settle.summarise(stream, engine)
     for span in stream.settings.spans():
         if span not in fed:

@@ -60,12 +60,10 @@ class Intervals:
         return verdicts
 
     def widths(self, sides: str, prediction: Floats) -> Floats:
-        """With one side open, the distance from the prediction to the bound. NaN where the interval is unbounded."""
+        """For a one-sided bound, the distance from the prediction to the bound. NaN where the interval is unbounded."""
         lower, upper, centre = self.bounds[:, :, 0], self.bounds[:, :, 1], prediction[:, None]
         with np.errstate(over="ignore", invalid="ignore"):
-            widths = upper - lower
-            if sides != "both":
-                widths = np.where(np.isfinite(widths), widths, centre - lower if sides == "lower" else upper - centre)
+            widths = (centre if sides == "lower" else upper) - (centre if sides == "upper" else lower)
         return np.where(self.unbounded(sides) | ~np.isfinite(widths), np.nan, widths)
 
     def unbounded(self, sides: str) -> Flags:

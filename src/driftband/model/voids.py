@@ -17,6 +17,7 @@ from driftband.model.rows import Row, to_rows
 from driftband.model.times import parse_time
 
 _Text = Annotated[str, Meta(max_length=limits.TEXT_BYTES, pattern=r"^[^\x00]*$")]
+_Place = Annotated[int, Meta(ge=0, le=2**62, description="A place in the order of issue, from 0. It is included.")]
 _TIME = "of `time`, or of `issued_at` where a prediction has no time"
 
 
@@ -30,10 +31,13 @@ class Bounds(NamedTuple):
     series: str | None
     id: str | None
     model: str | None
+    first: int | None  # Places in the order of issue, both included.
+    last: int | None
 
     def takes_unmatched(self, only: str | None) -> bool:
         """Whether outcomes that have no prediction can match. They have no time of issue and no model."""
-        return only != "predictions" and (self.issued_start, self.issued_stop, self.model) == (None, None, None)
+        of_predictions = self.issued_start, self.issued_stop, self.model, self.first, self.last
+        return only != "predictions" and all(value is None for value in of_predictions)
 
 
 class Void(Struct, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
@@ -45,6 +49,8 @@ class Void(Struct, kw_only=True, forbid_unknown_fields=True, omit_defaults=True)
     to: Annotated[str | None, Meta(description=f"The first moment left out, {_TIME}.")] = None
     issued_from: str | None = None
     issued_to: str | None = None
+    first: _Place | None = None
+    last: _Place | None = None
     series: _Text | int | None = None
     id: _Text | int | None = None
     model: _Text | int | None = None
@@ -67,9 +73,10 @@ class Void(Struct, kw_only=True, forbid_unknown_fields=True, omit_defaults=True)
                 raise InputError(f"is not after `{first}`; it is the first moment that is left out", field=last)
         series, id, model = (None if value is None else str(value) for value in (self.series, self.id, self.model))
         # A blank text picks the rows that have none, which in many streams is all of them.
-        if not any([*stated.values(), series, id, model]):
+        if not any([*stated.values(), series, id, model]) and (self.first, self.last) == (None, None):
             raise InputError("say which rows, with `from`, `to`, `issued_from`, `issued_to`, `series`, `id` or `model`")
-        return Bounds(times["from"], times["to"], times["issued_from"], times["issued_to"], series, id, model)
+        ranges = times["from"], times["to"], times["issued_from"], times["issued_to"]
+        return Bounds(*ranges, series, id, model, self.first, self.last)
 
 
 def to_void(keywords: Mapping[str, Any]) -> Void:

@@ -10,6 +10,7 @@ from driftband.analysis.band import MOST_POINTS, Band, Points, band, points
 from driftband.analysis.chart_rows import Axis, ChartRows, fan_of
 from driftband.analysis.comparison import Comparison
 from driftband.analysis.counted import on_last_steps, steps_in
+from driftband.analysis.outlook import Outlook, outlook, rows_before
 from driftband.analysis.sampling_band import Group, Headline, describe, worst_groups
 from driftband.analysis.simulation import Simulation
 from driftband.analysis.summary import Summary
@@ -20,6 +21,7 @@ from driftband.model.fields import NO_HORIZON, NO_TIME, Kind
 
 MOST_BANDS = 300  # Combinations of series and horizon.
 MOST_ROWS = 50_000  # Kept in full over all bands and levels, at about 100 bytes each.
+MOST_RUNS = 300  # Over all series.
 
 
 class Drawn(Struct):
@@ -39,6 +41,7 @@ class AtLevel(Struct):
     widths: trend.Widths
     groups: dict[str, list[Group]]
     comparison: Comparison
+    runs: dict[str, list[Outlook]]  # The latest of each series that has a band, newest first.
 
 
 class Content(Struct):
@@ -52,6 +55,7 @@ class Content(Struct):
     summary: Summary
     periods: list[trend.Period]
     marks: list[Mark]
+    joint: bool
     quantiles: list[float]  # Those that the charts draw.
     levels: list[AtLevel]
 
@@ -79,7 +83,8 @@ def content(name: str, result: Simulation, summary: Summary, comparisons: list[C
     span = float(at.min()), float(at.max())
     sides, zone = result.settings.sides, result.settings.timezone
     marks, fan = _marks(result, axis, at), fan_of(result.settings.quantiles)
-    return Content(name, batch.kind, sides, zone, axis, span, len(keys), summary, periods, marks, fan, levels)
+    joint = bool(result.settings.joint)
+    return Content(name, batch.kind, sides, zone, axis, span, len(keys), summary, periods, marks, joint, fan, levels)
 
 
 def _marks(result: Simulation, axis: Axis, at: Floats) -> list[Mark]:
@@ -136,7 +141,28 @@ def _level(
     bands = _bands(chart, codes[order], keys, MOST_ROWS // len(result.settings.levels))
     coverage = trend.coverage(counts, comparison.level, unit)
     groups = {by: found for by, found in groups.items() if len(found) > 1}
-    return AtLevel(sentence, figures.width, bands, coverage, trend.widths(chart), groups, comparison)
+    runs, drawn = {}, dict.fromkeys(band.series for band in bands) if has_runs(result) else {}
+    for series in drawn:
+        own = np.flatnonzero(np.array([name == series for name, _ in keys])[codes[order]])
+        runs[series] = latest_runs(chart[own], batch.issued_at[order[own]], min(MOST_RUNS // len(drawn), 30))
+    return AtLevel(sentence, figures.width, bands, coverage, trend.widths(chart), groups, comparison, runs)
+
+
+def has_runs(result: Simulation) -> bool:
+    """Whether the history holds forecasts of numbers, in runs of several steps."""
+    batch = result.history.predictions
+    is_dated = (batch.issued_at != NO_TIME).all() and (batch.time != NO_TIME).all()
+    return bool(batch.kind == "number" and is_dated and batch.horizon.min() < batch.horizon.max())
+
+
+def latest_runs(chart: ChartRows, issued_at: Integers, count: int) -> list[Outlook]:
+    """From one series' rows, newest first."""
+    runs = []
+    for issued in np.unique(issued_at)[::-1][:count].tolist():
+        steps = np.flatnonzero(issued_at == issued)
+        before = chart[rows_before(chart.at, steps)]
+        runs.append(outlook(issued, chart[steps], before.at, before.outcome))
+    return runs
 
 
 def _bands(chart: ChartRows, codes: Integers, keys: list[tuple[str, int]], budget: int) -> list[Drawn]:

@@ -50,7 +50,10 @@ class MonitorStore(MemoryStore):
             self.accepted.append(event)
 
     def matching(self, bounds: Bounds, *, with_void: bool) -> Iterator[Stored]:
-        entries = [entry for entry in self.entries.values() if with_void or not entry.void]
+        numbers = range(bounds.first or 0, self.head.issued if bounds.last is None else bounds.last + 1)
+        entries = [
+            entry for entry in self.entries.values() if entry.number in numbers and (with_void or not entry.void)
+        ]
         stored = to_stored(entries)
         issued_at = np.array([entry.at for entry in entries], np.int64)
         issued_at = np.where(stored.predictions.issued_at == NO_TIME, issued_at, stored.predictions.issued_at)

@@ -17,14 +17,16 @@ export function bandTitle({ kind, errors }) {
   return errors ? "Outcomes less their predictions" : "Intervals and outcomes";
 }
 
-/** `view` has `axis`, `range`, `kind`, `errors` and `quantiles`. `other` is a band to outline on top, for comparison. */
-export function bandFigure(given, view, { hue = "accent", other } = {}) {
+/** `view` has `axis`, `range`, `kind`, `errors` and `quantiles`. `other` is a band to outline on top, and `also` more values to make room for. */
+export function bandFigure(given, view, { hue = "accent", other, also = [], name } = {}) {
   const { points, edge } = view.errors ? asErrors(given) : given;
   const band = edge ?? points;
   const isClass = view.kind === "class";
   const bounded = (part, side) => part[side].filter((_, index) => !part.unbounded[index]);
-  const sides = [band, other].filter(Boolean).flatMap((part) => [...bounded(part, "lower"), ...bounded(part, "upper")]);
-  const values = [...sides, ...points.outcome, ...points.prediction, ...band.quantiles.flat()];
+  // The far side of a one-sided bound is only a limit, such as 0, and would squeeze the rest into a line.
+  const asked = ["lower", "upper"].filter((side) => ["both", side].includes(view.sides ?? "both"));
+  const sides = [band, other].filter(Boolean).flatMap((part) => asked.flatMap((side) => bounded(part, side)));
+  const values = [...sides, ...points.outcome, ...points.prediction, ...band.quantiles.flat(), ...also];
   const range = isClass ? [-0.05, 1.05] : padded(withoutOutliers(values));
   const hasFan = band.quantiles.length > 0;
   const isOffScale = points.outcome.some((value) => value != null && clamp(value, range) !== value);
@@ -38,7 +40,7 @@ export function bandFigure(given, view, { hue = "accent", other } = {}) {
     description: `${plural(points.at.length, "prediction")} drawn, of which ${misses} missed`,
     legend: [
       ...(hasFan ? fanLegend(view, hue) : []),
-      !isClass && [hasFan ? "dashes.grey" : `area.${hue}`, other ? "Interval tried" : edge ? "Mean interval" : "Interval"],
+      !isClass && [hasFan ? "dashes.grey" : `area.${hue}`, other ? "Interval tried" : edge ? "Mean interval" : name || "Interval"],
       !isClass && !hasFan && edge?.mean_lower && ["area.faint", "Furthest reach"],
       !isClass && other && ["dashes.grey", "Present interval"],
       !isClass && !other && !hasFan && [`stroke.${hue}`, "Prediction"],

@@ -5,6 +5,7 @@ import { toAxis, tooltip } from "./marks.js";
 import { alarmBadge, card, foldedTable, linkedRow } from "./parts.js";
 import { colour } from "./theme.js";
 
+const MOST_EVENTS = 200; // As many as the service sends.
 const MARK_LOOKS = {
   void: { name: "Void", hue: "muted", symbol: "square" },
   aside: { name: "Set aside", hue: "good", symbol: "triangle-down" },
@@ -96,7 +97,7 @@ function whenCell(start, end, axis, span, zoom, open) {
 }
 
 function eventCard(title, headings, rows) {
-  return card(title, null, h("div.events", foldedTable(title, headings, rows.reverse(), 5)));
+  return card(title, rows.length >= MOST_EVENTS && `Only the latest ${MOST_EVENTS} of each kind are listed.`, h("div.events", foldedTable(title, headings, rows.reverse(), 5)));
 }
 
 /** Newest first. */

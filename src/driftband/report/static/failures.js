@@ -14,8 +14,9 @@ const COUNTED = { outcome: "Outcomes#", run: "Runs#", step: "Steps#" };
 export function groupCard(by, groups, level, unit, link = () => null) {
   const name = by.replace(/^label_/, "");
   // A group of a few outcomes says little: it goes last, is never marked, and does not stretch the scale.
-  const [sizeable, tiny] = [true, false].map((wanted) => groups.filter((group) => group.settled >= FEWEST === wanted));
-  const start = Math.min(level - (1 - level) / 2, ...(sizeable.length ? sizeable : tiny).map((group) => group.lower));
+  const [sizeable, tiny] = [true, false].map((wanted) => groups.filter((group) => (group.settled >= FEWEST || group.lagging === true) === wanted));
+  const hasPending = groups.some((group) => group.pending > 0);
+  const start = Math.min(level - (1 - level) / 2, ...(sizeable.length ? sizeable : tiny).filter((group) => group.settled).map((group) => group.lower));
   const left = (value) => `${(Math.max(value - start, 0) / (1 - start)) * 100}%`;
   const isShort = (group) => group.settled >= FEWEST && group.upper < level;
   const row = (group) => {
@@ -31,15 +32,18 @@ export function groupCard(by, groups, level, unit, link = () => null) {
     return linkedRow(
       h("td.name", href ? h("a", { href, "data-key": `${by} ${text}` }, shown) : shown),
       h(`td.number.${tone && "bad.toned"}`, share(group.coverage, level)),
-      h("td.range", h(`div.${tone}`, { role: "img", "aria-label": range, title: range }, marks)),
+      h("td.range", h(`div.${tone}`, { role: "img", "aria-label": range, title: range }, group.settled > 0 && marks)),
       h("td.number.muted", whole(group.settled)),
+      hasPending && h("td.number", group.pending > 0 && h(`a.${group.lagging ? "toned.warning" : "muted"}`, { href: link(group.value, "pending") }, whole(group.pending))),
     );
   };
   const short = groups.filter(isShort).length;
   const count = short === 0 ? "None is" : short === 1 ? "One is" : `${short} of these are`;
   const steps = unit === "step" ? " Joint bands cover single steps more often than that." : "";
-  const note = `Worst first. ${count} clearly below the target of ${levelText(level)}.${steps}`;
-  const headings = [name[0].toUpperCase() + name.slice(1), "Coverage#", "95% interval", COUNTED[unit]];
+  const lagging = groups.filter((group) => group.lagging).length;
+  const late = lagging ? ` ${lagging === 1 ? "One has" : `${lagging} have`} far more rows pending than the rest.` : "";
+  const note = `Worst first. ${count} clearly below the target of ${levelText(level)}.${steps}${late}`;
+  const headings = [name[0].toUpperCase() + name.slice(1), "Coverage#", "95% interval", COUNTED[unit], hasPending && "Pending#"];
   return card(`Coverage by ${name}`, note, h("div.groups", foldedTable(by, headings, [...sizeable, ...tiny].map(row))));
 }
 
@@ -81,6 +85,6 @@ export function quantileCard({ settled, levels }) {
     );
   };
   const rows = levels.toSorted((a, b) => Math.abs(miss(b)) - Math.abs(miss(a))).map(row);
-  const note = `Worst first, over all ${whole(settled)} outcomes. A range runs from the share below to the share at or below.`;
+  const note = `Worst first, over ${whole(settled)} outcomes. A range runs from the share below to the share at or below.`;
   return card("Quantiles", note, foldedTable("quantiles", ["Quantile", "Outcomes below#", "Points off#"], rows, 5));
 }

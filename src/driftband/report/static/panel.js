@@ -16,9 +16,9 @@ function fromAxis(value, axis) {
 
 export class Panel {
   /** `zoom` is told the range that the reader drags over, or null on a double click. */
-  constructor(height, zoom) {
+  constructor(height, zoom, look = "plot") {
     Object.assign(this, { height, zoom, heading: h("h2"), legend: h("div.row.legend") });
-    this.plot = h("div.plot", { role: "img", style: `height:${height}px` });
+    this.plot = h(`div.${look}`, { role: "img", style: `height:${height}px` });
     this.element = h("section.panel", h("header.row", this.heading, this.legend), this.plot);
     this.observer = new ResizeObserver(() => this.plot.clientWidth !== this.width && this.redraw());
     this.observer.observe(this.plot);
@@ -44,7 +44,8 @@ export class Panel {
     await Plotly.react(this.plot, figure.traces, this.layout(figure), PLOT_CONFIG);
     if (this.zoom && !this.listening) {
       this.listening = true;
-      this.plot.on("plotly_doubleclick", () => this.zoom(null));
+      // Plotly counts a tap twice, as a touch and as a click.
+      this.plot.on("plotly_doubleclick", () => touchScreen.matches || this.zoom(null));
       this.plot.on("plotly_relayout", (event) => {
         const range = [event["xaxis.range[0]"], event["xaxis.range[1]"]];
         if (!range.includes(undefined)) this.zoom(range.map((value) => fromAxis(value, this.axis)));

@@ -5,6 +5,7 @@ import { alarmCard, markCard } from "./events.js";
 import { groupCard, quantileCard, segmentCard } from "./failures.js";
 import { amount, bandName, levelText, place, plural, share, whole, widthName } from "./format.js";
 import { modelsCard } from "./models.js";
+import { RunChart } from "./outlook.js";
 import { card, choices, figures, sentence, withCode } from "./parts.js";
 import { startTheme } from "./theme.js";
 import { Timeline, rangeOf } from "./timeline.js";
@@ -13,7 +14,8 @@ import { setZone, zoneName } from "./zone.js";
 const MOST_DETAIL = 2000; // Points that are drawn one by one.
 const LATEST = 400; // Points.
 const report = JSON.parse(document.getElementById("content").textContent);
-const picked = { level: 0, band: null, range: null, preset: "all", errors: null };
+const picked = { level: 0, band: null, range: null, preset: "all", errors: null, run: null };
+const runChart = new RunChart((run) => pick({ run }));
 const timeline = new Timeline(
   (range) => pick({ range, preset: range ? null : "all" }),
   (errors) => pick({ errors }),
@@ -96,7 +98,7 @@ function bandWithin({ band, detail }, range) {
 
 function showCharts() {
   const { axis, kind, sides, summary } = report;
-  const { bands, coverage, widths } = report.levels[picked.level];
+  const { bands, coverage, widths, runs } = report.levels[picked.level];
   const drawn = bands.find((band) => bandName(band) === picked.band) ?? bands[0];
   const { at } = drawn.detail ?? drawn.band.points;
   const range =
@@ -123,6 +125,9 @@ function showCharts() {
   };
   const { level } = summary.levels[picked.level];
   const view = { axis, range, kind, sides, level, errors: picked.errors, quantiles: report.quantiles };
+  const own = runs[drawn.series];
+  const shown = own?.find((run) => run.issued_at === picked.run) ?? own?.[0];
+  runChart.show(shown && { issued: own.map((run) => run.issued_at), shown }, { ...view, joint: report.joint }, drawn.series);
   timeline.show(parts, view, bandName(drawn), report.bands > 1 && "all rows");
 }
 
@@ -138,5 +143,5 @@ function bandPicker(bands, drawn) {
 
 setZone(report.timezone);
 startTheme();
-document.querySelector("main").append(opening, controls, timeline.element, closing);
+document.querySelector("main").append(opening, controls, runChart.element, timeline.element, closing);
 pick({ level: 0 });

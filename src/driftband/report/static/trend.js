@@ -1,6 +1,6 @@
 // Rolling coverage and width.
 import { amount, levelText, place, plural, share } from "./format.js";
-import { centred, hatched, lifted, outline, padded, stroke, tooltip, withoutOutliers } from "./marks.js";
+import { centred, hatched, lifted, outline, padded, stroke, toAxis, tooltip, withoutOutliers } from "./marks.js";
 import { colour } from "./theme.js";
 
 const fewPoints = (at, hue) =>
@@ -50,7 +50,11 @@ export function widthFigure({ at, width, unbounded }, view, name) {
     ),
   );
   const zeros = at.map(() => 0);
-  const top = Math.max(...withoutOutliers([...zeros, ...width]), 0) * 1.12 || 1; // The scale starts at 0.
+  // The scale starts at 0, and holds the last width however large: that is the one in force.
+  const top = Math.max(...withoutOutliers([...zeros, ...width]), width.at(-1) ?? 0, 0) * 1.12 || 1;
+  const off = [...at.keys()].filter((index) => width[index] > top);
+  const marker = { symbol: "triangle-up", size: 8, color: colour("accent") };
+  const arrows = { name: "off the scale", mode: "markers", marker, text: off.map((index) => text[index]) };
   const [x, y, texts] = lifted(at, view.axis, width, text);
   const open = outline(
     at,
@@ -64,9 +68,10 @@ export function widthFigure({ at, width, unbounded }, view, name) {
       { ...open, ...hatched() },
       { ...outline(at, zeros, width, view, (index) => width[index] != null), fillcolor: colour("accent", 0.09) },
       stroke(x, y, colour("accent"), 1.4, { name: "width", text: texts, ...fewPoints(at, "accent") }),
+      stroke(off.map((index) => toAxis(at[index], view.axis)), off.map(() => top * 0.96), null, 0, arrows),
     ],
     y: { range: [0, top], nticks: 4, showticklabels: width.some((value) => value != null) },
     description: `${name} along the same axis, ending at ${amount(width.at(-1))}`,
-    legend: [["stroke", `Mean ${name.toLowerCase()}`], unbounded.some(Boolean) && ["hatch", "Share unbounded"]],
+    legend: [["stroke", `Mean ${name.toLowerCase()}`], off.length > 0 && ["arrow", "Off the scale"], unbounded.some(Boolean) && ["hatch", "Share unbounded"]],
   };
 }

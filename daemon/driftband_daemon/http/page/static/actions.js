@@ -1,7 +1,7 @@
 // What a token that writes allows: voiding rows, accepting an alarm and adopting settings. Each asks first.
-import { access, get, send } from "./api.js";
+import { access, send } from "./api.js";
 import { fill, h } from "./report/dom.js";
-import { moment, plural } from "./report/format.js";
+import { moment, place, plural } from "./report/format.js";
 import { withCode } from "./report/parts.js";
 import { zoneName } from "./report/zone.js";
 
@@ -57,24 +57,17 @@ export function adoptButton(stream, changes, then) {
   return access.mayConfigure && actionButton("button.primary", "Adopt…", ask);
 }
 
-export function voidButton(selection) {
-  return !selection.outline.status.total_of && actionButton("button", "Void this range…", () => askToVoid(selection));
+/** `current` gives the selection as it is on screen, once what is being typed has been applied. */
+export function voidButton({ outline }, current) {
+  const button = !outline.status.total_of && actionButton("button", "Void this range…", async () => askToVoid(await current()));
+  // Leaving the field first would redraw the pickers, and the button with them, in the middle of the click.
+  if (button) button.onmousedown = (event) => event.preventDefault();
+  return button;
 }
 
-/** The range of times that holds the selection. A void cannot name rows by their numbers. */
-async function timesOf({ stream, filter }) {
-  if (filter.first == null && filter.last == null) return { from: filter.from, to: filter.to };
-  const end = async (order) => {
-    const [item] = (await get(`streams/${stream}/history`, { ...filter, order, limit: 1 })).items;
-    if (!item) throw new Error("There are no rows in this range.");
-    return item.time ?? item.issued_at;
-  };
-  const [from, last] = await Promise.all(["oldest", "newest"].map(end));
-  return { from, to: new Date(Date.parse(last) + 1).toISOString() };
-}
-
-function askToVoid(selection) {
-  const { stream, filter, outline } = selection;
+function askToVoid({ stream, filter, outline }) {
+  const [first, last] = [filter.first, filter.last].map((number) => (number == null ? null : Number(number)));
+  const range = { from: filter.from, to: filter.to, first, last };
   let request;
   const only = h(
     "select",
@@ -93,18 +86,18 @@ function askToVoid(selection) {
   async function count() {
     button.disabled = only.disabled = true;
     try {
-      request = { ...(await timesOf(selection)), series: filter.series, model: filter.model, only: only.value || null };
+      request = { ...range, series: filter.series, model: filter.model, only: only.value || null };
       const { predictions, outcomes } = await post({ dry_run: true });
       const counts = [!only.value && plural(predictions, "prediction"), (only.value || outcomes > 0) && plural(outcomes, "outcome")];
       const rows = [
         outline.has_series && (filter.series == null ? "All series" : `The series ${filter.series || "with no name"}`),
         outline.horizons.length > 1 && "all horizons",
         outline.models.length > 0 && (filter.model && !only.value ? `the model ${filter.model}` : "all models"),
-        `${request.from ? moment(request.from) : "the start"} to ${request.to ? moment(request.to) : "the end"} (${zoneName()})`,
+        (range.from || range.to) && `${range.from ? moment(range.from) : "the start"} to ${range.to ? moment(range.to) : "the end"} (${zoneName()})`,
+        (first ?? last) != null && `${place(first ?? 0, "row")} to ${last == null ? "the end" : place(last, "row")}`,
       ];
-      const together = outline.axis === "row" && " Rows that were sent together are voided together.";
       fill(scope, h("strong", `${counts.filter(Boolean).join(" and ")} will be voided.`));
-      fill(found, `${rows.filter(Boolean).join(", ")}.`, together);
+      fill(found, `${rows.filter(Boolean).join(", ")}.`);
       fill(problem);
       button.disabled = !predictions && !outcomes;
     } catch (error) {

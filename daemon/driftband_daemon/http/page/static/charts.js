@@ -4,6 +4,7 @@ import { get } from "./api.js";
 import { fill, h, refill } from "./report/dom.js";
 import { alarmCard, markCard } from "./report/events.js";
 import { bandName } from "./report/format.js";
+import { RunChart } from "./report/outlook.js";
 import { Timeline, rangeOf } from "./report/timeline.js";
 import { choose } from "./route.js";
 import { filterRange, presetChoice, rangeChoice } from "./selection.js";
@@ -19,11 +20,12 @@ export function chartsTab() {
   let [axis, listed] = [];
   const zoom = (range) => choose(range ? rangeChoice(range, axis) : presetChoice(null));
   const timeline = new Timeline(zoom, (errors) => choose({ errors }));
+  const run = new RunChart((issued) => choose({ run: issued }));
   const [element, lists] = [h("div.stack.dims", skeleton(720)), h("div.stack")];
 
   async function update({ stream, outline, params, level, range, filter, plotly }, signal) {
     const [found] = await Promise.all([
-      get(`page/${stream}/timeline`, { ...filter, recent: range === "recent" }, signal),
+      get(`page/${stream}/timeline`, { ...filter, recent: range === "recent", run: params.run }, signal),
       plotly,
     ]);
     signal.throwIfAborted();
@@ -46,10 +48,11 @@ export function chartsTab() {
       outline.horizons.length > 1 && params.horizon == null && "horizons",
       outline.models.length > 0 && params.model == null && "models",
     ].filter(Boolean);
-    if (!timeline.element.isConnected) fill(element, timeline.element, lists);
+    if (!timeline.element.isConnected) fill(element, run.element, timeline.element, lists);
     const content = JSON.stringify([found.marks, found.periods, outline.timezone]);
     if (content !== listed) showLists(stream, found, outline);
     listed = content;
+    await run.show(found.runs, { ...view, joint: Boolean(outline.status.joint) }, bandName({ ...found, horizon: null }));
     await timeline.show(found, view, bandName(found), pooled.length > 0 && `all ${pooled.join(" and ")}`);
   }
 
@@ -66,5 +69,5 @@ export function chartsTab() {
     lists.hidden = !lists.children.length;
   }
 
-  return { element, update, close: () => timeline.close() };
+  return { element, update, close: () => [timeline, run].forEach((chart) => chart.close()) };
 }

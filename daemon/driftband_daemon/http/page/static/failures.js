@@ -24,17 +24,17 @@ export function failuresTab() {
     // One after another, since a stream can have 64 labels.
     for (const by of dimensions) {
       const canAsk = (value) => value != null || by === "series" || by.startsWith("label_");
-      const link = (value) => (canAsk(value) ? history({ ...shared, [by]: value ?? "" }) : null);
+      const link = (value, covered) => (canAsk(value) ? history({ ...shared, [by]: value ?? "", covered }) : null);
       const blank = (text) => card(`Coverage by ${by.replace(/^label_/, "")}`, null, h("p.blank", text));
       try {
-        const { items, unit = "outcome" } = await get(`streams/${stream}/coverage`, { ...filter, by, limit: MOST_GROUPS }, signal);
+        const { items, unit = "outcome" } = await get(`streams/${stream}/coverage`, { ...filter, by, limit: MOST_GROUPS, pending: by !== "class" }, signal);
         cards.push(items.length ? groupCard(by, items, level, unit, link) : blank("No outcomes here yet."));
       } catch (error) {
         if (!(error instanceof Refusal && error.status === 413)) throw error;
         cards.push(blank("There are too many groups. Choose a shorter range."));
       }
     }
-    const { joint, quantiles } = outline.status;
+    const [{ joint }, quantiles] = [outline.status, outline.quantile_figures];
     const segments = outline.status.segments.filter((segment) => segment.level === level);
     const segmentLink = ({ conditions }) => history({ level, where: JSON.stringify(conditions) });
     const weak = segmentCard(segments, joint ? "run" : "outcome", segmentLink, "In the whole stream, whatever the pickers say. ");

@@ -24,11 +24,12 @@ function step(number, title, text, command, ...rest) {
   return card;
 }
 
-export function firstStep() {
+export function firstStep(awaited) {
   const text = "A stream is made by its first prediction. Send one, and it appears here.";
   const history = h("code", `driftband import FILE --stream NAME --url ${address()}`);
   const command = curl(`${EXAMPLE}/predictions`, `'{"id": "first", "prediction": 3.2}'`);
-  return step(1, "No streams yet", text, command, h("p.small", "Have a history? ", history, " starts it calibrated."));
+  const title = awaited.length ? `Waiting for the first predictions of ${awaited.slice(0, 3).join(", ")}` : "No streams yet";
+  return step(1, title, text, command, h("p.small", "Have a history? ", history, " starts it calibrated."));
 }
 
 /** What a stream still needs for its first band. Null once it has issued one, except for the example. */

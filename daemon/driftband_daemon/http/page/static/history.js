@@ -14,9 +14,11 @@ const SEARCHES = 10; // Requests for one page of a segment, whose rows may be fa
 export function historyTab() {
   const element = h("div.dims", skeleton(420));
 
-  async function update({ stream, outline, params, level, filter }, signal) {
+  async function update({ stream, outline, params, level, own, filter }, signal) {
     const narrowing = Object.entries(params).filter(([name]) => /^(label_.*|where|class)$/s.test(name));
     const query = { ...filter, ...Object.fromEntries(narrowing), covered: params.covered };
+    if (params.covered === "pending") Object.assign(query, { covered: null, pending: true, void: false });
+    if (!own.status.settled) query.level = null; // After a change of level, rows are judged at the level that they had.
     const path = `streams/${stream}/history`;
     const cursors = params.older?.split(".") ?? []; // Those of the pages that lead to this one.
     const { items, next } = await readPage(path, query, cursors.at(-1), signal);
@@ -30,6 +32,7 @@ export function historyTab() {
         [null, "All"],
         ["false", "Missed"],
         ["true", "Covered"],
+        ["pending", "Pending"],
       ],
       params.covered ?? null,
       (covered) => choose({ covered }),
@@ -117,15 +120,15 @@ function rows(items, level, kind) {
     (classes ? classes.join(", ") || "empty" : interval(lower, upper)) + (isMixed ? ` at ${levelText(own)}` : "");
   const columns = [
     ["Verdict", (item) => verdict(issued(item), item)],
-    items.some((item) => item.time)
-      ? ["Time", (item) => item.time && moment(item.time)]
-      : ["Issued", (item) => moment(item.issued_at)],
+    ["Time", (item) => item.time && moment(item.time)],
+    ["Issued", (item) => moment(item.issued_at)],
     ["Id", (item) => item.id],
     ["Series", (item) => item.series],
     ["Horizon#", (item) => item.horizon],
     ["Model", (item) => item.model],
     ["Labels", (item) => pairs(item.labels)],
     ["Prediction#", (item) => (isClass ? null : amount(item.prediction, 5))],
+    ["Quantiles", (item) => item.quantiles?.map(({ level: own, value }) => `${levelText(own)} ${amount(value)}`).join(", ")],
     [
       isMixed ? (isClass ? "Set" : "Interval#") : `${levelText(level)} ${isClass ? "set" : "interval#"}`,
       (item) => given(issued(item)) + (item.provisional ? ", provisional" : ""),

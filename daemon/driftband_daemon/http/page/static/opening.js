@@ -112,7 +112,7 @@ function headline({ outline: { status, sides }, own, level }, judged, picked) {
       `target ${levelText(level)}${overall}`,
       ["bad", "warning"].includes(tone) ? tone : "",
     ],
-    [
+    !picked && own.width_now != null ? [`${widthName(status.kind, sides)} now`, amount(own.width_now), `since the rebuild · recently ${amount(judged.width)}`] : [
       `Recent ${widthName(status.kind, sides).toLowerCase()}`,
       amount(judged.width),
       judged.unbounded ? `${share(judged.unbounded)} unbounded` : "mean",

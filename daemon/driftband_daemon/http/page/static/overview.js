@@ -32,7 +32,7 @@ export function overview() {
       signal,
     );
     const [isEmpty, alone] = [!found.streams, found.streams === 1 && found.items[0]?.stream];
-    renew(guide, isEmpty ? firstStep() : alone ? nextStep(await get(`page/${alone}/outline`, {}, signal)) : null);
+    renew(guide, isEmpty ? firstStep(found.awaited) : alone ? nextStep(await get(`page/${alone}/outline`, {}, signal)) : null);
     filters.hidden = list.hidden = isEmpty;
     if (document.activeElement !== search) search.value = params.search ?? "";
     const alarms = `${found.troubled ? whole(found.troubled) : "none"} in trouble`;

@@ -4,8 +4,8 @@ import { h, refill } from "./report/dom.js";
 import { levelText } from "./report/format.js";
 import { choices } from "./report/parts.js";
 import { fromLocal, localText } from "./report/zone.js";
-import { choose } from "./route.js";
-import { filterRange, presetChoice, presets, rangeChoice } from "./selection.js";
+import { choose, currentRoute } from "./route.js";
+import { filterRange, presetChoice, presets, rangeChoice, select } from "./selection.js";
 import { seriesPicker } from "./series.js";
 
 export function pickers(stream) {
@@ -36,7 +36,7 @@ export function pickers(stream) {
     ranges.hidden = !ranges.children.length;
     others.hidden = !others.children.length;
     others.parentElement.hidden = others.hidden && !outline.has_series;
-    element.hidden = others.parentElement.hidden && ranges.hidden;
+    element.hidden = tab === "audit" || (others.parentElement.hidden && ranges.hidden);
   }
 
   return { element, update };
@@ -77,8 +77,14 @@ function rangePicker(selection) {
       onkeydown,
     });
   };
+  const current = async () => {
+    const before = location.href;
+    document.activeElement.blur();
+    if (location.href !== before) await new Promise((done) => addEventListener("hashchange", done, { once: true }));
+    return select(outline, currentRoute(), selection.level);
+  };
   return [
     choices("Range", [...presets(outline, tab), ["custom", "Custom"]], range, pick),
-    range === "custom" && [input(0), input(1), !tab && voidButton(selection)],
+    range === "custom" && [input(0), input(1), !tab && voidButton(selection, current)],
   ];
 }

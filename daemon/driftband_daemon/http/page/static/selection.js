@@ -41,7 +41,7 @@ export function rangeChoice([start, stop], axis) {
   const limits =
     axis === "time"
       ? { from: second(Math.floor(start / 1000)), to: second(Math.floor(stop / 1000) + 1) }
-      : { first: Math.max(Math.floor(start), 0), last: Math.max(Math.ceil(stop), 0) };
+      : { first: Math.max(Math.ceil(start), 0), last: Math.max(Math.floor(stop), Math.ceil(start), 0) };
   return { ...presetChoice(null), ...limits };
 }
 

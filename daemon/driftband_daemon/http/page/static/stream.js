@@ -1,6 +1,7 @@
 // One stream: its sentence and figures, then the tabs and pickers.
 // A tab has `element`, `close()` and `update(selection, signal)`; `selection` is described in selection.js.
 import { get, loadPlotly } from "./api.js";
+import { auditTab } from "./audit.js";
 import { chartsTab } from "./charts.js";
 import { failuresTab } from "./failures.js";
 import { nextStep } from "./guide.js";
@@ -23,6 +24,7 @@ const TABS = new Map([
   ["history", { name: "History", open: historyTab, follows: true }],
   ["models", { name: "Models", open: modelsTab, follows: true, offered: (outline) => outline.models.length > 0 }],
   ["whatif", { name: "What if", open: whatIfTab, plots: true }],
+  ["audit", { name: "Audit", open: auditTab, follows: true }],
 ]);
 
 export function streamPage(stream) {

@@ -1,0 +1,106 @@
+"""What a planner looks for: the latest run, its totals, and the series whose outcomes do not come."""
+
+from datetime import date, timedelta
+
+import numpy as np
+import polars as pl
+import pytest
+from playwright.sync_api import expect
+
+import driftband
+from tests.support.browser import chromium, traces, watched_page
+
+pytestmark = pytest.mark.slow
+SETTINGS = {"method": "rolling", "sides": "upper", "minimum": 0, "quantiles": [0.1, 0.5, 0.9]}
+LAST_DAY = date(2026, 12, 10)
+
+
+def forecasts(names=("north", "south", "silent")):
+    """Sixty daily runs of a week. The last predicts 173 for its sixth day, and the series `silent` has no outcomes."""
+    rng, rows = np.random.default_rng(0), []
+    for series in names:
+        sold = {LAST_DAY - timedelta(days): rng.normal(160, 10) for days in range(60) if series != "silent"}
+        for days in range(60):
+            for horizon in range(1, 8):
+                issued, predicted = LAST_DAY - timedelta(days), 160 + 13 * ((days, horizon) == (0, 6))
+                row = {"series": series, "issued_at": issued, "time": issued + timedelta(horizon), "horizon": horizon}
+                rows.append(row | {"prediction": float(predicted), "outcome": sold.get(row["time"])})
+    return pl.DataFrame(rows, infer_schema_length=None)
+
+
+def run_traces(page):
+    plot = page.locator(".run-plot")
+    expect(plot.locator(".main-svg").first).to_be_attached()
+    return plot.evaluate("plot => Object.fromEntries(plot.data.map(({name, x, y}) => [name, {x, y}]))")
+
+
+@pytest.fixture(scope="module")
+def context():
+    with chromium() as context:
+        yield context
+
+
+@pytest.fixture
+def planned(service):
+    with driftband.Client(service.url) as client:
+        client.configure("s", **SETTINGS, totals=[[1, 7]])
+        client.import_frame("s", forecasts())
+        yield service, client
+
+
+def test_the_latest_run_comes_first_with_its_total(planned, context):
+    service, client = planned
+    total = client.history("s.total-1-7", series="north")[-1]
+    upper = total["intervals"][0]["upper"]
+    with watched_page(context) as page:
+        page.goto(f"{service.url}/#/streams/s?series=north")
+        drawn = run_traces(page)
+        assert drawn["pending"]["y"] == [160] * 5 + [173, 160]
+        assert drawn["past"]["x"][-1].startswith("2026-12-10")
+        expect(page.locator(".run")).to_contain_text("Latest runnorth · issued 2026-12-10")
+        stock = f"{upper - total['prediction']:.4g}"
+        expect(page.locator(".run")).to_contain_text(
+            f"at most {upper:,.0f} over 11 to 17 December; safety stock {stock}"
+        )
+        assert 5 < traces(page, 2)["width"]["y"][-1] < 25  # The distance to the bound, and not the bound.
+
+        page.get_by_label("Run", exact=True).select_option(label="Issued 2026-11-28")
+        expect(page.locator(".run")).to_contain_text("Earlier run")
+        expect(page.locator(".run")).to_contain_text("over 29 November to 5 December")
+        expect(page.locator(".run")).to_contain_text("It was")
+
+
+def test_a_series_without_outcomes_heads_the_list_and_the_cards_follow_the_pick(planned, context):
+    service, _ = planned
+    with watched_page(context) as page:
+        page.goto(f"{service.url}/#/streams/s/failures")
+        first = page.locator(".card", has_text="Coverage by series").locator("tbody tr").first
+        expect(first).to_contain_text("silent")
+        whole = page.locator(".card", has_text="Quantiles").inner_text()
+        first.get_by_role("link", name="420").click()
+        expect(page.locator("tbody tr", has_text="silent").filter(has_text="pending")).to_have_count(25)
+        page.goto(f"{service.url}/#/streams/s/failures?series=north")
+        expect(page.locator(".sentence")).to_contain_text("north")
+        expect(page.locator(".card", has_text="Quantiles")).not_to_have_text(whole, use_inner_text=True)
+
+
+def test_a_tap_on_a_phone_shows_a_point_and_keeps_the_range(planned, context):
+    service, _ = planned
+    phone = context.browser.new_context(viewport={"width": 390, "height": 800}, has_touch=True, is_mobile=True)
+    with phone, watched_page(phone) as page:
+        page.goto(address := f"{service.url}/#/streams/s?series=north&horizon=1&from=2026-11-20&to=2026-11-30")
+        traces(page)
+        point = page.locator(".plot").first.locator(".point").nth(3)
+        point.scroll_into_view_if_needed()
+        point.tap(force=True)
+        expect(page.locator(".hovertext")).to_contain_text("Outcome")
+        assert page.url == address
+
+
+def test_the_report_has_the_latest_run_and_fits_a_phone(context, tmp_path):
+    driftband.backtest(forecasts(["north" * 40, "south"]), **SETTINGS).report(tmp_path / "report.html")
+    with watched_page(context) as page:
+        page.set_viewport_size({"width": 390, "height": 800})
+        page.goto((tmp_path / "report.html").as_uri())
+        assert run_traces(page)["pending"]["y"] == [160] * 5 + [173, 160]
+        assert page.evaluate("document.documentElement.scrollWidth") == 390
