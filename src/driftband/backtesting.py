@@ -58,7 +58,7 @@ class Backtest(_Pair):
     def plot(
         self, series: Any = None, horizon: int | None = None, *, model: str | None = None, level: float | None = None
     ) -> Any:
-        """A Plotly figure of one series' band at one horizon: by default the first of each, at the highest level."""
+        """A Plotly figure of one series' latest run, or of its band at one `horizon`. By default, the highest level."""
         from driftband.report.figure import band_figure
 
         return band_figure(self._simulation, series, horizon, model, level)

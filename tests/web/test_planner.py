@@ -104,3 +104,9 @@ def test_the_report_has_the_latest_run_and_fits_a_phone(context, tmp_path):
         page.goto((tmp_path / "report.html").as_uri())
         assert run_traces(page)["pending"]["y"] == [160] * 5 + [173, 160]
         assert page.evaluate("document.documentElement.scrollWidth") == 390
+
+
+def test_a_plot_without_a_horizon_is_of_the_latest_run():
+    drawn = {trace.name: trace for trace in driftband.backtest(forecasts(), **SETTINGS).plot("north").data}
+    assert drawn["Prediction"].y.tolist() == [160] * 5 + [173, 160]
+    assert (len(drawn["Recent outcomes"].y), len(drawn["90% quantile"].y)) == (21, 7)

@@ -1,7 +1,9 @@
 """What a backtest came to, for a program and for a person."""
 
 from collections.abc import Sequence
+from datetime import datetime
 from typing import Any
+from zoneinfo import ZoneInfo
 
 import msgspec
 import numpy as np
@@ -83,6 +85,7 @@ class Summary(Struct, frozen=True, kw_only=True):
     models: list[ModelSummary]  # Empty unless rows are keyed by model.
     comparison: list[ModelItem]  # Several models at the first level.
     episodes: list[Episode]
+    timezone: str
     segments: list[Segment]
     order: list[str]  # What was assumed about the order of events.
     notes: list[str]  # What else was assumed in reading the table.
@@ -110,7 +113,7 @@ class Summary(Struct, frozen=True, kw_only=True):
                 f"Models side by side, at {percent(self.levels[0].level)}%",
                 *models.table(self.comparison),
             ]
-        episodes = list(map(_episode, self.episodes[:_EPISODES_SHOWN]))
+        episodes = [_episode(episode, self.timezone) for episode in self.episodes[:_EPISODES_SHOWN]]
         if more := len(self.episodes) - len(episodes):
             episodes.append(f"and {more:,} more, which --json lists")
         lines += section("Alarms", episodes or ["None fired."])
@@ -136,6 +139,7 @@ def summarize(result: Simulation) -> Summary:
         models=_models(result),
         comparison=compare_models(result),
         episodes=episodes(result),
+        timezone=result.settings.timezone,
         segments=_segments(result, steps),
         order=list(history.order.assumed),
         notes=[*history.notes, *renamed],
@@ -279,9 +283,14 @@ def _quantile_table(quantiles: QuantileCalibration) -> list[str]:
     return [*align(rows), f"  The mean pinball loss is {loss}, and the mean calibration error {quantiles.error:.4f}."]
 
 
-def _episode(episode: Episode) -> str:
-    start = episode.started_at or f"outcome {episode.started:,}"
-    end = "the end" if episode.ended is None else episode.ended_at or f"outcome {episode.ended:,}"
+def _episode(episode: Episode, zone: str) -> str:
+    def when(time: str | None, outcome: int) -> str:
+        if time is None:
+            return f"outcome {outcome:,}"
+        return time if zone == "UTC" else datetime.fromisoformat(time).astimezone(ZoneInfo(zone)).isoformat()
+
+    start = when(episode.started_at, episode.started)
+    end = "the end" if episode.ended is None else when(episode.ended_at, episode.ended)
     return f"{episode.alarm}, from {start} to {end}: {episode.summary}"
 
 

@@ -110,7 +110,8 @@ function line(item, index, items) {
     standing(item),
     h(
       "td.number",
-      h(`div.big.${tone}`, share(level.coverage, level.level)),
+      h(`div.big.${tone}`, share(item.alarmed ?? level.coverage, level.level)),
+      item.alarmed != null && note(`when it fired; recently ${share(level.coverage, level.level)}`),
       note(`target ${levelText(level.level)}`),
     ),
     h(`td.${tone}`, sparkline(spark, level.level)),
