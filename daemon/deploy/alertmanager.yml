@@ -14,3 +14,7 @@ inhibit_rules:
   - source_matchers: ['alertname =~ "DriftbandDown|DriftbandLedgerDown|DriftbandWorkerStuck"']
     target_matchers: ['alertname =~ "DriftbandSettlingStuck|DriftbandOutcomesStale|DriftbandPredictionsStopped|DriftbandNotificationsFailing"']
     equal: [job, cluster, namespace, env, environment]
+  # One incident sends one page: errors that change also make the intervals miss.
+  - source_matchers: ['alertname = "DriftbandCoverageLow"']
+    target_matchers: ['alertname = "DriftbandErrorsDrifted"']
+    equal: [job, cluster, namespace, env, environment, stream]

@@ -6,6 +6,8 @@ groups:
     rules:
       - record: stream:driftband_alarm:max
         expr: max without (instance, pod, node) (driftband_alarm)
+      - record: stream:driftband_alarm_severity:max
+        expr: max without (instance, pod, node) (driftband_alarm_severity)
       - record: subject:driftband_alert:max
         expr: max without (instance, pod, node) (driftband_alert)
       - record: subject:driftband_alert_start:max
@@ -27,81 +29,104 @@ groups:
             unless ignoring (subject) last_over_time(subject:driftband_alert:max[15m])
           )
 
-      # In a summary, $own selects the metrics of the alert's own stream and deployment. Of several models, the figures
-      # are the worst one's. Those of drift are left out then, since they may be of another model than the alert's.
+      # Its value is the severity that the stream's settings give it: 1 for a warning, 2 for critical, and -1 if the
+      # service is older than these rules. An alarm that is off has 0, and is left out.
+      - record: subject:driftband_alert:severity
+        expr: |
+          (
+            subject:driftband_alert:active * ignoring (subject) group_left last_over_time(stream:driftband_alarm_severity:max[15m])
+            or -subject:driftband_alert:active
+          ) != 0
+
+      # In a summary, $own selects the alert's own evidence. Its subject is users' text, and Alertmanager may paste a
+      # summary into markup, so some characters are replaced.
       - alert: DriftbandCoverageLow
-        expr: subject:driftband_alert:active{alarm="coverage"}
+        expr: subject:driftband_alert:severity{alarm="coverage"}
         labels:
-          severity: critical
+          severity: '{{ if eq $value 1.0 }}warning{{ else }}critical{{ end }}'
         annotations:
           summary: >-
-            The intervals of {{ $labels.stream }} have missed more often than their level allows.
-            {{- $own := "" }}{{ range $name, $value := $labels }}{{ if not (match "^(__name__|alarm|subject)$" $name) }}
+            The intervals of {{ $labels.stream }} have missed more often than their level allows
+            {{- with $labels.subject }} for {{ . | reReplaceAll "[<>@\\[\\]]" "_" }}{{ end }}.
+            {{- $own := "" }}{{ range $name, $value := $labels }}{{ if ne $name "__name__" }}
             {{- $own = printf "%s%s=%q," $own $name $value }}{{ end }}{{ end }}
-            {{- range printf "bottomk by (level) (1, driftband_coverage_ratio{%s})" $own | query | sortByLabel "level" }}
-            Recent coverage is {{ .Value | humanizePercentage }} at level {{ .Labels.level }}
-            {{- with .Labels.model }} for the model {{ . | reReplaceAll "[<>@\\[\\]]" "_" }}{{ end }}.{{ end }}
+            {{- range printf "max(driftband_alert_coverage_ratio{%s})" $own | query }}
+            When it fired, coverage was {{ .Value | humanizePercentage }}{{ end }}
+            {{- range printf "max(driftband_alert_outcomes{%s})" $own | query }}
+            over {{ .Value | printf "%.0f" }} outcomes.{{ end }}
+            {{- range printf "max(driftband_alert_began_timestamp_seconds{%s})" $own | query }}
+            It began at about {{ (.Value | toTime).Format "2006-01-02 15:04" }} UTC.{{ end }}
           runbook: http://127.0.0.1:8790/runbook#driftbandcoveragelow
           runbook_url: http://127.0.0.1:8790/runbook#driftbandcoveragelow
 
       - alert: DriftbandErrorsDrifted
-        expr: subject:driftband_alert:active{alarm="drift"}
+        expr: subject:driftband_alert:severity{alarm="drift"}
         labels:
-          severity: warning
+          severity: '{{ if eq $value 2.0 }}critical{{ else }}warning{{ end }}'
         annotations:
           summary: >-
             The errors of {{ $labels.stream }} have changed
             {{- with $labels.subject }} for {{ . | reReplaceAll "[<>@\\[\\]]" "_" }}{{ end }}.
-            {{- $own := "" }}{{ range $name, $value := $labels }}{{ if not (match "^(__name__|alarm|subject)$" $name) }}
+            {{- $own := "" }}{{ range $name, $value := $labels }}{{ if ne $name "__name__" }}
             {{- $own = printf "%s%s=%q," $own $name $value }}{{ end }}{{ end }}
-            {{- if not (printf "count(count by (model) (driftband_settled_total{%s})) > 1" $own | query) }}
-            {{- range printf "max(driftband_error_size_ratio{%s})" $own | query }}
-            They are {{ .Value | printf "%.3g" }} times their usual size.{{ end }}
-            {{- range printf "max(driftband_error_bias_ratio{%s})" $own | query }}
-            Their bias is {{ .Value | printf "%+.1f" }} usual errors.{{ end }}{{ end }}
+            {{- range printf "max(driftband_alert_error_size_ratio{%s})" $own | query }}
+            When it fired, they were {{ .Value | printf "%.3g" }} times their usual size.{{ end }}
+            {{- range printf "max(driftband_alert_error_bias_ratio{%s})" $own | query }}
+            Their bias was {{ .Value | printf "%+.1f" }} usual errors.{{ end }}
+            {{- range printf "max(driftband_alert_began_timestamp_seconds{%s})" $own | query }}
+            It began at about {{ (.Value | toTime).Format "2006-01-02 15:04" }} UTC.{{ end }}
           runbook: http://127.0.0.1:8790/runbook#driftbanderrorsdrifted
           runbook_url: http://127.0.0.1:8790/runbook#driftbanderrorsdrifted
 
       - alert: DriftbandGroupCoverageLow
-        expr: subject:driftband_alert:active{alarm="group"}
+        expr: subject:driftband_alert:severity{alarm="group"}
         labels:
-          severity: warning
+          severity: '{{ if eq $value 2.0 }}critical{{ else }}warning{{ end }}'
         annotations:
-          # The subject is users' text, and Alertmanager may paste a summary into markup.
           summary: >-
-            Coverage of {{ $labels.stream }} has fallen for
-            {{ or $labels.subject "one group" | reReplaceAll "[<>@\\[\\]]" "_" }}.
+            Coverage of {{ $labels.stream }} has fallen
+            {{- with $labels.subject }} for {{ . | reReplaceAll "[<>@\\[\\]]" "_" }}{{ end }}.
+            {{- $own := "" }}{{ range $name, $value := $labels }}{{ if ne $name "__name__" }}
+            {{- $own = printf "%s%s=%q," $own $name $value }}{{ end }}{{ end }}
+            {{- range printf "max(driftband_alert_coverage_ratio{%s})" $own | query }}
+            When it fired, coverage was {{ .Value | humanizePercentage }}{{ end }}
+            {{- range printf "max(driftband_alert_outcomes{%s})" $own | query }}
+            over {{ .Value | printf "%.0f" }} outcomes.{{ end }}
+            {{- range printf "max(driftband_alert_began_timestamp_seconds{%s})" $own | query }}
+            It began at about {{ (.Value | toTime).Format "2006-01-02 15:04" }} UTC.{{ end }}
           runbook: http://127.0.0.1:8790/runbook#driftbandgroupcoveragelow
           runbook_url: http://127.0.0.1:8790/runbook#driftbandgroupcoveragelow
 
       - alert: DriftbandOutcomesOverdue
-        expr: subject:driftband_alert:active{alarm="overdue"}
+        expr: subject:driftband_alert:severity{alarm="overdue"}
         labels:
-          severity: warning
+          severity: '{{ if eq $value 2.0 }}critical{{ else }}warning{{ end }}'
         annotations:
           summary: >-
             Outcomes of {{ $labels.stream }} are overdue
             {{- with $labels.subject }} for {{ . | reReplaceAll "[<>@\\[\\]]" "_" }}{{ end }}.
-            {{- $own := "" }}{{ range $name, $value := $labels }}{{ if not (match "^(__name__|alarm|subject)$" $name) }}
+            {{- $own := "" }}{{ range $name, $value := $labels }}{{ if ne $name "__name__" }}
             {{- $own = printf "%s%s=%q," $own $name $value }}{{ end }}{{ end }}
-            {{- range printf "min by (level) (driftband_worst_case_coverage_ratio{%s})" $own | query | sortByLabel "level" }}
-            Recent coverage may be as low as {{ .Value | humanizePercentage }} at level {{ .Labels.level }}.{{ end }}
+            {{- range printf "max(driftband_alert_overdue_ratio{%s})" $own | query }}
+            When it fired, {{ .Value | humanizePercentage }} of the latest predictions had none.{{ end }}
+            {{- range printf "max(driftband_alert_began_timestamp_seconds{%s})" $own | query }}
+            It began at about {{ (.Value | toTime).Format "2006-01-02 15:04" }} UTC.{{ end }}
           runbook: http://127.0.0.1:8790/runbook#driftbandoutcomesoverdue
           runbook_url: http://127.0.0.1:8790/runbook#driftbandoutcomesoverdue
 
       - alert: DriftbandPredictionsStopped
-        expr: subject:driftband_alert:active{alarm="idle"}
+        expr: subject:driftband_alert:severity{alarm="idle"}
         labels:
-          severity: warning
+          severity: '{{ if eq $value 2.0 }}critical{{ else }}warning{{ end }}'
         annotations:
           summary: Predictions for {{ $labels.stream }} have stopped coming.
           runbook: http://127.0.0.1:8790/runbook#driftbandpredictionsstopped
           runbook_url: http://127.0.0.1:8790/runbook#driftbandpredictionsstopped
 
       - alert: DriftbandOutcomesStale
-        expr: subject:driftband_alert:active{alarm="stale"}
+        expr: subject:driftband_alert:severity{alarm="stale"}
         labels:
-          severity: warning
+          severity: '{{ if eq $value 2.0 }}critical{{ else }}warning{{ end }}'
         annotations:
           summary: >-
             Outcomes of {{ $labels.stream }} have stopped settling.
@@ -154,6 +179,18 @@ groups:
             {{ $labels.level }}, so its coverage says little.
           runbook: http://127.0.0.1:8790/runbook#driftbandintervalsunbounded
           runbook_url: http://127.0.0.1:8790/runbook#driftbandintervalsunbounded
+
+      - alert: DriftbandRepliesDegraded
+        expr: max without (instance, pod, node) (driftband_served_ratio) > 0.25
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: >-
+            For {{ $value | humanizePercentage }} of the recent predictions of {{ $labels.stream }}, the app used its
+            fallback, and never saw the interval that is judged.
+          runbook: http://127.0.0.1:8790/runbook#driftbandrepliesdegraded
+          runbook_url: http://127.0.0.1:8790/runbook#driftbandrepliesdegraded
 
       - alert: DriftbandSourceFailing
         expr: max without (instance, pod, node) (driftband_source_up) == 0

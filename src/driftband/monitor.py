@@ -167,6 +167,7 @@ class Monitor:
                 "unmatched": head.unmatched,
                 "levels": levels,
                 "alarms": [name for name in ENGINE_ALARMS if name in firing],
+                "missing_labels": store.engine().latest().watch.missing_labels() if head.kind else [],
                 "calibration": store.engine().latest().calibrator.method.describe() if head.kind else {},
                 **quantiles,
                 **msgspec.to_builtins(classes),

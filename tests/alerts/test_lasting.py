@@ -8,8 +8,10 @@ import pytest
 from typer.testing import CliRunner
 
 import driftband
-from driftband.model.times import SECOND, parse_time
+from driftband.model.alarms import ALARMS
+from driftband.model.times import SECOND, format_time, parse_time
 from driftband_daemon.app.cli import app
+from driftband_daemon.base.clock import now as clock_now
 from driftband_daemon.jobs.watch import watch_streams
 from tests.alerts.support import BAND, GIVEN, notify, settle
 from tests.support.programs import eventually
@@ -175,3 +177,75 @@ def test_erasing_a_series_ends_its_alert_without_naming_it(start, inbox):
     eventually(lambda: len(sent()) == 2)
     start, end = sent()
     assert (end["episode"], end["firing"], "Acme" in str(end)) == (start["episode"], False, False)
+
+
+def test_an_outcome_that_is_dated_ahead_ends_no_drift(start):
+    service, monitor = start(GIVEN), driftband.Monitor(method="given")
+    outcomes = [{"id": id, "outcome": error} for id, error in enumerate(errors(1_000, 0.05, 0) + errors(900, 0.3, 1))]
+    outcomes[1_800]["known_at"] = ahead = format_time(clock_now() + 2 * 86_400 * SECOND)
+    rows = [{"id": id} | BAND for id in range(1_900)]
+    service.predict("s", rows), monitor.predict(rows), monitor.observe(outcomes[:1_800])
+    for _ in range(2):  # A retry is still free.
+        service.observe("s", outcomes)
+    for outcome in outcomes[1_800:]:
+        monitor.observe(outcome)
+    service.rebuild("s")
+    assert service.status("s")["alarms"] == monitor.status()["alarms"] == ["drift"]
+    assert max(row["known_at"] for row in service.history("s")) < ahead
+
+
+def test_drift_and_its_reference_outlast_a_change_of_levels(start):
+    service = start(GIVEN)
+    settle(service, errors(1_000, 0.05, 0))
+    settle(service, errors(300, 0.15, 1))
+    service.reload(GIVEN + "levels = [0.8]")
+    eventually(lambda: service.status("s")["levels"][0]["level"] == 0.8)
+    settle(service, errors(300, 0.15, 2))
+    assert [alert["firing"] for alert in alerts(service, "drift")] == [True]
+    assert service.status("s")["errors"]["ratio"] == pytest.approx(3, rel=0.25)
+
+
+def test_a_live_batch_s_alarm_starts_at_its_own_row_and_exports_its_evidence(start):
+    service = start(GIVEN)
+    rows = [{"time": hour(step)} for step in range(900)]
+    service.predict("s", [row | BAND for row in rows])
+    service.observe("s", [row | {"outcome": 9 * (500 <= step < 540)} for step, row in enumerate(rows)])
+    (alert,), periods = alerts(service, "coverage"), service.get("/v1/page/s/timeline")["periods"]
+    assert alert["evidence"]["began_at"] == hour(500)
+    assert all(parse_time(hour(500)) < period["start"] * 1000 < parse_time(hour(540)) for period in periods)
+    own, metrics = '{alarm="coverage",stream="s",subject="level 0.9"}', service.metrics()
+    assert metrics[f"driftband_alert_coverage_ratio{own}"] == alert["evidence"]["coverage"] == 0
+    assert metrics[f"driftband_alert_outcomes{own}"] == alert["evidence"]["settled"] >= 10
+    assert metrics[f"driftband_alert_began_timestamp_seconds{own}"] == parse_time(hour(500)) / SECOND
+
+
+def test_the_status_says_that_a_label_has_stopped_coming(start):
+    service = start(GIVEN + 'group_by = ["region"]\nexport_labels = ["region"]')
+    for label, missing, shown in [("region", [], {"0", "1"}), ("area", ["region"], set())]:
+        rows = [{"id": f"{label}{id}"} for id in range(200)]
+        service.predict("s", [row | BAND | {"labels": {label: str(id % 2)}} for id, row in enumerate(rows)])
+        service.observe("s", [row | {"outcome": 0} for row in rows])
+        status = service.status("s")
+        assert (status["missing_labels"], {group["value"] for group in status["groups"]}) == (missing, shown)
+    assert "`region` has stopped coming" in CliRunner().invoke(app, ["status", "--url", service.url]).stdout
+
+
+def test_the_share_of_predictions_that_were_served_a_fallback_is_a_metric(start):
+    service, served = start(GIVEN), {"served": [{"level": 0.9, "lower": -2, "upper": 2}]}
+    for first, extra, share in [(0, {}, 0), (250, served, 0.5), (250, served, 0.5), (500, served, 1), (750, {}, 0.5)]:
+        service.predict("s", [{"id": id} | BAND | extra for id in range(first, first + 250)])
+        assert service.metrics()['driftband_served_ratio{stream="s"}'] == share
+
+
+def test_severity_is_a_stream_s_own_and_an_alarm_that_is_off_tells_nobody(start, inbox):
+    hook = inbox()
+    settings = notify(webhook=[hook.url]) + '[streams.s]\nseverity = {coverage = "warning", drift = "%s"}'
+    service = start(settings % "off")
+    settle(service, errors(1_000, 0.3, 0) + errors(200, 9, 1))
+    assert service.status("s")["alarms"] == ["coverage", "drift"]
+    exported = {name: service.metrics()[f'driftband_alarm_severity{{alarm="{name}",stream="s"}}'] for name in ALARMS}
+    assert exported == dict.fromkeys(ALARMS, 1) | {"drift": 0}
+    assert [(sent["alarm"], sent["severity"]) for sent in hook.wait_for(1)] == [("coverage", "warning")]
+    service.reload(settings % "critical")
+    settle(service, errors(1, 9, 2))
+    assert [(sent["alarm"], sent["severity"]) for sent in hook.wait_for(2)[1:]] == [("drift", "critical")]

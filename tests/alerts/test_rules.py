@@ -26,7 +26,8 @@ TICKING, STOPPED = "0+60x60", "0+60x10 600x50"  # Timestamps of a task.
 
 def one(name, values, instance="a", **labels):
     """A series with a sample every minute, in promtool's notation."""
-    pairs = ",".join(f'{key}="{value}"' for key, value in ({"job": "driftband", "instance": instance} | labels).items())
+    labels = {"job": "driftband", "instance": instance} | labels
+    pairs = ",".join(f"{key}={json.dumps(value)}" for key, value in labels.items())
     return [{"series": f"{name if name == 'up' else f'driftband_{name}'}{{{pairs}}}", "values": values}]
 
 
@@ -38,7 +39,7 @@ def stream(name, values, **labels):
     return both(name, values, stream="s", **labels)
 
 
-def alarm(name, summary, figure=(), subject=""):
+def alarm(name, summary, subject="", figure=(), **evidence):
     """Quiet; firing; the service restarting; firing; resolved."""
     labels = {"alarm": name} | ({"subject": subject} if subject else {})
     series = [
@@ -46,10 +47,18 @@ def alarm(name, summary, figure=(), subject=""):
         *stream("alert", "_x10 1x9 stale _x7 1x4 0x5 stale", **labels),
         *stream("alert_start_timestamp_seconds", "_x10 600x9 stale _x7 600x10 stale", **labels),
         *figure,
+        *stream("coverage_ratio", "0.93x19", **LEVEL),  # Other figures, which the text must not take.
+        *stream("alert_coverage_ratio", "0.8x19", alarm=name, subject="another"),
+        *(row for key, value in evidence.items() for row in stream(f"alert_{key}", f"{value}x19", **labels)),
     ]
     fired = labels | {"stream": "s", "summary": summary}
     restarted = fired | {"summary": re.match(r".*?\.(?= |$)", summary)[0]}
     return ALARMS[name].rule, series, {9: None, 10: fired, 15: fired, 27: restarted, 33: None}
+
+
+def with_severity(name, severity, alert):
+    series = stream("alert", "1x9", alarm=name) + stream("alarm_severity", f"{severity}x9", alarm=name)
+    return ALARMS[name].rule, series, {5: alert}
 
 
 def worker(timestamps):
@@ -96,39 +105,30 @@ UNBOUNDED = "80% of the recent intervals of s are unbounded at level 0.9, so its
 CASES = [
     alarm(
         "coverage",
-        "The intervals of s have missed more often than their level allows. Recent coverage is 71.5% at level 0.9.",
-        stream("coverage_ratio", "0.715x19", **LEVEL),
+        "The intervals of s have missed more often than their level allows for level 0.9. "
+        "When it fired, coverage was 50% over 24 outcomes. It began at about 1970-01-01 00:09 UTC.",
+        "level 0.9",
+        coverage_ratio=0.5,
+        outcomes=24,
+        began_timestamp_seconds=540,
     ),
     alarm(
         "drift",
-        "The errors of s have changed. They are 3.46 times their usual size. Their bias is +0.2 usual errors.",
-        stream("error_size_ratio", "3.456x19") + stream("error_bias_ratio", "0.2x19"),
+        'The errors of s have changed for series "a". When it fired, they were 3.46 times their usual size. '
+        "Their bias was +0.2 usual errors.",
+        'series "a"',
+        error_size_ratio=3.456,
+        error_bias_ratio=0.2,
     ),
     alarm(
         "overdue",
-        "Outcomes of s are overdue for series north. Recent coverage may be as low as 62% at level 0.9.",
-        stream("worst_case_coverage_ratio", "0.62x19", **LEVEL),
-        "series north",
+        "Outcomes of s are overdue. When it fired, 62% of the latest predictions had none.",
+        overdue_ratio=0.62,
     ),
-    alarm("drift", "The errors of s have changed for series north.", subject="series north"),
-    alarm("overdue", "Outcomes of s are overdue."),
-    alarm(
-        "coverage",
-        "The intervals of s have missed more often than their level allows. "
-        "Recent coverage is 40% at level 0.9 for the model v2.",
-        by_model("coverage_ratio", {"v1": "0.9x19", "v2": "0.4x19"}, **LEVEL),
-    ),
-    alarm(
-        "overdue",
-        "Outcomes of s are overdue. Recent coverage may be as low as 40% at level 0.9.",
-        by_model("worst_case_coverage_ratio", {"v1": "0.9x19", "v2": "0.4x19"}, **LEVEL),
-    ),
-    alarm(
-        "drift",
-        "The errors of s have changed for model v2.",
-        stream("error_size_ratio", "1x19") + by_model("settled_total", {"v1": "9x19", "v2": "9x19"}),
-        "model v2",
-    ),
+    with_severity("coverage", 1, MISSED | {"severity": "warning"}),
+    with_severity("coverage", 2, MISSED),
+    with_severity("coverage", 0, None),
+    with_severity("drift", 2, says("The errors of s have changed.", stream="s", alarm="drift", severity="critical")),
     alarm("idle", "Predictions for s have stopped coming."),
     (
         "DriftbandCoverageLow",  # Two episodes, each between two scrapes.
@@ -147,7 +147,7 @@ CASES = [
     alarm(
         "stale",
         "Outcomes of s have stopped settling. The last settled 9m 0s ago.",
-        stream("last_settled_timestamp_seconds", "-540+60x19"),
+        figure=stream("last_settled_timestamp_seconds", "-540+60x19"),
     ),
     (
         "DriftbandOutcomesUnmatched",
@@ -179,6 +179,18 @@ CASES = [
         {359: None, 361: says(UNBOUNDED, stream="s", **LEVEL), 380: None},
     ),
     ("DriftbandIntervalsUnbounded", warming("1x400", "8x400"), {400: None}),  # A young, slow stream.
+    (
+        "DriftbandRepliesDegraded",
+        stream("served_ratio", "0.02x20 1x30"),
+        {
+            20: None,
+            40: says(
+                "For 100% of the recent predictions of s, the app used its fallback, and never saw the interval that "
+                "is judged.",
+                stream="s",
+            ),
+        },
+    ),
     (
         "DriftbandSourceFailing",
         stream("source_up", "1 0x9 1 0x30"),
@@ -263,7 +275,8 @@ def in_production(series):
 
 
 def expectation(name, minute, alert, series):
-    labels = {"job": "driftband"} | ALERTS[name]["labels"] | (alert or {})
+    usual = {alarm.rule: {"severity": alarm.severity} for alarm in ALARMS.values()}
+    labels = {"job": "driftband"} | usual.get(name, ALERTS[name]["labels"]) | (alert or {})
     labels |= {"namespace": "production"} if series else {}
     labels |= {"team": "t"} if "stream" in labels else {}
     labels |= {"pod": labels["instance"]} if "instance" in labels else {}
@@ -293,11 +306,6 @@ def test_each_rule_fires_and_stays_quiet(tmp_path):
     line = [require("promtool", package="prometheus"), "test", "rules", "tests.yml"]
     result = subprocess.run(line, cwd=tmp_path, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr
-
-
-@pytest.mark.parametrize("rule", ALARMS.values())
-def test_a_pushed_alert_has_its_rule_s_name_and_severity(rule):
-    assert ALERTS[rule.rule]["labels"] == {"severity": rule.severity}
 
 
 def test_each_rule_has_a_runbook_section():

@@ -9,7 +9,7 @@ from prometheus_client.registry import Collector
 
 from driftband.analysis.sampling_band import wilson
 from driftband.model.alarms import ALARMS
-from driftband.model.settings import Settings
+from driftband.model.settings import Settings, StreamSettings
 from driftband.model.times import SECOND, parse_time
 from driftband_daemon.base import clock
 from driftband_daemon.base.errors import LedgerError
@@ -54,9 +54,25 @@ _METRICS = {
     "alarm": (("alarm",), "1 while the alarm fires, otherwise 0."),
     "alert": (("alarm", "subject"), "1 while the alert fires, and 0 for some minutes after it has ended."),
     "alert_start_timestamp_seconds": (("alarm", "subject"), "When the alert started."),
+    "alert_began_timestamp_seconds": (("alarm", "subject"), "When the alert's fault seems to have begun."),
+    "alert_outcomes": (("alarm", "subject"), "The outcomes on which the alert fired."),
+    "alert_coverage_ratio": (("alarm", "subject"), "Their coverage."),
+    "alert_error_size_ratio": (("alarm", "subject"), "The size of their errors, over the usual one."),
+    "alert_error_bias_ratio": (("alarm", "subject"), "The mean of their errors, in usual errors."),
+    "alert_overdue_ratio": (("alarm", "subject"), "The share of overdue predictions on which the alert fired."),
+    "alarm_severity": (("alarm",), "0 if the alarm is off, 1 for a warning, and 2 if it is critical."),
+    "served_ratio": ((), "Share of recent predictions for which the app used its fallback."),
 }
 
 EXPORTED_CLASSES = 30  # At each level: those most surely missed.
+_EVIDENCE = {
+    "settled": "alert_outcomes",
+    "coverage": "alert_coverage_ratio",
+    "ratio": "alert_error_size_ratio",
+    "shift": "alert_error_bias_ratio",
+}
+_SEVERITIES = ("off", "warning", "critical")
+
 Sample = tuple[str, tuple[str, ...], float | None]  # A key of _METRICS, its labels' values, and the number.
 
 log = structlog.get_logger()
@@ -92,7 +108,9 @@ class StreamCollector(Collector):
             for name, own, bound in latest.get(stream.stream, ()):
                 families[name].add_sample(f"driftband_{name}", shared | own, bound)
             models: Sequence[Status | ModelStatus] = stream.models or [stream]
-            parts = [(shared, (*_samples(stream), *_alert_samples(current[stream.stream])))]
+            parts = [
+                (shared, (*_samples(stream), *_alert_samples(current[stream.stream], settings.stream(stream.stream))))
+            ]
             parts += [(shared | _model_label(model), tuple(_model_samples(model))) for model in models]
             for common, samples in parts:
                 for name, values, number in samples:
@@ -104,6 +122,7 @@ class StreamCollector(Collector):
 
 def _samples(stream: Status) -> Iterator[Sample]:
     yield "predictions_total", (), stream.ever_issued
+    yield "served_ratio", (), stream.served_share
     yield "pending_predictions", (), stream.pending
     yield "overdue_predictions", (), stream.overdue
     if stream.errors:
@@ -154,9 +173,18 @@ def _model_samples(model: Status | ModelStatus) -> Iterator[Sample]:
         yield "unbounded_ratio", (level,), figures.recent_unbounded
 
 
-def _alert_samples(current: list[Alert]) -> Iterator[Sample]:
-    """An alert that is held, because it began in imported history, shows as 0 and has no start."""
+def _alert_samples(current: list[Alert], settings: StreamSettings) -> Iterator[Sample]:
+    """An alert that is held, because it began in imported history or its alarm is off, shows as 0 and has no start."""
+    for alarm in ALARMS:
+        yield "alarm_severity", (alarm,), _SEVERITIES.index(settings.severity_of(alarm))
     for alert in current:
         yield "alert", (alert.alarm, alert.subject), alert.ended_at is None and not alert.held
         if not alert.held:
             yield "alert_start_timestamp_seconds", (alert.alarm, alert.subject), alert.started_at / SECOND
+            about, evidence = (alert.alarm, alert.subject), alert.evidence
+            for key, name in _EVIDENCE.items():
+                yield name, about, evidence.get(key)
+            if "began_at" in evidence:
+                yield "alert_began_timestamp_seconds", about, parse_time(evidence["began_at"]) / SECOND
+            if evidence.get("predictions"):
+                yield "alert_overdue_ratio", about, evidence["overdue"] / evidence["predictions"]

@@ -30,17 +30,16 @@ class Positions(NamedTuple):
     end: Position | None = None
 
 
-def mark(connection: Connection, head: Head, change: Change, number: int, known_at: int, now: int, live: bool) -> None:
+def mark(connection: Connection, head: Head, change: Change, number: int, known_at: int, now: int) -> None:
     """Store the position of a change that has just been recorded."""
     stream = head.stream
     latest = select(func.max(alerts.c.number)).filter_by(stream=stream, alarm=change.alarm, subject=change.subject)
     alert = connection.scalar(latest)
-    numbers = np.unique([number, head.issued - 1 if live else number])  # An import has stored later rows already.
-    newest = max(predictions.axis_times(connection, stream, numbers), default=None)
-    if alert is None or newest is None:
+    times = predictions.axis_times(connection, stream, np.array([number]))
+    if alert is None or not len(times):
         return
-    # An old outcome that is sent live gets the present as `known_at`, which may lie far past the end of its chart.
-    time = min(known_at, newest) if abs(now - known_at) < _JUST_NOW else known_at
+    # Outcomes that are sent live get the present as `known_at`: a whole batch the same, and maybe far past the chart.
+    time = min(known_at, int(times[0])) if abs(now - known_at) < _JUST_NOW else known_at
     position, known = Position(number, time), read(connection, stream)
     start, end = known.get(alert, Positions(position))
     known[alert] = Positions(start, None if change.firing else end or position)

@@ -25,7 +25,7 @@ class Alert(NamedTuple):
     ended_at: int | None
     summary: str
     evidence: dict[str, Any]
-    held: bool  # It began in imported history, and no notification has been sent.
+    held: bool  # It began in imported history or while its alarm was off, and no notification has been sent.
     resolution: str | None = None  # Why it ended.
 
     @property
@@ -91,10 +91,12 @@ def holding(connection: Connection, before: int) -> list[str]:
     return list(connection.scalars(query.where(held.exists())))
 
 
-def release(connection: Connection, stream: int) -> list[Alert]:
-    """Stop holding the stream's open alerts, and return those that were held. Quick when none is."""
-    statement = "UPDATE alerts SET held = false WHERE stream = ? AND ended_at IS NULL AND held"
-    rows = bulk.run(connection, f"{statement} RETURNING {', '.join(Alert._fields)}", stream)
+def release(connection: Connection, stream: int, but: list[str]) -> list[Alert]:
+    """Stop holding the stream's open alerts, other than these alarms', and return them. Quick when none is held."""
+    statement = (
+        "UPDATE alerts SET held = false WHERE stream = ? AND ended_at IS NULL AND held" + " AND alarm <> ?" * len(but)
+    )
+    rows = bulk.run(connection, f"{statement} RETURNING {', '.join(Alert._fields)}", stream, *but)
     return sorted(map(_alert, rows), key=lambda alert: alert.number)
 
 

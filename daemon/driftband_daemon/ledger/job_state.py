@@ -24,6 +24,7 @@ class Summary(msgspec.Struct):
     quantiles: QuantileCalibration | None = None
     classes: list[ClassCoverage] = []
     empty_sets: list[EmptySets] = []
+    missing_labels: list[str] = []
     others_set_aside: list[Any] = []  # By the models other than the one that `calibration` describes.
 
 

@@ -7,7 +7,11 @@ from sqlalchemy import Connection
 
 from driftband.engine.arrays import Integers
 from driftband.model.records import Served
-from driftband_daemon.ledger import numbered, schema
+from driftband_daemon.ledger import job_state, numbered, schema
+from driftband_daemon.ledger.streams import Head
+
+RECENT = 500  # Predictions that the share of served ones is from.
+_LATEST = "served"  # The job state that lists the numbers of those, as of the latest.
 
 
 def record(connection: Connection, stream: int, numbers: Integers, bands: Sequence[list[Served] | None]) -> None:
@@ -15,6 +19,19 @@ def record(connection: Connection, stream: int, numbers: Integers, bands: Sequen
     rows = [row for row, band in enumerate(bands) if band]
     values, first = [msgspec.json.encode(bands[row]).decode() for row in rows], "served = coalesce(served, ?)"
     numbered.update_each(connection, schema.predictions, first, {"stream": stream}, numbers[rows], values)
+    latest = {*(job_state.read(connection, stream, _LATEST, list[int]) or ()), *numbers[rows].tolist()}
+    job_state.write(connection, stream, _LATEST, sorted(latest)[-RECENT:])
+
+
+def latest(connection: Connection, stream: int | None) -> dict[int, list[int]]:
+    """The numbers of the last served predictions: for all streams, or for the one given."""
+    return job_state.read_all(connection, _LATEST, list[int], stream)
+
+
+def share(numbers: list[int], head: Head) -> float | None:
+    """Of the stream's recent predictions, given the `latest` numbers."""
+    recent = min(head.issued - head.seeds, RECENT)
+    return sum(number >= head.issued - recent for number in numbers) / recent if recent else None
 
 
 def read(connection: Connection, stream: int, numbers: Integers) -> list[list[Served] | None]:

@@ -6,6 +6,7 @@ import msgspec
 from sqlalchemy import Connection
 
 from driftband.engine.alarms.signals import Change
+from driftband.model.alarms import ALARMS, Severity
 from driftband.model.settings import Settings
 from driftband_daemon.ledger import alerts, outbox, settings_files
 from driftband_daemon.ledger.alerts import Alert
@@ -20,13 +21,15 @@ class Notification(Episode):
     episode: str
     # The stream's `alert_labels`, which are gone from the settings if it is deleted before this is sent.
     labels: dict[str, str] = msgspec.field(default_factory=dict)
+    severity: Severity | None = None  # Likewise. None, or `off`, stands for the alarm's usual one.
 
 
 def notification(name: str, alert: Alert, settings: Settings) -> Notification:
     shown, pair = episode(name, alert), f"{name}:{alert.number}:{alert.started_at}"
     id = f"{pair}:{'firing' if shown.firing else 'resolved'}"
-    labels = settings.stream(name).alert_labels or {}
-    return Notification(**msgspec.structs.asdict(shown), id=id, episode=pair, labels=labels)
+    own = settings.stream(name)
+    labels, severity = own.alert_labels or {}, own.severity_of(alert.alarm)
+    return Notification(**msgspec.structs.asdict(shown), id=id, episode=pair, labels=labels, severity=severity)
 
 
 @dataclass(frozen=True)
@@ -40,14 +43,15 @@ class Announcer:
     now: int
 
     def announce(self, change: Change, at: int, notify: bool) -> None:
-        """An alert that starts without `notify` is held. Its end is sent only if its start was."""
+        """An alert is held if it starts without `notify`, or its alarm is off. Then its end is not sent either."""
+        notify = notify and change.alarm not in self._off()
         alert = alerts.record(self.connection, self.stream, change, at, held=not notify)
         if alert and not alert.held:
             self._queue(alert)
 
     def release(self) -> None:
-        """Send the held alerts that still fire: they have outlived the imported history in which they began."""
-        for alert in alerts.release(self.connection, self.stream):
+        """Send the held alerts that still fire: they have outlived an import, or their alarm is on again."""
+        for alert in alerts.release(self.connection, self.stream, self._off()):
             self._queue(alert)
 
     def withdraw(self, alert: Alert) -> None:
@@ -57,6 +61,9 @@ class Announcer:
         if alert.ended_at is None and not alert.held:
             ended = alert._replace(subject="", summary="", evidence={}, ended_at=self.now, resolution="It was erased.")
             self._queue(ended)
+
+    def _off(self) -> list[str]:
+        return [alarm for alarm in ALARMS if self.settings.stream(self.name).severity_of(alarm) == "off"]
 
     def _queue(self, alert: Alert) -> None:
         content = notification(self.name, alert, self.settings)

@@ -20,7 +20,7 @@ Document = dict[str, Any]
 
 def webhook(notification: Notification, settings: Settings) -> Document:
     return msgspec.structs.asdict(notification) | {
-        "severity": ALARMS[notification.alarm].severity,
+        "severity": _severity(notification),
         "labels": _own_labels(notification, settings),
         "url": _link(notification, settings),
         "runbook_url": _runbook(notification, settings),
@@ -29,13 +29,14 @@ def webhook(notification: Notification, settings: Settings) -> Document:
 
 def alertmanager(notification: Notification, settings: Settings, now: int) -> Document:
     """One alert for `POST /api/v2/alerts`."""
-    name, severity = ALARMS[notification.alarm][:2]
+    name, severity = ALARMS[notification.alarm].rule, _severity(notification)
     labels = {"alertname": name, "severity": severity, "stream": notification.stream, "alarm": notification.alarm}
     labels |= _own_labels(notification, settings)
     runbook = _runbook(notification, settings)
     annotations = {"summary": notification.summary, "runbook": runbook, "runbook_url": runbook, "id": notification.id}
     # Imported history, or a clock since set back, can date an episode ahead; Alertmanager would then not end it.
     ends = min(parse_time(notification.ended_at), now) if notification.ended_at else now + LIFETIME
+    ends = now if notification.severity == "off" else ends  # It was turned off while it fired.
     link = _link(notification, settings)
     return {
         "labels": labels | ({"subject": notification.subject} if notification.subject else {}),
@@ -47,7 +48,7 @@ def alertmanager(notification: Notification, settings: Settings, now: int) -> Do
 
 def slack(notification: Notification, settings: Settings) -> Document:
     """A message for an incoming webhook. Series and labels are users' text, so they appear only as plain text."""
-    state = f"Firing ({ALARMS[notification.alarm].severity})" if notification.firing else "Resolved"
+    state = f"Firing ({_severity(notification)})" if notification.firing else "Resolved"
     labels = ", ".join(f"{name}={value}" for name, value in _own_labels(notification, settings).items())
     where = f"{notification.stream} ({labels})" if labels else notification.stream
     text = _literal(f"{state}: {notification.alarm} in {where}. {notification.resolution or notification.summary}")
@@ -64,6 +65,11 @@ def slack(notification: Notification, settings: Settings) -> Document:
         "unfurl_media": False,
         "blocks": [{"type": "section", "text": _plain(text)}, {"type": "context", "elements": footer}],
     }
+
+
+def _severity(notification: Notification) -> str:
+    own = notification.severity
+    return own if own and own != "off" else ALARMS[notification.alarm].severity
 
 
 def _own_labels(notification: Notification, settings: Settings) -> dict[str, str]:

@@ -16,7 +16,16 @@ from driftband.engine.issued import ABOVE, BELOW, OUTSIDE
 from driftband.model.fields import Kind
 from driftband.model.times import format_time
 from driftband.stream.replies import Incomplete, incomplete_runs
-from driftband_daemon.ledger import alerts, checkpoints, job_state, settings_versions, source_state, streams, tallies
+from driftband_daemon.ledger import (
+    alerts,
+    checkpoints,
+    job_state,
+    served,
+    settings_versions,
+    source_state,
+    streams,
+    tallies,
+)
 from driftband_daemon.ledger.job_state import Summary
 from driftband_daemon.ledger.source_state import SourceStatus
 from driftband_daemon.ledger.store import SqlStore
@@ -98,6 +107,8 @@ class Status(Struct):
     errors: ErrorStatus | None
     calibration: dict[str, Any]
     groups: list[GroupStatus]
+    missing_labels: Annotated[list[str], Meta(description="Those of `group_by` that the latest settled rows lack.")]
+    served_share: Annotated[float | None, Meta(description="Of the last 500 predictions, those that have `served`.")]
     segments: list[Segment]
     rebuilding: bool
     cut: Annotated[str | None, Meta(description="The time up to which `retain` has deleted rows.")]
@@ -131,7 +142,7 @@ def read(connection: Connection, name: str | None = None) -> list[Status]:
     findings = job_state.read_all(connection, "segments", Findings, only)
     sources = source_state.read_all(connection, only)
     rebuilding = set(checkpoints.rebuilding(connection, only))
-    uses = tallies.uses(connection, only)
+    uses, fallbacks = tallies.uses(connection, only), served.latest(connection, only)
 
     def levels(head: Head, model: str | None) -> list[LevelStatus]:
         in_force = settings[head.stream].levels
@@ -162,6 +173,8 @@ def read(connection: Connection, name: str | None = None) -> list[Status]:
                 for by, groups in summaries[head.stream].groups.items()
                 for group in groups
             ],
+            missing_labels=summaries[head.stream].missing_labels,
+            served_share=served.share(fallbacks.get(head.stream, []), head),
             segments=findings.get(head.stream, Findings()).segments,
             rebuilding=name in rebuilding,
             cut=format_time(head.cut_time),

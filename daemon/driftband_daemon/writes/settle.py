@@ -95,6 +95,7 @@ def summarise(stream: StreamTransaction, engine: Engine) -> None:
     dimensions = ["horizon", *(f"label_{name}" for name in stream.configured.stream(stream.name).export_labels)]
     groups = {dimension: model.watch.groups(dimension, EXPORTED_GROUPS) for dimension in dimensions}
     summary = Summary(model.calibrator.method.describe(), groups, model.watch.errors(), engine.overdue.figures())
+    summary.missing_labels = model.watch.missing_labels()
     summary.quantiles = engine.quantiles.figures() if engine.quantiles else None
     if engine.classes:
         summary.classes, summary.empty_sets = engine.classes.classes(), engine.classes.empty_sets()

@@ -262,7 +262,7 @@ class StreamTransaction(SqlStore, ABC):
         """
         self.announcer.announce(change, at, notify)
         number, known_at = cause or (self.head.issued - 1, self.now)
-        alert_positions.mark(self.connection, self.head, change, number, known_at, self.now, live=notify)
+        alert_positions.mark(self.connection, self.head, change, number, known_at, self.now)
 
     def rolled_back(self) -> None:
         """Forget whatever may have come from the lost transaction."""

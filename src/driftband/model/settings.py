@@ -15,6 +15,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from driftband.model import limits
+from driftband.model.alarms import ALARMS, Severity
 from driftband.model.errors import SettingsError
 from driftband.model.sections import Problem, Section
 from driftband.model.source_settings import SinkSettings, SourceSettings
@@ -134,6 +135,7 @@ class StreamSettings(Section, kw_only=True, frozen=True):
     export_labels: tuple[str, ...] = ()
     export_bands: bool | None = None  # None is true for a stream with a Prometheus source.
     alert_labels: dict[str, str] | None = None
+    severity: dict[str, Severity] | None = None  # By alarm, where it is not the usual one.
     outcome_within: str | None = None
     retain: str | None = None
     source: SourceSettings | None = None
@@ -141,6 +143,9 @@ class StreamSettings(Section, kw_only=True, frozen=True):
     def answers(self) -> list[str]:
         """The settings in use that ask for more than the method's own intervals."""
         return [key for key in ("quantiles", "totals", "joint", "integer") if getattr(self, key)]
+
+    def severity_of(self, alarm: str) -> Severity:
+        return (self.severity or {}).get(alarm, ALARMS[alarm].severity)
 
     def spans(self) -> list[Span]:
         """The ranges of its totals."""
@@ -163,6 +168,7 @@ class StreamSettings(Section, kw_only=True, frozen=True):
             export_labels=(),
             export_bands=None,
             alert_labels=None,
+            severity=None,
             outcome_within=None,
             retain=None,
             source=None,
@@ -186,6 +192,8 @@ class StreamSettings(Section, kw_only=True, frozen=True):
                 Step.parse(self.step)
         except ValueError as error:
             return Problem("step", str(error))
+        if unknown := sorted((self.severity or {}).keys() - ALARMS.keys()):
+            return Problem("severity", f"{unknown[0]!r} is not an alarm; choose from {', '.join(sorted(ALARMS))}")
         return (
             self._bad_answers()
             or self._bad_for_prometheus()

@@ -72,6 +72,9 @@ def predict(store: Store, batch: Predictions, screen: Screen | None = None) -> S
 
 
 def observe(store: Store, batch: Outcomes, revise: Revise = Revise.NO, screen: Screen | None = None) -> Taken:
+    # An outcome is known by the time it arrives. A later `known_at` would make the alarms think that days had passed.
+    if (ahead := batch.known_at > store.now).any():
+        batch = batch.replace(known_at=np.where(ahead, NO_TIME, batch.known_at))
     batch, admitted = screen_outcomes(store, batch, revise, screen or Screen(len(batch)))
     rows, revised = admitted.new, admitted.revised
     begin_outcomes(store, new := batch if len(rows) == len(batch) else batch[rows])

@@ -135,14 +135,15 @@ class SingleRows:
         try:
             row = msgspec.convert(plain_row(fields), _OUTCOMES[head.kind])
             when = NO_TIME if row.time == NO_TIME else _time(row.time, zone)[0]
-            known_at = time.time_ns() // 1000 if row.known_at == NO_TIME else _time(row.known_at, zone)[0]
+            now = time.time_ns() // 1000
+            known_at = now if row.known_at == NO_TIME else _time(row.known_at, zone)[0]
         except (TypeError, ValueError):
             return None
         key = (when if row.id == "" else 0, str(row.id), str(row.series))
         target, outcome = store.targets.get(key), str(row.outcome) if head.kind == "class" else row.outcome
         if target is None or target.outcome is not None or outcome != outcome or outcome == "":
             return None
-        if head.removed and any(entry.void for entry in target.entries):
+        if known_at > now or (head.removed and any(entry.void for entry in target.entries)):
             return None
 
         target.outcome, target.known_at, target.stated = outcome, known_at, row.known_at != NO_TIME

@@ -44,6 +44,8 @@ def status(
         for run in one["incomplete"]:
             whose = " of ".join(filter(None, [run["issued_at"], run["series"]]))
             say(f"No total in {one['stream']}: the run {whose} lacks the horizons {run['lacks']}. {run['advice']}")
+        for label in one.get("missing_labels", ()):
+            say(f"In {one['stream']}, the label `{label}` has stopped coming, so its rows fall into one group.")
         for segment in one["segments"]:
             say(f"Weak segment in {one['stream']}: {segment['text']}")
         if source := one["source"]:

@@ -97,7 +97,7 @@ class Watch:
     def groups(self, dimension: str, most: int) -> list[GroupCoverage]:
         """Recent coverage at each level for the `most` busiest of a dimension's values that still come."""
         groups, rows = self.detector.groups, int(self.detector.board["rows"])
-        if self.is_missing(dimension):
+        if self._is_missing(dimension):
             return []
         heads, found = groups.heads.records, []
         slots = [slot for slot in groups.members(dimension) if not groups.has_gone(slot, rows)]
@@ -110,7 +110,11 @@ class Watch:
                     )
         return found
 
-    def is_missing(self, dimension: str) -> bool:
+    def missing_labels(self) -> list[str]:
+        """Those of `group_by` that have stopped coming, so that their rows are calibrated as one group."""
+        return [name for name in self.settings.group_by if self._is_missing(f"label_{name}")]
+
+    def _is_missing(self, dimension: str) -> bool:
         """Whether the latest settled rows have no value in this dimension, for longer than is usual."""
         slots = self.detector.groups.members(dimension)
         heads = self.detector.groups.heads.records[slots]
