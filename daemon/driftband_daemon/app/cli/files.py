@@ -121,7 +121,7 @@ def backtest(
     settings = settings if total is None else with_total(settings, total)
     if long and not out:
         raise typer.BadParameter("it is a form of --out; name that file too", param_hint="--long")
-    if stream and stream not in loaded.streams:
+    if stream and stream not in loaded.streams and loaded.stream(stream) is loaded.defaults:
         typer.echo(f"driftband: the settings have no stream {stream!r}, so the defaults apply", err=True)
     for destination, source in product(filter(None, [out, report]), filter(None, [file, outcomes])):
         check_destination(destination, source)
