@@ -1,6 +1,6 @@
 """Whether a Prometheus source alerts on outages, and only on those, with its default settings.
 
-    uv run python -m benchmarks.outages [--seed 1] [--draws 10] [--real]
+    uv run python -m benchmarks.outages [--seed 1] [--draws 12] [--real]
 
 Each stream is a few series of one kind, as `rate(...[5m])` or a gauge gives them at a step of a minute. Their levels,
 rhythms, noise and blips are drawn. A healthy stream lasts 30 days. An outage lasts two hours, in one series, at a drawn
@@ -10,6 +10,7 @@ time of the 15th to 21st day. With --real, each kind is also written to a Promet
 import argparse
 import tempfile
 import time
+from collections import Counter
 from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
@@ -121,8 +122,10 @@ def draw(
         values[during] = fault(values[during], np.arange(1, OUTAGE + 1) / OUTAGE)
         return values
 
+    # In half the streams the series also share blips, as zones do when a whole service stumbles.
+    shared = 1 + (rng.random() < 0.5) * blips(rng, len(steps), 0.5) * (kind in ("traffic", "latency", "pods"))
     changes = [faulty if fault and not place else lambda values: values for place in range(count)]
-    series = {f"s{place}": KINDS[kind](rng, steps, change) for place, change in enumerate(changes)}
+    series = {f"s{place}": KINDS[kind](rng, steps, change) * over_5m(shared) for place, change in enumerate(changes)}
     if kind != "pods":
         return series
     # A deploy, every day or two, replaces all pods. A new one is busy for its first minutes.
@@ -172,13 +175,13 @@ def simulate(seed: int, draws: int) -> None:
         for trial in range(max(draws // 4, 2)):
             rng, count, unseen = (
                 np.random.default_rng([seed, number, trial]),
-                (1, 3)[trial % 2],
+                (1, 3, 8)[trial % 3],
                 14 * DAY * (trial % 3 > 0),
             )
             steps = START + rng.integers(7 * DAY) + np.arange(unseen + 30 * DAY)
             found += alerts(rows(draw(rng, kind, steps, count), steps, unseen))
             months += count
-        print(f"{kind:28} {len(found) / months:5.2f}  {' '.join(sorted({alarm for alarm, *_ in found}))}")
+        print(f"{kind:28} {len(found) / months:5.2f}  {dict(Counter(alarm for alarm, *_ in found)) or ''}")
     print(f"\n{'Outage':28} named in time, held to its end; median minutes to fire, and to resolve")
     for number, (name, (kind, fault, limit)) in enumerate(OUTAGES.items()):
         results = []

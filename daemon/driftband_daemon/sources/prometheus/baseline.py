@@ -85,6 +85,8 @@ def _run(states: Array, past: Array, step: int, first: int, values: Floats, pred
     for index in range(len(values)):
         time, value = (first + index) * step, values[index]
         usual, change, agreed = _like_days(past, slot, time, state.room)
+        if state.unusual > ADOPT * day:  # It starts afresh, as its noise has changed too.
+            state.baseline, state.seen, state.unusual, state.held = state.last, 1, 0, False
         state.baseline += change * step / slot
         followed = state.last + agreed * step / slot
         if state.seen:
@@ -98,7 +100,7 @@ def _run(states: Array, past: Array, step: int, first: int, values: Floats, pred
             if state.seen >= day and not math.isnan(usual):
                 least = min(state.swing, LEAST_LIMIT * abs(usual)) + ROUNDING * abs(value)
                 limit = max(unit * state.limits[int(distance > 0)], least)
-            if _judge(state, past, step, time, value, usual, limit, day):
+            if _judge(state, past, step, time, value, usual, limit):
                 _learn(state, value, abs(value - followed), hour, day)
             state.seen, state.last, state.error = state.seen + 1, value, abs(value - followed)
             _measure(state, distance, max(BLOCK // step, 1), day)
@@ -114,9 +116,7 @@ def _scale(state: Record) -> float:
 
 
 @jit
-def _judge(
-    state: Record, past: Array, step: int, time: int, value: float, usual: float, limit: float, day: int
-) -> bool:
+def _judge(state: Record, past: Array, step: int, time: int, value: float, usual: float, limit: float) -> bool:
     """Hold or release the series, and return whether to learn from this value.
 
     A value is unusual if it is over half the limit from the baseline, from last week's value, and from the usual
@@ -126,16 +126,11 @@ def _judge(
     like_last_week = abs(value - past[(time - 7 * DAY) // slot % len(past)]) <= limit / 2
     unusual = distance > limit / 2 and (state.held or not like_last_week)
     if unusual:
-        before, after = (
-            _like_days(past, slot, time - BLOCK, state.room),
-            _like_days(past, slot, time + BLOCK, state.room),
-        )
-        unusual = max(min(usual, before[0], after[0]) - value, value - max(usual, before[0], after[0])) > limit / 2
+        before = _like_days(past, slot, time - BLOCK, state.room)[0]
+        after = _like_days(past, slot, time + BLOCK, state.room)[0]
+        unusual = max(min(usual, before, after) - value, value - max(usual, before, after)) > limit / 2
     state.unusual = state.unusual + 1 if unusual else 0
     state.held = unusual and (state.held or (distance > limit and (state.unusual + ROWS) * step >= WAIT))
-    if state.unusual > ADOPT * day:
-        state.baseline, state.unusual, state.held = value, 0, False
-        return True
     return not (state.held or (unusual and distance > limit))
 
 
