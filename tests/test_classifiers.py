@@ -136,7 +136,7 @@ def test_a_missed_class_and_a_shift_of_shares_are_named(batch):
     history = fraud(np.random.default_rng(0), rows=8000, shift=1.4, batch=batch)
     missed, shifted = about_classes(history)
     assert (missed.alarm, missed.subject, missed.started < 4000, missed.ended) == ("group", "class c1", True, None)
-    assert "set `per_class = true`" in missed.summary
+    assert "set per_class = true" in missed.summary
     assert (shifted.alarm, shifted.subject, 4000 < shifted.started < 7000) == ("drift", "class c1", True)
     assert shifted.evidence["share"] > 2 * shifted.evidence["reference_share"] > 0.03
     assert [episode.alarm for episode in about_classes(history, per_class=True)] == ["drift"]
@@ -158,7 +158,7 @@ def test_a_class_that_no_prediction_names_gets_its_own_cure():
     history = drawn(np.random.default_rng(0), np.zeros((3000, 3)))
     history = history.with_columns(outcome=pl.when(pl.col("id") % 40 == 0).then(pl.lit("new")).otherwise("outcome"))
     (episode,) = about_classes(history, per_class=True)
-    assert (episode.subject, "add it to `probabilities`" in episode.summary) == ("class new", True)
+    assert (episode.subject, "add it to their probabilities" in episode.summary) == ("class new", True)
 
 
 def test_a_missed_class_can_be_accepted_for_good(service):
@@ -174,6 +174,18 @@ def test_a_missed_class_can_be_accepted_for_good(service):
         client.import_frame("s", history[4000:]), monitor.import_frame(history[4000:])
         service.rebuild("s")
         assert (len(client.alerts()), client.status("s")["alarms"], monitor.status()["alarms"]) == (1, [], [])
+
+
+def test_the_alert_ends_once_its_cure_works(service):
+    history = fraud(np.random.default_rng(0), rows=7000)
+    with Client(service.url) as client:
+        client.import_frame("s", history[:4000])
+        assert "worst first: c1 " in command("status", "s", "--url", service.url).stdout
+        client.configure("s", per_class=True)
+        service.rebuild("s")
+        assert client.status("s")["alarms"] == ["group"]
+        client.import_frame("s", history[4000:])
+        assert (client.status("s")["alarms"], "is back at" in client.alerts()[0]["resolution"]) == ([], True)
 
 
 def test_the_classes_alarms_and_tally_do_not_depend_on_batches():

@@ -46,6 +46,11 @@ def status(
             say(f"No total in {one['stream']}: the run {whose} lacks the horizons {run['lacks']}. {run['advice']}")
         for label in one.get("missing_labels", ()):
             say(f"In {one['stream']}, the label `{label}` has stopped coming, so its rows fall into one group.")
+        for empty in one["empty_sets"]:
+            own = [entry for entry in one["classes"] if entry["level"] == empty["level"]][: None if stream else 3]
+            worst = ", ".join(f"{entry['class']} {entry['coverage']:.1%} of {entry['settled']:,}" for entry in own)
+            say(f"Classes of {one['stream']} at {empty['level']}, worst first: {worst}.")
+            say(f"Empty sets in {one['stream']} at {empty['level']}: {empty['share']:.1%}.")
         for segment in one["segments"]:
             say(f"Weak segment in {one['stream']}: {segment['text']}")
         if source := one["source"]:
@@ -133,7 +138,7 @@ def compare(
     url: Url = None,
     as_json: Json = False,
 ) -> None:
-    """Set a stream's models side by side on the targets they share, and say whether they differ by more than chance."""
+    """Set a stream's models side by side, also in a traffic split, and say whether they differ by more than chance."""
     import msgspec
 
     from driftband.analysis import models

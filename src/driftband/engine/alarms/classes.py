@@ -72,7 +72,7 @@ def describe(finding: Finding, settings: StreamSettings) -> Change:
         evidence["reference_coverage"] = 1 - finding.usual
         summary += f" and {1 - finding.usual:.0%} before"
     if not finding.ending and finding.size > 0.5:
-        summary += ". The predictions do not name it: add it to `probabilities`, even at 0"
+        summary += ". The predictions do not name it: add it to their probabilities, even at 0"
     elif not finding.ending and not settings.per_class:
-        summary += ". To cover every class, set `per_class = true`"
+        summary += ". To cover every class, set per_class = true"
     return alert(finding, named, f"{summary}.", evidence)
