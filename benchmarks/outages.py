@@ -218,7 +218,7 @@ def pull(seed: int) -> None:
                 )
                 for stream, (_, fault, onset) in cases.items():
                     found = [
-                        (one["alarm"], one["subject"], _step(one["started_at"]), _step(one["resolved_at"]))
+                        (one["alarm"], one["subject"], _step(one["started_at"]), _step(one["ended_at"]))
                         for one in client.alerts(stream=stream)
                     ]
                     timing = "named after {} minutes, resolved {} after its end".format(

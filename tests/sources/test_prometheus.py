@@ -18,6 +18,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from prometheus_client.parser import text_string_to_metric_families
 
+from benchmarks import outages
 from driftband.model.config import parse
 from driftband.model.errors import SettingsError
 from driftband.model.times import SECOND, parse_time
@@ -414,3 +415,18 @@ def test_the_prediction_follows_a_blip_but_not_an_outage_until_it_has_lasted_a_d
     assert not lasting[day : 15 * day].any()
     assert not lasting[15 * day + 13 * hour : 19 * day].any()  # It has no echo on the next days,
     assert not lasting[20 * day :].any()  # and nor has the new level.
+
+
+def test_an_outage_is_named_within_ten_minutes_and_a_blip_that_all_series_share_is_not(idle, server):
+    steps = NOW // 60 + np.arange(-17 * DAY, 1)
+    series = outages.draw(np.random.default_rng(0), "traffic", steps, 8, lambda values, _: values / 2, len(steps) - 300)
+    for values in series.values():
+        values[-900:-895] *= 3
+    server.queries["load"] = [({"zone": name}, lambda at, own=own: own[at - 1]) for name, own in series.items()]
+    service = idle(source(server.url, "", backfill="1d"))
+    pulled(service)
+    (alert,) = service.get("/v1/alerts")["items"]
+    assert (alert["alarm"], alert["subject"]) == ("drift", 'series {zone="s0"}')
+    started, ended = (parse_time(alert[name]) // (60 * SECOND) - steps[-300] for name in ("started_at", "ended_at"))
+    assert 0 < started < 10
+    assert ended >= outages.OUTAGE

@@ -8,13 +8,16 @@ import numpy as np
 from driftband.engine.alarms import reference, rhythm, track
 from driftband.engine.alarms.groups import GROUPS, HORIZON, STREAM
 from driftband.engine.alarms.track import RULE, Record
-from driftband.engine.arrays import Array, Floats, Integers
+from driftband.engine.arrays import Array, Flags, Floats, Integers
 from driftband.engine.compiled import jit, kernel
 from driftband.engine.state import BLANK
 from driftband.model.fields import NO_TIME
 
 GROUP_ODDS, GROUP_EXTRA = 1.3, 1.0  # A group is tolerated more, as there are many.
 RECENT_ROWS = 250  # That the figures for the metrics are from.
+# A scale states each series' own noise, but not the blips that all share, as a service's metrics do. Where steps take
+# at most so many microseconds, waiting costs little, so a whole step of such rows counts as one target.
+QUICK = 300_000_000
 _LOOK_EVERY = 256  # Rows between looks at the episodes. If an hour has passed, a sixteenth of them will do.
 _UNBOUNDED = math.log(100)  # An unbounded interval counts as so much wider than usual.
 # For a test of classes: a row's score counts in the track of its true class; or it is 1 there, and 0 in the others.
@@ -60,6 +63,7 @@ BOARD = np.dtype(
     [
         ("rows", "i8"),
         ("clock", "i8"),  # The latest `known_at` of the last few rows.
+        ("pace", "i8"),  # The time between the last two steps.
         ("episodes", "i8"),  # Tracks that fire.
         ("looked_rows", "i8"),  # The rows and the clock at the last look at those.
         ("looked_at", "i8"),
@@ -93,6 +97,7 @@ class Rows(NamedTuple):
     predicted: Floats = np.zeros(0)  # The size of each prediction, in the unit of its error.
     references: Integers = np.zeros(0, np.int64)  # Slots, like the next.
     series: Integers = np.zeros(0, np.int64)
+    scaled: Flags = np.zeros(0, bool)  # Whether the error is over its `prediction_scale`.
     centred: bool = True  # False for errors that are losses, which are best at zero.
     true_class: Integers = np.zeros(0, np.int64)  # For tests of classes: the slot of its group.
 
@@ -169,6 +174,8 @@ def advance(
                 if one.step != rows.steps[row] or not one.open.rows:
                     if one.open.rows:
                         track.close(own_rule, one, repeats, board.persistence)
+                    if not grouped and NO_TIME < one.time < rows.times[row]:
+                        board.pace = rows.times[row] - one.time
                     one.step, one.time = rows.steps[row], rows.times[row]
                 _add(one, value, excuse, size, shift)
                 if grouped and (one.width or one.open.rows > 1):
@@ -181,6 +188,8 @@ def advance(
                 elif rule.kinds & kind and value > (rule.promised or one.baseline.usual):
                     # Misses that come with gross errors are no burst of bad luck.
                     sure = test >= of_errors and (heads[slot].gross if grouped else board.gross) > 0
+                    if of_errors and rows.scaled[row] and 0 < board.pace <= QUICK:
+                        repeats = max(repeats, one.width)
                     found = track.risen(own_rule, one, repeats, sure)
                 if found:
                     news[count, 0], news[count, 1] = slot, test

@@ -128,11 +128,11 @@ class Watch:
         predictions, count, detector = settled.predictions, len(settled.outcomes), self.detector
         groups, kinds = detector.groups.place(dimensions(predictions), np.ones(count, bool))
         series = groups[:, kinds == SERIES].sum(axis=1)
+        scaled = ~np.isnan(predictions.prediction_scale)
         if self._kind == "class":
             errors, predicted, horizons = _log_loss(settled), np.ones(count), predictions.horizon
         else:
             # In eighths, so that no difference overflows. Errors with a scale have their own references.
-            scaled = ~np.isnan(predictions.prediction_scale)
             unit = np.where(scaled, predictions.prediction_scale, 1.0)
             with np.errstate(over="ignore"):
                 errors = ((settled.outcomes / 8 - predictions.prediction / 8) / unit).clip(-1e306, 1e306)
@@ -150,6 +150,7 @@ class Watch:
             predicted,
             detector.references.slots([predictions.series, horizons], count, np.arange(count)),
             series,
+            scaled,
             self._kind == "number",
         )
 
