@@ -82,8 +82,8 @@ def test_corrected_probabilities_are_never_much_worse_and_learn_each_class(histo
 
 
 @pytest.mark.parametrize("per_class", [False, True])
-def test_every_way_in_gives_the_same_sets_and_probabilities(service, per_class):
-    history = fraud(np.random.default_rng(0), rows=900, batch=300)
+def test_every_way_in_gives_the_same_sets_and_probabilities(database_url, start, per_class):
+    service, history = start(), fraud(np.random.default_rng(0), rows=900, batch=300)
     expected = driftband.backtest(history, per_class=per_class).frame.select("set_90", *CORRECTED)
     monitor, by_row, frames, replies = Monitor(per_class=per_class), Monitor(per_class=per_class), [], []
     with Client(service.url) as client:
