@@ -217,3 +217,13 @@ def test_rebuilds_from_a_copy_give_the_state_of_a_whole_one(database_url, start)
             before = checkpoint(service)
             service.rebuild("s")
             assert checkpoint(service) == before
+
+
+def test_an_erased_series_goes_from_the_copies_of_the_checkpoint(served):
+    service, client = served
+    targets = [{"series": ("Acme", "Bolt")[row % 2], "id": row} for row in range(24_000)]
+    client.predict("s", [target | {"prediction": 0} for target in targets])
+    client.observe("s", [target | {"outcome": target["id"] % 10} for target in targets])
+    assert len(sql(service, "SELECT DISTINCT generation FROM pages")) == 3
+    client.erase("s", series="Acme")
+    assert b"Acme" not in everything(service)

@@ -109,7 +109,7 @@ def outdate_copies(connection: Connection, stream: int, number: int = -1) -> int
 
 
 def discard(connection: Connection, replay: Replay) -> None:
-    delete_record(connection, replay)
+    delete(connection, replay)
     delete_record(connection, replay)
 
 
