@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import groupby
+from itertools import chain, groupby
 from typing import Any
 
 import msgspec
@@ -89,8 +89,8 @@ def numbers(
 ) -> Integers:
     """Those of a `page`. For thousands of rows, this and `predictions.find` take half the time."""
     query = select(row.number).where(*tests(connection, stream, editions, wanted))
-    rows = in_order(connection, stream, query, wanted, limit, after, newest_first)
-    return np.array([number for (number,) in rows], np.int64)
+    rows = in_order(connection, stream, query, wanted, limit, after, newest_first, plain=True)
+    return np.fromiter(chain.from_iterable(rows), np.int64, len(rows))
 
 
 def in_order(
@@ -101,15 +101,18 @@ def in_order(
     limit: int,
     after: int | None = None,
     newest_first: bool = False,
+    *,
+    plain: bool = False,
 ) -> list[Any]:
-    """The first rows of a query that holds the filter's `tests`."""
+    """The first rows of a query that holds the filter's `tests`. `plain` ones are the driver's, and far quicker."""
     order = index_order(wanted)
     query = query.order_by(*(column.desc() if newest_first else column for column in order))
     if after is not None:
         query = query.where(order[-1] < after if newest_first else order[-1] > after)
     rows: list[Any] = []
     for span in spans(connection, stream, wanted, after, newest_first):
-        rows += connection.execute(query.where(*span).limit(limit - len(rows))).all()
+        with connection.execute(query.where(*span).limit(limit - len(rows))) as result:
+            rows += result.cursor.fetchall() if plain else result.all()
         if len(rows) == limit:
             break
     return rows

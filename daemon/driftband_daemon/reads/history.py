@@ -137,7 +137,7 @@ def _latest(connection: Connection, selection: Selection, query: HistoryQuery) -
     )
     found, after, size = list[int](), None, DEFAULT_LIMIT
     last_runs: dict[tuple[str, str], int] = {}
-    while page := history.in_order(connection, head.stream, rows, wanted, size, after, newest_first=True):
+    while page := history.in_order(connection, head.stream, rows, wanted, size, after, newest_first=True, plain=True):
         latest = [number for number, series, model, run in page if last_runs.setdefault((series, model), run) == run]
         if not latest and len(last_runs) >= pairs:
             break

@@ -138,11 +138,13 @@ def table(
         for level, missed in zip(levels, unpack_flags(stored.missed[rows], len(levels)).T, strict=True):
             blank = pl.repeat(None, len(stored), dtype=pl.Boolean, eager=True)
             columns.setdefault(f"covered_{percent(level)}", blank).scatter(rows, pl.Series(~missed))
-    found = outcomes.find(connection, head.stream, batch, head.kind)
+    # A pending row has an outcome only while that waits in the queue.
+    asked = np.flatnonzero((stored.missed != PENDING) | (stored.void > 0) | (head.queued > head.settled))
+    found = outcomes.find(connection, head.stream, batch[asked], head.kind)
     found = found.only(found.void == 0)  # So that a backtest of the table does not learn from a void outcome.
     if len(found.rows):
         places = np.full(len(stored), -1)
-        places[found.rows] = np.arange(len(found.rows))
+        places[asked[found.rows]] = np.arange(len(found.rows))
         columns |= {name: _column(getattr(found, name)[places], places >= 0) for name in ("outcome", "known_at")}
     columns |= {"number": pl.Series(stored.number), "void": _column(stored.void, stored.void > 0)}
     columns["provisional"] = pl.Series(stored.warming >= PROVISIONAL)

@@ -24,7 +24,8 @@ from driftband_daemon.ledger.streams import Head
 _BYTES_EACH = 100  # Pages are written once they come to no more than this for each unsaved settlement,
 _MOST = 250_000  # or after this many settlements, which take about three seconds to learn again.
 _FEWEST_BYTES = 2**18
-_MOST_TICKETS = 2_000  # In memory, which with their rows is about 1 MB. A larger state may have one for each key.
+_MOST_TICKETS = 2_000  # In memory, which with their rows is about 1 MB. A larger state may have one for each key,
+_MOST_TICKETS_EVER = 100_000  # up to this many.
 _PART = 10_000
 _LARGE = 100  # Rows, from which a batch is worth keeping so that it need not be read again.
 
@@ -96,7 +97,7 @@ def is_worth_saving(count: int, engine: Engine) -> bool:
 
 
 def has_many_tickets(recent: Recent, engine: Engine) -> bool:
-    return len(recent) > _MOST_TICKETS and len(recent) > engine.size()
+    return len(recent) > _MOST_TICKETS and len(recent) > min(engine.size(), _MOST_TICKETS_EVER)
 
 
 def catch_up(store: SqlStore, engine: Engine, recent: Recent, editions: SettingsVersions, position: int) -> None:
