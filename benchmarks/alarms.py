@@ -1,8 +1,9 @@
 """False alarms and delays of `coverage`, `drift` and `group`, and the weak segments' error rates, on simulated streams.
 
-    uv run python benchmarks/alarms.py [coverage collapse lasting harder drift group segments] [--seeds 20]
+    uv run python benchmarks/alarms.py [ordinary coverage lasting harder drift group segments] [--seeds 20]
 
-Errors are Gaussian, and the interval is fixed so that it covers exactly 90% of healthy ones. A fault multiplies them.
+`ordinary` draws whole streams, and runs them through a backtest with default settings. In the other parts errors are
+Gaussian, and the interval is fixed so that it covers exactly 90% of healthy ones. A fault multiplies them.
 False alarms are episodes per 100,000 healthy outcomes, cold start included. Delays are medians, in outcomes.
 """
 
@@ -11,11 +12,13 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
+import polars as pl
 from rich.console import Console
 from rich.table import Table
 from scipy.signal import lfilter
 from scipy.special import ndtri
 
+import driftband
 from driftband.analysis.segments import find_segments
 from driftband.engine.alarms.signals import Observed, Settled
 from driftband.engine.alarms.watch import Watch
@@ -174,21 +177,60 @@ def _delay(shape: Shape, alarm: str, seeds: int, change: Callable[[np.ndarray], 
     return f"{np.median(delays):,.0f}"
 
 
+# Outcomes from their means, a standard normal shock, and a generator.
+LAWS: dict[str, Callable[[np.ndarray, np.ndarray, np.random.Generator], np.ndarray]] = {
+    "gaussian": lambda mean, shock, rng: mean * (1 + shock / 10),
+    "heavy-tailed": lambda mean, shock, rng: mean * (1 + shock / 20 / np.sqrt(rng.chisquare(3, mean.shape) / 3)),
+    "lognormal": lambda mean, shock, rng: mean * np.exp(shock / 2),
+    "counts": lambda mean, shock, rng: rng.poisson(mean * np.exp(shock / 5)),
+    "mostly zero": lambda mean, shock, rng: rng.poisson(6 * mean * np.exp(shock / 5)) * (rng.random(mean.shape) < 0.15),
+}
+
+
+def daily_forecasts(law: str, rng: np.random.Generator) -> pl.DataFrame:
+    """A healthy stream of some 25,000 rows, with its series, horizons, dependence, weekly rhythm and bias drawn."""
+    series, horizons = int(rng.choice([1, 4, 25, 100])), int(rng.choice([1, 1, 3, 7]))
+    runs = int(np.clip(25_000 // (series * horizons), 150, 4_000))
+    memory, days = rng.choice([0, 0, 0.5, 0.9]), np.arange(runs + horizons)[:, None]
+    shape = Shape(series, persistence=memory, shared=rng.choice([0, 0.3]), shared_persistence=memory)
+    shock = shape.errors(len(days) * series, rng).reshape(-1, series) * np.where(days % 7 > 4, rng.choice([1, 2]), 1)
+    mean = rng.lognormal(1, 1, series) * (1 + rng.choice([0, 0.3]) * np.sin(2 * np.pi * days / 7))
+    run, own, horizon = np.indices((runs, series, horizons)).reshape(3, -1)
+    day, dates = run + horizon + 1, np.datetime64("2012-01-02", "us") + days.ravel() * np.timedelta64(1, "D")
+    rows = {"series": own, "horizon": horizon + 1, "issued_at": dates[run], "time": dates[day], "day": day}
+    prediction, outcome = rng.choice([0.8, 1, 1, 1.2]) * mean, LAWS[law](mean, shock, rng).astype(float)
+    return pl.DataFrame(rows | {"prediction": prediction[day, own], "outcome": outcome[day, own]})
+
+
+def ordinary(seeds: int) -> Iterator[Row]:
+    """All alarms on healthy streams; and on each again, with errors that are 2.5 times as wide for its last 30%."""
+    trials = {law: [_trial(daily_forecasts(law, rng)) for rng in _generators(seeds)] for law in LAWS}
+    for law, own in (trials | {"all": [trial for some in trials.values() for trial in some]}).items():
+        rows, alerts, firing, delays = np.array(own).T
+        yield {
+            "outcomes": law,
+            "rows": f"{rows.sum():,.0f}",
+            "false alarms": f"{1e5 * alerts.sum() / rows.sum():.2f}",
+            "rows under one": f"{firing.sum() / rows.sum():.2%}",
+            "faults found": f"{np.isfinite(delays).mean():.0%}",
+            "delay in days": f"{np.median(delays):.0f}",
+        }
+
+
+def _trial(rows: pl.DataFrame) -> tuple[float, ...]:
+    healthy, first = driftband.backtest(rows.drop("day")), int(0.7 * rows["day"].max())
+    error = (pl.col("outcome") - pl.col("prediction")) * pl.when(pl.col("day") >= first).then(2.5).otherwise(1)
+    broken = driftband.backtest(rows.with_columns(outcome=pl.col("prediction") + error).drop("day"))
+    days = [rows["day"].sort()[episode.started - 1] - first + 1 for episode in broken.summary.episodes]
+    soonest = min((day for day in days if day > 0), default=np.inf)
+    return len(rows), len(healthy.summary.episodes), (healthy.frame["alarms"] != "").sum(), soonest
+
+
 def coverage(seeds: int) -> Iterator[Row]:
     for name, shape in SHAPES.items():
         scores = [score_faults(shape, seed) for seed in range(seeds)]
         means = {key: np.mean([score[key] for score in scores]) for key in scores[0]}
         yield {"errors": name} | {key: f"{mean:,.{2 if mean < 10 else 0}f}" for key, mean in means.items()}
-
-
-def collapse(seeds: int) -> Iterator[Row]:
-    cases = [(name, shape, 10_000) for name, shape in SHAPES.items()]
-    for name, shape, healthy in cases + [("independent", PLAIN, healthy) for healthy in (0, 200, 1_000)]:
-        row = {"errors": name, "healthy before": f"{healthy:,}"}
-        for share in (0.5, 0.3, 0.1, 1e-9):
-            delays = [delay_after(shape, "coverage", healthy, inflation(share), seed) for seed in range(5 * seeds)]
-            row[f"delay at {share:.0%}"] = f"{np.median(delays):,.0f}"
-        yield row
 
 
 def lasting(seeds: int) -> Iterator[Row]:
@@ -213,9 +255,6 @@ def harder(seeds: int) -> Iterator[Row]:
     figures["delay: 95% at a level of 99%"] = _delay(
         PLAIN, "coverage", seeds, lambda e: e * inflation(0.95, 0.99), 0.99
     )
-    for healthy in (150, 300, 500):
-        delays = np.array([delay_after(PLAIN, "drift", healthy, 3, seed, 200) for seed in range(20 * seeds)])
-        figures[f"drift: tripled after {healthy}"] = f"{np.median(delays):.0f}, {np.mean(delays <= 200):.1%} within 200"
     return ({"case": case, "figure": figure} for case, figure in figures.items())
 
 
@@ -254,7 +293,7 @@ def segments(seeds: int) -> Iterator[Row]:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (coverage, collapse, lasting, harder, drift, group, segments)}
+    parts = {part.__name__: part for part in (ordinary, coverage, lasting, harder, drift, group, segments)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("parts", nargs="*", default=list(parts), metavar="part")
     parser.add_argument("--seeds", type=int, default=20)

@@ -32,7 +32,9 @@ from tests.support.services import ProcessService
 
 ROUTES = ("prometheus", "direct")
 STOPPED = "stopped"  # A healthy app whose predictions stop.
-EXPECTED = INCIDENTS | {STOPPED: Incident(INCIDENTS["healthy"].stage, "idle")}
+# Alertmanager holds back `drift` while `coverage` fires, so either may be the page.
+EXPECTED = {name: one._replace(alarms=one.alarms.replace("drift", "drift coverage")) for name, one in INCIDENTS.items()}
+EXPECTED[STOPPED] = Incident(INCIDENTS["healthy"].stage, "idle")
 
 
 class Case(NamedTuple):
@@ -120,7 +122,8 @@ class App:
 
     def _prediction(self, row: int) -> dict:
         labels = {"region": str(self._orders.region[row])}
-        return {"id": row, "prediction": float(self._orders.prediction[row]), "labels": labels}
+        model = {"model": str(name)} if (name := self._orders.model[row]) else {}
+        return {"id": row, "prediction": float(self._orders.prediction[row]), "labels": labels} | model
 
     def _outcome(self, row: int) -> dict:
         return {"id": row, "outcome": float(self._orders.outcome[row])}

@@ -35,7 +35,7 @@ def test_a_young_stream_of_orders_raises_the_right_alarm_once(name, in_flight):
     episodes = driftband.backtest(simulate(name, 1_200, 3_000, in_flight, seed=1).frame()).summary.episodes
     assert all(episode.started > 1_100 for episode in episodes)
     found = [episode.alarm for episode in episodes if INCIDENTS[name].is_told_by(episode)]
-    assert episodes == [] if name == "healthy" else 0 < len(found) == len(set(found))
+    assert episodes == [] if not INCIDENTS[name].alarms else 0 < len(found) == len(set(found))
 
 
 @pytest.mark.parametrize("series", [5, 40, 3_000])

@@ -34,7 +34,7 @@ from driftband_daemon.ledger.store import SqlStore
 from driftband_daemon.notify.episodes import Episode
 from driftband_daemon.reads.filters import Query
 from driftband_daemon.reads.history import to_arrow
-from driftband_daemon.writes import accept, earlier_zones, idle, rebuild, settle
+from driftband_daemon.writes import accept, earlier_zones, rebuild, settle, silence
 from driftband_daemon.writes.earlier_zones import local_in
 from driftband_daemon.writes.store import StreamStore
 
@@ -182,7 +182,7 @@ async def post_events(call: Call[EventsQuery]) -> EventsReceipt:
             stream, events, screen, seed=query.seed, revise=revise, live=query.notify, dry_run=query.dry_run
         )
         if applied.predictions and query.notify and not query.dry_run:
-            idle.predicted(stream)
+            silence.predicted(stream)
         receipt = EventsReceipt(**structs.asdict(applied))
         return skipping.by_row([None] * len(screen.rows), screen, commit=not query.dry_run)
 
@@ -241,7 +241,7 @@ def _take(sent: Sequence[LivePrediction], screen: Screen, stream: StreamStore) -
     batch = earlier_zones.follow(stream, stream.editions(), batch, local_in(skipping.left(sent, screen)))
     stored = ingest.predict(stream, batch, screen)
     if len(stored):
-        idle.predicted(stream)
+        silence.predicted(stream)
     if any(bands := [record.served for record in skipping.left(sent, screen)]):
         served.record(stream.connection, stream.id, stored.number, bands)
     return stored, stream.editions(), list(totals.issued_with(stream, stored)) if len(stored) else []

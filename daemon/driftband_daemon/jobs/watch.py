@@ -10,7 +10,7 @@ from driftband.model.times import SECOND
 from driftband_daemon.base.tasks import Task
 from driftband_daemon.ledger import alerts, streams, worker_uptime
 from driftband_daemon.ledger.store import SqlStore
-from driftband_daemon.writes import deadline, idle, stale
+from driftband_daemon.writes import deadline, silence
 from driftband_daemon.writes.transaction import StreamTransaction
 from driftband_daemon.writes.writer import Writer
 
@@ -27,8 +27,8 @@ def watch_streams(writer: Writer, task: Task, now: int, *, serverless: bool = Fa
         late = dict(_missed_deadlines(connection, writer.settings, now))
 
     def judge(stream: StreamTransaction) -> None:
-        stale.judge(stream, now)
-        idle.judge(stream, now)
+        silence.judge_stale(stream, now)
+        silence.judge_idle(stream, now)
 
     task.each(silent, lambda name: writer.run_unless_held(name, judge))
     task.each(imported, lambda name: writer.run_unless_held(name, lambda stream: stream.announcer.release()))

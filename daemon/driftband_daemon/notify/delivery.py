@@ -5,22 +5,25 @@ A row leaves the outbox only after the receiver has taken it, so a crash in betw
 
 import contextlib
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import msgspec
 import structlog
+from prometheus_client import Counter
+from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
 
 from driftband.model.settings import Settings
 from driftband.model.times import SECOND, parse_time
 from driftband_daemon.base import clock
+from driftband_daemon.base.errors import LedgerError
 from driftband_daemon.base.tasks import Task
 from driftband_daemon.ledger import alerts, outbox
 from driftband_daemon.ledger.database import Database
 from driftband_daemon.ledger.outbox import Lease, Waiting
-from driftband_daemon.notify import payloads
-from driftband_daemon.notify.meters import OutboxMeters
+from driftband_daemon.notify import payloads, receivers
 from driftband_daemon.notify.notifications import Notification, notification
 from driftband_daemon.notify.receivers import DeliveryError, Receiver
 
@@ -34,6 +37,42 @@ ADDRESS_RETRIES = 3
 _ALERTS_PER_REQUEST, _MAX_WAITING = 500, 2_000
 
 log = structlog.get_logger()
+
+
+class OutboxMeters(Collector):
+    def __init__(self, database: Database, settings: Callable[[], Settings]) -> None:
+        self._database, self._settings = database, settings
+        self.sent = Counter(
+            "driftband_notifications_sent_total", "Notifications that a receiver took.", ["receiver"], registry=None
+        )
+        self.failures = Counter(
+            "driftband_notification_failures_total", "Requests to a receiver that failed.", ["receiver"], registry=None
+        )
+        self.refused = Counter(
+            "driftband_notifications_refused_total",
+            "Notifications set aside because a receiver refused them for good.",
+            ["receiver"],
+            registry=None,
+        )
+
+    def collect(self) -> Iterator[Metric]:
+        wanted = receivers.configured(self._settings().notify)
+        if not wanted:
+            return
+        for counter in (self.sent, self.failures, self.refused):
+            for receiver in wanted:
+                counter.labels(receiver.name)  # From 0, or a rate would miss the first.
+            yield from counter.collect()
+        try:
+            with self._database.read() as connection:
+                backlog = outbox.backlog(connection)
+        except LedgerError:  # `driftband_ledger_up` shows it.
+            return
+        text = "Notifications that wait for a receiver."
+        waiting = GaugeMetricFamily("driftband_outbox_notifications", text, labels=["receiver"])
+        for receiver in wanted:
+            waiting.add_metric([receiver.name], backlog.get(receiver.key, 0))
+        yield waiting
 
 
 class _LeaseLostError(Exception):

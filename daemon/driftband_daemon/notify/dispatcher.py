@@ -13,8 +13,7 @@ from driftband_daemon.ledger import outbox
 from driftband_daemon.ledger.database import Database
 from driftband_daemon.ledger.outbox import Lease
 from driftband_daemon.notify import receivers
-from driftband_daemon.notify.delivery import Delivery
-from driftband_daemon.notify.meters import OutboxMeters
+from driftband_daemon.notify.delivery import Delivery, OutboxMeters
 from driftband_daemon.notify.receivers import Receiver
 
 ORPHANS_KEPT = 7 * 86_400 * SECOND  # Rows set aside, or for a receiver that is no longer in the settings.

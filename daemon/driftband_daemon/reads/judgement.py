@@ -11,21 +11,22 @@ from driftband.engine.alarms.signals import OverdueFigures
 from driftband.engine.answers.quantile_tally import QuantileCalibration, QuantileTally, ready_quantiles
 from driftband.engine.issued import Intervals
 from driftband.engine.state import State
+from driftband.model.times import parse_time
 from driftband.stream.tally import mean
 from driftband_daemon.ledger import history, predictions, tallies
 from driftband_daemon.ledger.alerts import Alert
 from driftband_daemon.ledger.coverage import by_level
-from driftband_daemon.ledger.history import PLACED, row
+from driftband_daemon.ledger.history import row
 from driftband_daemon.ledger.tallies import Figures
 from driftband_daemon.reads import tracks
 from driftband_daemon.reads.chart_queries import Selected
 from driftband_daemon.reads.status import LevelStatus, Status, level_status
 
-_LATEST = 5_000  # Settled rows, or runs, that show how misses cluster, and when they began.
+_LATEST = 5_000  # Settled rows, or runs, that show how misses cluster.
 
 
 class Judgement(Struct):
-    """Over recent outcomes. If coverage is too low, `since` is the time of the row from which it has been."""
+    """Over recent outcomes. While a `coverage` alert fires, `since` is when its fault seems to have begun."""
 
     level: float
     sentence: Headline
@@ -34,7 +35,6 @@ class Judgement(Struct):
     width: float | None
     unbounded: float | None
     since: float | None = None  # Milliseconds since 1970.
-    since_earlier: bool = False  # It may have begun before that.
 
     def rank(self) -> tuple[bool, bool, float]:
         """Worst first: by tone, and then by how far coverage is above the level, in binomial standard errors."""
@@ -69,9 +69,14 @@ def of_worst_level(rows: Selected, stream: Status, firing: list[Alert]) -> Judge
 
 def of_stream(rows: Selected, status: LevelStatus, firing: list[Alert]) -> Judgement:
     """From the stream's counters. Rows are read only if coverage is outside the range that chance allows."""
-    alarm = any((alert.alarm, alert.evidence.get("level")) == ("coverage", status.level) for alert in firing)
+    own = [
+        alert.evidence for alert in firing if (alert.alarm, alert.evidence.get("level")) == ("coverage", status.level)
+    ]
     figures = status.recent_settled, status.recent_coverage, status.recent_width, status.recent_unbounded
-    return _judge(rows.where(level=status.level), *figures, whole=status.recent_settled == status.settled, alarm=alarm)
+    is_whole = status.recent_settled == status.settled
+    judgement = _judge(rows.where(level=status.level), *figures, whole=is_whole, alarm=bool(own))
+    judgement.since = min((parse_time(each["began_at"]) / 1000 for each in own if "began_at" in each), default=None)
+    return judgement
 
 
 def of_selection(rows: Selected, recent: int) -> Judgement:
@@ -115,9 +120,9 @@ def _judge(
     latest = []
     if coverage is not None and not lower <= coverage <= upper:
         counted = history.counted_verdict(rows.editions, rows.wanted)
-        latest = rows.where(counted=True).newest(_LATEST, counted, row.edition, PLACED)
+        latest = rows.where(counted=True).newest(_LATEST, counted, row.edition)
     bits = history.level_bits(rows.editions, level)
-    missed = np.array([verdict & bits[edition] > 0 for verdict, edition, _ in latest], np.int64)  # Newest first.
+    missed = np.array([verdict & bits[edition] > 0 for verdict, edition in latest], np.int64)  # Newest first.
     clustering = dispersion(np.ones_like(missed), missed[::-1]) if latest else 1
     sentence = describe(
         level,
@@ -129,9 +134,4 @@ def _judge(
         alarm=alarm,
         noun=unit_of(rows.editions[rows.head.edition]),
     )
-    judgement = Judgement(level, sentence, settled, coverage, width, unbounded)
-    if latest and coverage is not None and coverage < level and sentence.tone in ("bad", "warning"):
-        # Going back, misses outrun the rate halfway between the promised and the present one until where they began.
-        start = int(np.cumsum(missed - (2 - level - coverage) / 2).argmax())
-        judgement.since, judgement.since_earlier = latest[start][2] / 1000, start > 0.9 * _LATEST
-    return judgement
+    return Judgement(level, sentence, settled, coverage, width, unbounded)

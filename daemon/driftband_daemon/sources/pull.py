@@ -34,7 +34,7 @@ from driftband_daemon.ledger.store import SqlStore
 from driftband_daemon.sources.changes import Comparison
 from driftband_daemon.sources.lease import Lease
 from driftband_daemon.sources.source import MOST_NAMED, InterruptedPullError, Part, Reading, Source, SourceError
-from driftband_daemon.writes import earlier_zones, idle
+from driftband_daemon.writes import earlier_zones, silence
 from driftband_daemon.writes.store import StreamStore
 
 STEP = 3_000  # Events in one transaction, which is how long another stream's write can wait behind a pull.
@@ -183,7 +183,7 @@ def _outcomes(part: Part, steps: Integers) -> Outcomes:
 
 def _apply(events: Events, screen: Screen, live: bool, late: Flags, stream: StreamStore, progress: Progress) -> None:
     if apply_events(stream, events, screen, live=live).predictions and live:
-        idle.predicted(stream)
+        silence.predicted(stream)
     progress.late_rows += int(late[screen.rows].sum())
 
 

@@ -15,7 +15,7 @@ from driftband.stream.stored import Stored, overlay
 from driftband.stream.verdicts import judge
 from driftband_daemon.ledger import alerts, job_state, predictions, settlements
 from driftband_daemon.ledger.job_state import Summary
-from driftband_daemon.writes import counting, stale
+from driftband_daemon.writes import counting, silence
 from driftband_daemon.writes.transaction import StreamTransaction
 
 STEP = 1000  # Predictions in one transaction: about 10 ms, which is how long a request can wait behind it.
@@ -60,7 +60,7 @@ def record(
             stream.announce(change, stream.now if live else known, notify=live, cause=(number, known))
         if live:
             stream.announcer.release()
-        stale.settled(stream, live)
+        silence.settled(stream, live)
         head.last_settled_at = stream.now
     head.frontier = max(head.frontier, int(stored.number.max()) + 1)
 

@@ -121,7 +121,7 @@ class Engine:
         firsts = [rows[0] for name, rows in groups if not (isinstance(rows, slice) or self.model(name).last_place)]
         parts, changes = [], list[Change]()
         for start, stop in pairwise(sorted({0, *map(int, firsts), count})):
-            seen = self._watch(settled if stop - start == count else settled[start:stop])
+            seen = self._watch(settled if stop - start == count else settled[start:stop], numbers[start:stop])
             parts.append(seen.firing)
             changes += [change._replace(row=start + change.row) for change in seen.changes]
         overdue, firing = self.overdue.count(), np.concatenate(parts)
@@ -129,12 +129,13 @@ class Engine:
         mark(firing, _OVERDUE, overdue, late := self.overdue.observe(settled, numbers, pending))
         return Observed(firing, sorted(changes + late, key=lambda change: change.row))
 
-    def _watch(self, settled: Settled) -> Observed:
+    def _watch(self, settled: Settled, numbers: Integers) -> Observed:
         """Run each model's alarms over its rows. Only the first row may be a model's first."""
         count, latest, first = len(settled.outcomes), self.latest(), self.model(settled.predictions.model[0])
         if latest.last_place and not first.last_place:
             latest.watch.detector.lend(first.watch.detector)
         places, groups = 1 + latest.last_place + np.arange(count), dict(_by_model(settled.predictions))
+        highest = np.maximum.accumulate(np.maximum(numbers, max(model.highest for model in self.models.values())))
         firing, changes = np.zeros(count, np.uint8), list[Change]()
         for name in sorted(groups.keys() | self.models.keys()):
             model = self.model(name)
@@ -143,6 +144,8 @@ class Engine:
                 firing |= bits
                 continue
             model.note_places(places[rows])
+            if not (current := model.is_current(np.array(numbers[rows]), highest[rows])).all():
+                rows = np.arange(count)[rows][current]
             seen = model.watch.observe(settled if isinstance(rows, slice) else settled[rows])
             if isinstance(rows, slice):
                 firing |= seen.firing

@@ -3,8 +3,9 @@
 import numpy as np
 
 from driftband.engine.alarms.watch import Watch
-from driftband.engine.arrays import Integers
+from driftband.engine.arrays import Array, Flags, Integers
 from driftband.engine.calibrator import Calibrator
+from driftband.engine.compiled import kernel
 from driftband.engine.state import State
 from driftband.model.fields import Kind
 from driftband.model.settings import StreamSettings
@@ -12,6 +13,8 @@ from driftband.upgrade.state import Retired
 
 _SHORTEST_ABSENCE = 500  # Predictions of other models, after which one that has settled none is out of use.
 _BORROWED = -1
+# The highest number of its predictions that has settled, and the mean of how far that is behind the stream's.
+_LAG = np.dtype([("highest", "i8"), ("usual", "f8")])
 
 
 class Model:
@@ -22,6 +25,7 @@ class Model:
         # Two tables, because the calibrator and the alarms may run at once in two threads.
         self._learned = self.state.table("model.learned", np.int64)
         self._places = self.state.table("model.places", np.int64, (65,))  # The longest pause, and last its place.
+        self._lag = self.state.table("model.lag", _LAG)
 
     @property
     def last_learned(self) -> int:
@@ -59,3 +63,26 @@ class Model:
         record = self._places.records[slot]
         record[0] = np.diff(np.append(record[-1] or places[0], places)).max(initial=record[0])
         record[-1] = places[-1]
+
+    @property
+    def highest(self) -> int:
+        return int(self._lag.records["highest"][self._lag.slot(())])
+
+    def is_current(self, numbers: Integers, highest: Integers) -> Flags:
+        """Which of its next settled predictions came while it kept up with the `highest` numbers of the stream.
+
+        The last outcomes of a model that has been replaced are its slowest ones, and would pass for a bias.
+        """
+        self._lag.slot((), write=True)
+        _keep_up(self._lag.records, numbers, highest, current := np.empty(len(numbers), bool))
+        return current
+
+
+@kernel
+def _keep_up(lags: Array, numbers: Integers, highest: Integers, current: Flags) -> None:
+    lag = lags[1]
+    for row in range(len(numbers)):
+        lag.highest = max(lag.highest, numbers[row])
+        behind = highest[row] - lag.highest
+        current[row] = behind <= 50 + 3 * lag.usual
+        lag.usual += (behind - lag.usual) / 1000

@@ -8,10 +8,10 @@ import { address } from "./route.js";
 const ALERTS_SHOWN = 3;
 
 /** How far coverage is below the level, and since when. Null unless it is too low. */
-export function shortfall({ level, coverage, since, since_earlier: earlier }) {
-  if (since == null) return null;
+export function shortfall({ level, coverage, since, sentence: { tone } }) {
+  if (coverage == null || coverage >= level || !["bad", "warning"].includes(tone)) return null;
   const points = ((level - coverage) * 100).toFixed(level > 0.99 ? 2 : 1);
-  return `${points} points short, since ${earlier ? "at least" : "about"} ${place(since, "time")}`;
+  return `${points} points short${since == null ? "" : `, since about ${place(since, "time")}`}`;
 }
 
 export function opening(selection) {
@@ -24,6 +24,7 @@ export function opening(selection) {
     picked && ["The whole stream: ", h(`span.toned.${own.stream.sentence.tone}`, own.stream.sentence.verdict), "."],
     levelNote(selection),
     jointNote(selection.outline.status.joint),
+    ...selection.outline.status.missing_labels.map((name) => `The label ${name} has stopped coming, so its rows fall into one group.`),
     regimeNote(selection.outline.status.calibration.regime_held),
   ].filter(Boolean);
   return [
