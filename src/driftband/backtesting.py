@@ -12,9 +12,8 @@ from driftband.analysis.totals import simulate_total, with_joint, with_total
 from driftband.loading import to_history
 from driftband.model.config import to_settings
 from driftband.model.errors import InputError
-from driftband.model.rows import is_frame
+from driftband.model.rows import is_frame, plain
 from driftband.model.settings import StreamSettings
-from driftband.model.values import plain
 from driftband.tables.frames import like, result_names, with_results
 from driftband.tables.hints import OPTIONS
 from driftband.tables.history import History

@@ -12,8 +12,7 @@ import pandas as pd
 import pytest
 
 from driftband import InputError
-from driftband.model.rows import to_rows
-from driftband.model.values import plain
+from driftband.model.rows import plain, to_rows
 
 
 @dataclass

@@ -5,25 +5,12 @@ from starlette.responses import StreamingResponse
 
 from driftband.client.connection import ARROW
 from driftband_daemon.http.routes import Call, Route
-from driftband_daemon.reads import (
-    alerts,
-    audit,
-    coverage,
-    exceedance,
-    history,
-    models,
-    outline,
-    overview,
-    status,
-    timeline,
-    whatif,
-)
+from driftband_daemon.reads import alerts, audit, coverage, history, models, outline, overview, status, timeline, whatif
 from driftband_daemon.reads.alerts import AlertsPage, AlertsQuery
 from driftband_daemon.reads.audit import AuditPage, AuditQuery
 from driftband_daemon.reads.coverage import CoverageItems, CoverageQuery
-from driftband_daemon.reads.exceedance import Chances, ExceedanceQuery
 from driftband_daemon.reads.filters import Query
-from driftband_daemon.reads.history import HistoryPage, HistoryQuery
+from driftband_daemon.reads.history import Chances, ExceedanceQuery, HistoryPage, HistoryQuery
 from driftband_daemon.reads.models import Models, ModelsQuery
 from driftband_daemon.reads.outline import Names, Outline, OutlineQuery, SeriesQuery
 from driftband_daemon.reads.overview import Overview, OverviewQuery
@@ -60,7 +47,7 @@ def get_history(call: Call[HistoryQuery]) -> HistoryPage | StreamingResponse:
 
 def get_exceedance(call: Call[ExceedanceQuery]) -> Chances:
     """Pending predictions in order of issue, each with the chance that its outcome is above `value`."""
-    return exceedance.read(call.service.database, call.stream, call.query)
+    return history.read_chances(call.service.database, call.stream, call.query)
 
 
 def get_coverage(call: Call[CoverageQuery]) -> CoverageItems:

@@ -1,4 +1,4 @@
-"""A stream's history: by the page as JSON, or whole as one table."""
+"""A stream's history: by the page, whole as one table, or as the chances that pending outcomes exceed a value."""
 
 import io
 from collections.abc import Iterable, Iterator
@@ -14,10 +14,11 @@ from sqlalchemy import Connection, select
 from driftband.analysis.segments import Condition, matches
 from driftband.client.connection import ARROW
 from driftband.engine.arrays import Integers
+from driftband.stream.replies import Chance, chances
 from driftband.stream.stored import Stored
 from driftband.tables.writing import to_csv
 from driftband_daemon.base.errors import MalformedError
-from driftband_daemon.ledger import history, job_state, predictions
+from driftband_daemon.ledger import history, job_state, predictions, tickets
 from driftband_daemon.ledger.database import Database
 from driftband_daemon.reads import filters, items
 from driftband_daemon.reads.filters import FilterQuery, Selection
@@ -167,3 +168,26 @@ def _conditions(text: str) -> list[Condition]:
         if not (is_text if isinstance(condition.value, str) else is_number):
             raise MalformedError(f"{condition.field!r} cannot be compared with {condition.value!r}", field="where")
     return list(conditions)
+
+
+class ExceedanceQuery(FilterQuery, kw_only=True):
+    value: float
+    limit: Annotated[int, Meta(ge=1, le=MOST_ITEMS)] = DEFAULT_LIMIT
+    cursor: Annotated[str, Meta(pattern="^[0-9]{1,18}$", description="The last page's `next_cursor`.")] | None = None
+
+
+class Chances(Struct):
+    items: list[Chance]
+    next_cursor: str | None
+
+
+def read_chances(database: Database, name: str, query: ExceedanceQuery) -> Chances:
+    with database.read() as connection:
+        head, editions, wanted = filters.select(connection, name, query)
+        # So that no settled history is read: a pending prediction has a ticket, or is too recent for one.
+        oldest = int(tickets.holders(connection, head).min(initial=head.ticketed))
+        wanted = replace(wanted, pending=True, first=max(oldest, wanted.first or 0))
+        after = int(query.cursor) if query.cursor else None
+        stored = history.page(connection, head.stream, editions, wanted, query.limit + 1, after)
+    cursor = str(stored.number[query.limit - 1]) if len(stored) > query.limit else None
+    return Chances(chances(stored[: query.limit], editions, editions[head.edition], query.value), cursor)

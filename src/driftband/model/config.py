@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from driftband.model.errors import SettingsError
+from driftband.model.rows import plain
 from driftband.model.sections import Section
 from driftband.model.settings import (
     HUB_QUANTILES,
@@ -29,7 +30,6 @@ from driftband.model.settings import (
     read_level,
 )
 from driftband.model.source_settings import SinkSettings, SourceSettings
-from driftband.model.values import plain
 
 SectionT = TypeVar("SectionT", bound=Section)
 # Where each key belongs, for one that is written under the wrong heading or under none.

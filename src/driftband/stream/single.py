@@ -18,9 +18,8 @@ from msgspec import Meta
 from driftband.engine.issued import PROVISIONAL, WARMING
 from driftband.model import limits
 from driftband.model.fields import KEY, NO_HORIZON, NO_TIME, OF_OUTCOME, OF_PREDICTION, Field
-from driftband.model.rows import Row, new_ids
+from driftband.model.rows import Row, new_ids, plain_row
 from driftband.model.times import format_time, parse_time
-from driftband.model.values import plain_row
 from driftband.stream.check import PROBABILITY_SLACK
 from driftband.stream.entries import Entry, Target, key_of
 from driftband.stream.ingest import MOST_NAMES
