@@ -33,7 +33,6 @@ class Prediction:
     row: dict
     void: int = 0
     passed: bool = False  # By the cut, so that it can no longer be voided.
-    waited: bool = False  # It was pending at a cut.
 
 
 @dataclass
@@ -170,8 +169,7 @@ class Model:
         """`kept` are the keys that the history still has. Only rows that the cut has passed may be gone."""
         self.has_cut = True
         for one in self.predictions:
-            one.passed |= self.outcome(one) is not None or bool(one.void and not one.waited)
-            one.waited = not one.passed
+            one.passed |= self.outcome(one) is not None or bool(one.void)
         self.past_runs |= {run for run, (_, outcome) in self.totals().items() if outcome is not None}
         self.past_runs |= {run_of(one.row) for one in self.predictions if one.void}
         gone = [one for one in self.predictions if (key_of(one.row), one.void) not in kept]

@@ -221,9 +221,24 @@ def test_rebuilds_from_a_copy_give_the_state_of_a_whole_one(database_url, start)
 
 def test_an_erased_series_goes_from_the_copies_of_the_checkpoint(served):
     service, client = served
-    targets = [{"series": ("Acme", "Bolt")[row % 2], "id": row} for row in range(24_000)]
+    targets = [{"series": ("Acme", "Bolt")[row % 2], "id": row} for row in range(14_000)]
     client.predict("s", [target | {"prediction": 0} for target in targets])
     client.observe("s", [target | {"outcome": target["id"] % 10} for target in targets])
-    assert len(sql(service, "SELECT DISTINCT generation FROM pages")) == 3
+    assert len(sql(service, "SELECT DISTINCT generation FROM pages")) == 2
+    cut(service, 1_000_000)  # It passes the copy.
     client.erase("s", series="Acme")
     assert b"Acme" not in everything(service)
+
+
+def test_retain_deletes_a_prediction_that_was_voided_while_pending(served):
+    service, client = served
+    client.predict("s", [{"id": id, "issued_at": hour(0), "prediction": 0} for id in (1, 2, 3)])
+    client.observe("s", id=1, outcome=0, known_at=hour(1))
+    cut(service, 100)
+    client.void("s", id=2)
+    cut(service, 100)
+    client.unvoid("s", 1)  # The rows are old, but a void can be taken back for as long as `retain` says.
+    client.void("s", id=2)
+    cut(service, 1_000_000)
+    service.rebuild("s")
+    assert ([item["id"] for item in client.history("s")], counts(client)) == (["3"], [2, 1, 1, 0])

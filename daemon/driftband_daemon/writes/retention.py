@@ -9,7 +9,7 @@ from driftband.model.times import SECOND
 from driftband.stream import runs
 from driftband.stream.stored import Stored
 from driftband.stream.times import newest
-from driftband_daemon.ledger import checkpoints, history, journal, outcomes, predictions, settlements
+from driftband_daemon.ledger import checkpoints, history, journal, outcomes, predictions, settlements, tickets
 from driftband_daemon.ledger.history import Filter
 from driftband_daemon.ledger.source_state import is_replaying
 from driftband_daemon.writes import rebuild
@@ -53,6 +53,9 @@ def sweep(stream: StreamTransaction, before: int, after: int | None) -> int | No
         return None
     read = history.page(connection, stream.id, {}, Filter(seeds=True, void=None), STEP, after)
     rows = read[read.number < cut.issued]
+    if rows.void.any():  # One that was pending at the cut never settles, so it is passed once its void is old.
+        old = [id for id, void in journal.voids(connection, stream.id).items() if (void.at or 0) < before]
+        tickets.drop(connection, cut, rows.number[np.isin(rows.void, old)])
     # Keep future-dated rows. Deleting one would advance `cut_time`, and rows before that are refused.
     expired = rows[stream.out_of_reach(rows.number) & (rows.predictions.axis_times() < before)]
     expired = expired[~_in_later_runs(stream, expired)]
