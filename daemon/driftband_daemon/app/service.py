@@ -10,7 +10,7 @@ import structlog
 from driftband.model.errors import DriftbandError
 from driftband.model.fields import Kind
 from driftband.model.sections import seconds
-from driftband.model.settings import Settings, StreamSettings
+from driftband.model.settings import Settings, StreamSettings, parent_of
 from driftband.stream.precompile import compile_for, compile_kernels
 from driftband_daemon.base.errors import LedgerError
 from driftband_daemon.base.meters import Meters
@@ -58,6 +58,7 @@ class Service:
         self.puller = Puller(self.writer)
         self.sinks = Sinks(self.writer)
         self.keeper = SettingsKeeper(self.writer, self.meters)
+        self.lookalikes = frozenset[str]()  # Streams from 0.1.0 that are named like a total. No new one can be.
         self._reloading, self._opened = threading.Lock(), threading.Event()
 
     @property
@@ -68,6 +69,7 @@ class Service:
         """Migrate the ledger and put the settings in force."""
         with contextlib.closing(self.database.another()) as database:
             migrate(database)
+            self._find_lookalikes(database)
         self.database.refusal = None
         self.keeper.offer(self.keeper.file)
         self._opened.set()
@@ -188,9 +190,16 @@ class Service:
 
     def _follow_settings(self, task: Task, now: int) -> None:
         self.keeper.follow(task, now)
+        if self.lookalikes:  # Once one is deleted, a total may take its name.
+            self._find_lookalikes(self.database)
         every, job = self._jobs()["retain"]  # Another replica's settings may have changed how often it is due.
         if self.schedule.intervals.get("retain", every) != every:
             self.schedule.every(every, "retain", job)
+
+    def _find_lookalikes(self, database: Database) -> None:
+        with database.read() as connection:
+            heads = streams.read_all(connection)
+        self.lookalikes = frozenset(name for name, head in heads.items() if parent_of(name) and not head.total_of)
 
     def _streams(self) -> list[str]:
         with self.database.read() as connection:

@@ -3,7 +3,7 @@
 import re
 import threading
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Generic, Literal, Protocol
 
 import msgspec
@@ -34,6 +34,7 @@ class Service(Protocol):
     health: Health
     meters: Meters
     role: Role
+    lookalikes: frozenset[str]
     ready: threading.Event
     stopping: threading.Event
 
@@ -75,6 +76,8 @@ class Route:
     async def parse(self, service: Service, request: Request) -> Call[Any]:
         """The only way to a handler, so no route can miss the check of the token."""
         grant: Grant = request.scope["grant"]
+        if service.lookalikes:
+            grant = replace(grant, lookalikes=service.lookalikes)
         stream = request.path_params.get("stream", "")
         grant.require(self.level, stream or None)
         if not (stream or self.filters or grant.sees_all):

@@ -33,6 +33,7 @@ class Grant:
     name: str  # The token's. Empty where none was needed, or none was given.
     can: Level
     streams: tuple[str, ...] = ("*",)
+    lookalikes: frozenset[str] = frozenset()  # Streams that are named like a total and are none.
 
     @property
     def sees_all(self) -> bool:
@@ -40,7 +41,7 @@ class Grant:
 
     def sees(self, stream: str) -> bool:
         """A total goes with its parent, whatever its own name matches."""
-        name = parent_of(stream) or stream
+        name = stream if stream in self.lookalikes else parent_of(stream) or stream
         return any(fnmatchcase(name, pattern) for pattern in self.streams)
 
     def require(self, level: Level, stream: str | None = None) -> None:

@@ -70,11 +70,16 @@ class Sinks:
         with open_table(sink, ledger, self._database.path) as table:
             more = [self._follow(table, sink, own) for own, head in heads.items() if head.kind]
             for own in table.marks:
-                if name in (own, parent_of(own)) and not (own in heads and heads[own].kind):  # It has been deleted.
+                if name in (own, parent_of(own)) and self._is_gone(own):
                     table.clear(own)
                     table.mark(own, None)
         self._written[name] = None if any(more) else state
         return any(more)
+
+    def _is_gone(self, name: str) -> bool:
+        """Whether it has been deleted. A stream that is only named like a total may share the table."""
+        with self._database.read() as connection:
+            return streams.find(connection, name) is None or not streams.read(connection, name).kind
 
     def _follow(self, table: SinkTable, sink: SinkSettings, name: str) -> bool:
         mark = table.marks.get(name)
