@@ -120,8 +120,13 @@ def test_a_stream_of_the_first_release_that_is_named_like_a_total_is_an_ordinary
     ledger = create_engine(database_url.replace("postgresql:", "postgresql+psycopg:"), poolclass=NullPool)
     with ledger.begin() as connection:
         connection.exec_driver_sql(f"UPDATE streams SET name = '{TOTAL}' WHERE name = 'numbers'")
-    service = start(f'[streams."{TOTAL}"]\nretain = "100y"')
-    with Client(service.url) as client:
+    teams = '[tokens.a]\nenv = "A"\nstreams = ["s"]\n[tokens.b]\nenv = "B"\nstreams = ["s.*"]\n'
+    service = start(f'{teams}[streams."{TOTAL}"]\nretain = "100y"', token="root", A="a", B="b")
+    for token, status in ("a", 403), ("b", 200):
+        assert (
+            service.http.get(f"/v1/streams/{TOTAL}", headers={"authorization": f"Bearer {token}"}).status_code == status
+        )
+    with Client(service.url, token="root") as client:
         assert (client.settings(TOTAL).retain, client.status(TOTAL)["total_of"]) == ("100y", None)
         client.predict(TOTAL, id="mine", prediction=1)
         assert client.erase(TOTAL, id="mine")["predictions"] == 1
@@ -179,3 +184,17 @@ def test_steps_may_come_and_settle_in_any_order(seed):
     for count, outcome in enumerate(known, 1):
         monitor.observe(outcome)
         assert monitor.status((1, 40))["settled"] == monitor.status()["levels"][0]["covered"] == (count == 40)
+
+
+def test_a_monitor_keeps_a_total_for_as_long_as_its_steps():
+    """With several models there are more totals than targets."""
+    monitor, models = Monitor(method="rolling", totals=[[1, 2]], remember=2_000), "abc"
+    shops = [str(shop) for shop in range(100)]
+    for today in range(38):
+        monitor.observe([{"series": shop, "time": day(today), "outcome": 1} for shop in shops if today])
+        monitor.predict([row for s in shops for m in models for row in run(1, 1, today=today, series=s, model=m)])
+    before = monitor.status(total=(1, 2))
+    monitor.observe(series="0", time=day(26), outcome=100, revise=True)
+    after = monitor.status(total=(1, 2))
+    assert (after["predictions"], after["settled"]) == (before["predictions"], before["settled"])
+    assert after["levels"][0]["covered"] == before["levels"][0]["covered"] - 2 * len(models)

@@ -6,7 +6,7 @@ from msgspec import Struct
 from driftband.analysis.band import points
 from driftband.analysis.outlook import Outlook, RunTotal, outlook, rows_before
 from driftband.engine.answers.open_runs import steps_in
-from driftband.stream import totals
+from driftband.stream import runs
 from driftband.stream.stored import Stored
 from driftband_daemon.ledger import settings_versions, streams
 from driftband_daemon.ledger.history import PLACED, Filter, row
@@ -44,7 +44,7 @@ def _totals(rows: Selected, name: str, steps: Stored) -> list[RunTotal]:
     for span in rows.editions[rows.head.edition].spans():
         head = streams.read(connection, span.stream(name))
         store, editions = SqlStore(connection, head), settings_versions.read(connection, head.stream)
-        total = store.load(store.by_target(totals.keys_of(steps.predictions[:1]))[1])
+        total = store.load(store.by_target(runs.total_keys(steps.predictions[:1]))[1])
         chart = tracks.as_issued(Selected(connection, head, editions, Filter(level=rows.wanted.level), "time"), total)
         at = tracks.places(steps, "time")[steps_in(span, steps.predictions.horizon) >= 0]
         if len(chart) and len(at):

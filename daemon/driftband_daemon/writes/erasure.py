@@ -11,7 +11,7 @@ from driftband.engine.alarms.signals import Change
 from driftband.model.errors import ConflictError
 from driftband.model.settings import Span
 from driftband.model.voids import Void
-from driftband.stream import runs, totals
+from driftband.stream import runs
 from driftband_daemon.ledger import (
     alerts,
     checkpoints,
@@ -91,7 +91,7 @@ def compact(database: Database) -> None:
 def _totals_with(stream: StreamStore, span: Span, series: str | None, id: str) -> list[tuple[str | None, str | None]]:
     """The series and the id of each total over this range that the rows of this id are steps of."""
     rows = (page.predictions for page in pages(stream, Filter(series=series, id=id, void=None)))
-    keys = (totals.keys_of(runs.one_of_each(batch, span)) for batch in rows)
+    keys = (runs.total_keys(runs.one_of_each(batch, span)) for batch in rows)
     return list(dict.fromkeys(pair for batch in keys for pair in zip(batch.series, batch.id, strict=True)))
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from driftband.engine.arrays import Integers
 from driftband.engine.batch import Batch, Predictions
 from driftband.model.errors import ConflictError
-from driftband.stream import ingest, runs, totals
+from driftband.stream import ingest, runs
 from driftband.stream.stored import Stored
 from driftband_daemon.base.errors import NotFoundError
 from driftband_daemon.ledger import checkpoints, journal, names, predictions, settlements, tickets, voids
@@ -35,7 +35,7 @@ def unvoid(stream: StreamStore, id: int) -> VoidRecord:
     changed = _bring_back(stream, id, numbers, voids.outcomes_of(connection, stream.id, id))
     for stored in _loaded(stream, changed) if stream.settings.totals else ():
         for span in stream.settings.spans():
-            _bring_back_totals(stream.total(span), id, totals.keys_of(runs.one_of_each(stored.predictions, span)))
+            _bring_back_totals(stream.total(span), id, runs.total_keys(runs.one_of_each(stored.predictions, span)))
         stream.correct_totals(stored.predictions)
     return record._replace(undone_at=stream.now)
 

@@ -35,6 +35,7 @@ class MemoryStore:
     """Targets that wait, for an outcome or for a prediction, are all kept. Of the settled, the last `remember` are.
 
     Checkpoints are kept for as long as all that has settled since is remembered, so that it can be replayed.
+    A total forgets and makes checkpoints when its parent does, so that it can follow any correction of its steps.
     The tallies and the alarms may lag behind what has settled, so call `flush` before reading them.
     """
 
@@ -68,8 +69,8 @@ class MemoryStore:
             raise
         for store in [self, *self.totals.values()]:
             store.settle_queued()
-            store.forget_oldest()  # Last, since a total is made of steps that have just settled.
-            store.checkpoint_if_due()
+        self.forget_oldest()  # Last, since a total is made of steps that have just settled.
+        self.checkpoint_if_due()
 
     def editions(self) -> SettingsVersions:
         return {0: self.settings}
@@ -273,22 +274,35 @@ class MemoryStore:
                 self.until_checkpoint -= 1
 
     def forget_oldest(self) -> None:
+        gone: list[Entry] = []
         while len(self.closed) > self.remember:
-            for entry in self.targets.pop(self.closed.popitem(last=False)[0]).entries:
-                del self.entries[entry.number]
-                if entry.row.time > self.forgotten_until:
-                    self.forgotten_until = entry.row.time
-                if self.runs:
-                    self._remove_from_run(entry)
-                while self.checkpoints and self.checkpoints[0].settled <= entry.position:
-                    del self.checkpoints[0]
+            gone += self._forget(self.closed.popitem(last=False)[0])
+        if self.totals and (ended := [entry for entry in gone if run_of(entry.row) not in self.runs]):
+            keys = dict.fromkeys(runs.total_keys(to_stored(ended).predictions).targets())
+            for total in self.totals.values():
+                for key in [key for key in keys if key in total.closed]:
+                    del total.closed[key]
+                    total._forget(key)
+
+    def _forget(self, key: Key) -> tuple[Entry, ...]:
+        entries = self.targets.pop(key).entries
+        for entry in entries:
+            del self.entries[entry.number]
+            if entry.row.time > self.forgotten_until:
+                self.forgotten_until = entry.row.time
+            if self.runs:
+                self._remove_from_run(entry)
+            while self.checkpoints and self.checkpoints[0].settled <= entry.position:
+                del self.checkpoints[0]
+        return entries
 
     def checkpoint_if_due(self) -> None:
         if self.until_checkpoint <= 0:
             self.flush()
             self.until_checkpoint = max(self.remember // 2, _CHECKPOINT_EVERY)
-            pending = (entry for entry in self.entries.values() if entry.position == PENDING and not entry.void)
-            self.add_checkpoint(self.head.issued, self.head.settled, {entry.number: entry.ticket for entry in pending})
+            for store in (store for store in (self, *self.totals.values()) if store.head.kind):
+                pending = {entry.number: entry.ticket for entry in store.entries.values() if _is_pending(entry)}
+                store.add_checkpoint(store.head.issued, store.head.settled, pending)
 
     def add_checkpoint(self, issued: int, settled: int, tickets: dict[int, bytes]) -> None:
         self.checkpoints.append(Checkpoint(issued, settled, list(self.engine().pages()), tickets, self.saved_tallies()))

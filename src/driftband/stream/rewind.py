@@ -11,7 +11,7 @@ from driftband.model.errors import ConflictError
 from driftband.model.fields import NO_TIME
 from driftband.model.times import format_time
 from driftband.model.voids import Bounds, Void
-from driftband.stream import ingest, totals
+from driftband.stream import ingest, runs, totals
 from driftband.stream.deduplicate import Revise
 from driftband.stream.entries import key_of, to_stored
 from driftband.stream.memory import MemoryStore
@@ -119,6 +119,9 @@ class MonitorStore(MemoryStore):
         if self.out_of_reach(numbers).any():
             reach = self.head.settled - self._oldest()
             raise ConflictError(f"this monitor can go back over only its last {reach:,} settled predictions; {_CURE}")
+        for span, total in self.totals.items() if len(numbers) else ():  # They must be able to follow.
+            keys = runs.total_keys(runs.one_of_each(self.load(numbers).predictions, span))
+            total._refuse_out_of_reach(total.by_target(keys)[1])
 
     def _refuse_forgotten(self, times: Integers, field: str) -> None:
         if len(rows := np.flatnonzero((times != NO_TIME) & (times <= self.forgotten_until))):

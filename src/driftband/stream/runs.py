@@ -10,12 +10,13 @@ from typing import NamedTuple
 import numpy as np
 
 from driftband.engine.answers.open_runs import steps_in
-from driftband.engine.arrays import Flags, Floats, Integers, factorize, varies
+from driftband.engine.arrays import Flags, Floats, Integers, factorize, texts, varies
 from driftband.engine.batch import Predictions
 from driftband.model.settings import Span
 from driftband.stream import verdicts
 from driftband.stream.store import Lookup
 from driftband.stream.stored import PENDING, Stored
+from driftband.stream.times import format_times
 from driftband.stream.verdicts import Judgement
 
 
@@ -75,6 +76,16 @@ def distinct(batch: Predictions) -> tuple[Predictions, Integers]:
 def one_of_each(batch: Predictions, span: Span) -> Predictions:
     """A row for each run that has any of these horizons in the batch."""
     return distinct(_keys(batch, np.flatnonzero(steps_in(span, batch.horizon) >= 0)))[0]
+
+
+def total_keys(batch: Predictions) -> Predictions:
+    """The key of the total of each row's run. Its id names the run, since no two runs need share their steps."""
+    names = (
+        " ".join(filter(None, pair)) for pair in zip(format_times(batch.issued_at), batch.model.tolist(), strict=True)
+    )
+    return Predictions.of(
+        len(batch), id=texts(names), series=batch.series, issued_at=batch.issued_at, model=batch.model
+    )
 
 
 def load(store: Lookup, keys: Predictions, span: Span, at_hand: Stored | None = None) -> Runs:

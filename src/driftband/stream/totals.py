@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from driftband.engine.arrays import Flags, Floats, Integers, texts
+from driftband.engine.arrays import Flags, Floats, Integers
 from driftband.engine.batch import Outcomes, Predictions
 from driftband.engine.issued import Intervals
 from driftband.model.fields import NO_TIME
@@ -19,7 +19,6 @@ from driftband.stream.deduplicate import before_cut
 from driftband.stream.runs import Gaps, Runs
 from driftband.stream.store import Store
 from driftband.stream.stored import PENDING, SettingsVersions, Stored
-from driftband.stream.times import format_times
 
 ADVICE = "A total needs every horizon. For a step with nothing to predict, send a prediction of 0 and an outcome of 0."
 _LARGEST = float(np.finfo(np.float64).max)
@@ -50,16 +49,6 @@ def add_up(values: Floats) -> Floats:
     return sums
 
 
-def keys_of(batch: Predictions) -> Predictions:
-    """The key of the total of each row's run. Its id names the run, since no two runs need share their steps."""
-    names = (
-        " ".join(filter(None, pair)) for pair in zip(format_times(batch.issued_at), batch.model.tolist(), strict=True)
-    )
-    return Predictions.of(
-        len(batch), id=texts(names), series=batch.series, issued_at=batch.issued_at, model=batch.model
-    )
-
-
 def summed(batch: Predictions, step_bands: Floats, steps: Integers, settings: StreamSettings) -> Predictions:
     """A prediction for each complete run. It keeps the labels that its steps agree on.
 
@@ -75,7 +64,7 @@ def summed(batch: Predictions, step_bands: Floats, steps: Integers, settings: St
         name: np.where((column[steps] == column[steps[:, :1]]).all(axis=1), last.labels[name], "").astype(object)
         for name, column in batch.labels.items()
     }
-    return keys_of(last).replace(time=last.time, weight=last.weight, labels=labels, **sums)
+    return runs.total_keys(last).replace(time=last.time, weight=last.weight, labels=labels, **sums)
 
 
 def feed(store: Store, new: Stored, settled: Stored, issues: Flags | None = None, live: bool = True) -> None:
@@ -108,7 +97,7 @@ def issued_with(store: Store, stored: Stored) -> Iterator[IssuedTotals]:
     for span in store.settings.spans():
         total, gaps = store.total(span), runs.gaps(store, stored.predictions, span)
         found = runs.load(store, stored.predictions[np.delete(gaps.rows, gaps.runs)], span, stored)
-        own, numbers = total.by_target(keys_of(found.keys[found.complete]))
+        own, numbers = total.by_target(runs.total_keys(found.keys[found.complete]))
         last_steps = found.stored.number[found.steps[own]].max(axis=1)
         rows, order = np.flatnonzero(np.isin(stored.number, last_steps)), np.argsort(last_steps)
         numbers = numbers[order[np.searchsorted(last_steps, stored.number[rows], sorter=order)]]
@@ -177,7 +166,7 @@ def _align(store: Store, span: Span, found: Runs, order: _Order | None = None, l
 
 def _void_outdated(total: Store, found: Runs, sums: Predictions) -> None:
     """Void the totals of runs that have lost a step to a void, or whose steps no longer add up to them."""
-    rows, held = total.by_key(keys_of(found.keys))
+    rows, held = total.by_key(runs.total_keys(found.keys))
     if not held:
         return
     wanted, outdated = np.cumsum(found.complete)[rows] - 1, found.broken[rows]
