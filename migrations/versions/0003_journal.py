@@ -72,7 +72,9 @@ def _add_journal() -> None:
     )
     op.add_column("heads", _zero("journal"))
     names, last = ("stream", "action", "number", "at", "issued", "settled"), dict[int, int]()
-    rows = [dict(zip(names, entry, strict=False), actor="", details=json.dumps(entry[-1])) for entry in _entries()]
+    rows: list[dict[str, Any]] = [
+        dict(zip(names, entry, strict=False), actor="", details=json.dumps(entry[-1])) for entry in _entries()
+    ]
     op.bulk_insert(journal, rows)
     for stream, number in sorted((row["stream"], row["number"]) for row in rows):
         last[stream] = number

@@ -1,7 +1,7 @@
 """Checkpoints: their pages, and the record of those that follow a stream's history behind the one in force."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, fields, replace
 from itertools import islice
 
 from sqlalchemy import Connection, func, literal, select
@@ -94,7 +94,7 @@ def copy_if_due(connection: Connection, head: Head, checkpoint: Checkpoint, sinc
         return
     generation, place = new_generation(head, others), {f.name: getattr(checkpoint, f.name) for f in fields(Checkpoint)}
     copy(connection, checkpoint, generation)
-    save(connection, Replay(**place | {"generation": generation}, role=f"copy {generation}"))
+    save(connection, replace(Replay(**place, role=f"copy {generation}"), generation=generation))
     for old in [old for old in copies if old.settled <= checkpoint.settled - _REACH][:-1]:
         discard(connection, old)
 

@@ -1,6 +1,6 @@
 """The marks that voids leave on predictions and outcomes. The voids themselves are in the journal."""
 
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from sqlalchemy import ColumnElement, Connection, select
@@ -66,7 +66,7 @@ def keys_taken(connection: Connection, stream: int, numbers: Integers) -> Flags:
     taken, wanted = [], ("number", *_KEY)
     for start in range(0, len(numbers), _PAGE):
         rows = numbered.select(connection, predictions, wanted, {"stream": stream}, numbers[start : start + _PAGE])
-        keys = {"stream": stream} | bulk.transpose(rows, wanted) | {"void": 0}
+        keys: dict[str, Any] = {"stream": stream} | bulk.transpose(rows, wanted) | {"void": 0}
         own = keys.pop("number")
         taken += [own[row] for row, _ in bulk.lookup(connection, predictions, len(rows), keys, ["number"])]
     return np.isin(numbers, taken)

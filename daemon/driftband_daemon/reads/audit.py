@@ -69,7 +69,7 @@ def read(database: Database, query: AuditQuery, sees: Callable[[str], bool]) -> 
             details = {key: value for key, value in json.loads(text).items() if key in journal.SHOWN}
             if action == "settings":
                 details["changed"] = _changed(connection, stream, number)
-            items.append(Audited(format_time(at or None), actor, names[stream], action, **details))  # type: ignore[arg-type]
+            items.append(Audited(format_time(at or None), actor, names[stream], action, **details))
     return AuditPage(items, "_".join(map(str, rows[-2][:4])) if len(rows) > query.limit else None)
 
 
