@@ -28,6 +28,8 @@ ROWS = 3  # The large errors that `drift` needs, and that are part of the wait.
 ADOPT = 0.9  # Days after which a change is the new normal. `drift` must see that before its own day is over.
 FLOOR = 0.25  # A size that varies with the time of day never falls below this share of its mean.
 YOUNG = 0.2  # A young series' errors are averaged over this share of its life, since a process starts busy.
+CUT = 6.0  # In usual errors: the most that one error teaches.
+TREND = 0.4  # Likewise, the least trend that is believed.
 ROUNDING = 1e-6  # The history is kept in single precision.
 
 Record = Any  # One element of an array of `_STATE`, whose fields compiled code reads as attributes.
@@ -39,8 +41,9 @@ _STATE = np.dtype(
         ("mean", "f8"),  # Of the values' sizes.
         ("swing", "f8"),  # Their mean distance from that.
         ("error", "f8"),  # The size of the last one-step error,
-        ("recent_error", "f8"),  # its mean over half an hour,
-        ("daily_error", "f8"),  # and over a day.
+        ("usual_error", "f8"),  # and the geometric mean of those that were not zero, over half an hour.
+        ("moves", "i8"),  # How many those were.
+        ("trend", "f8"),  # The mean change that like days did not foresee.
         ("unusual", "i8"),  # Steps in a row.
         ("held", "?"),
         ("block", "f8"),  # The mean distance in the open block.
@@ -88,7 +91,8 @@ def _run(states: Array, past: Array, step: int, first: int, values: Floats, pred
         if state.unusual > ADOPT * day:  # It starts afresh, as its noise has changed too.
             state.baseline, state.seen, state.unusual, state.held = state.last, 1, 0, False
         state.baseline += change * step / slot
-        followed = state.last + agreed * step / slot
+        trend = state.trend if abs(state.trend) > TREND * state.usual_error else 0.0
+        followed = state.last + agreed * step / slot + trend
         if state.seen:
             predicted[index], scales[index] = state.baseline if state.held else followed, _scale(state)
         elif not math.isnan(value):
@@ -101,7 +105,7 @@ def _run(states: Array, past: Array, step: int, first: int, values: Floats, pred
                 least = min(state.swing, LEAST_LIMIT * abs(usual)) + ROUNDING * abs(value)
                 limit = max(unit * state.limits[int(distance > 0)], least)
             if _judge(state, past, step, time, value, usual, limit):
-                _learn(state, value, abs(value - followed), hour, day)
+                _learn(state, value, value - followed, trend, hour, day)
             state.seen, state.last, state.error = state.seen + 1, value, abs(value - followed)
             _measure(state, distance, max(BLOCK // step, 1), day)
         past[time // slot % len(past)] = value
@@ -110,9 +114,8 @@ def _run(states: Array, past: Array, step: int, first: int, values: Floats, pred
 @jit
 def _scale(state: Record) -> float:
     """With the last error in it, a shift that `rate` spreads over several steps gives one large scaled error."""
-    scale = state.recent_error + FLOOR * state.daily_error + (0.0 if state.held else state.error)
-    # A series that has never moved has no errors to go by.
-    return float(max(scale, ROUNDING * abs(state.last)) if scale else (abs(state.last) or 1.0) / 100)
+    usual = 2 * state.usual_error or (abs(state.last) or 1.0) / 100  # A series that has never moved has none.
+    return float(usual + (0.0 if state.held else state.error))
 
 
 @jit
@@ -135,14 +138,17 @@ def _judge(state: Record, past: Array, step: int, time: int, value: float, usual
 
 
 @jit
-def _learn(state: Record, value: float, error: float, hour: int, day: int) -> None:
+def _learn(state: Record, value: float, error: float, trend: float, hour: int, day: int) -> None:
     state.baseline += (value - state.baseline) / min(state.seen + 1, hour)
     state.mean += (abs(value) - state.mean) / min(state.seen + 1, day)
     state.swing += (abs(abs(value) - state.mean) - state.swing) / min(state.seen + 1, day)
-    if state.seen:
-        young = 1 + (state.seen - 1) * YOUNG
-        state.recent_error += (error - state.recent_error) / min(young, hour / 2)
-        state.daily_error += (error - state.daily_error) / min(young, day)
+    # Neither blips nor rests may change the usual error much, or scaled errors would seem to drift.
+    memory = min(1 + state.moves * YOUNG, hour / 2)
+    if abs(error) > ROUNDING * abs(value):
+        ratio = min(max(abs(error) / state.usual_error, 1 / CUT), CUT) if state.moves else 1.0
+        state.usual_error, state.moves = (state.usual_error or abs(error)) * ratio ** (1 / memory), state.moves + 1
+    cut = CUT * state.usual_error
+    state.trend += (min(max(error, -cut), cut) + trend - state.trend) / (hour / 2)
 
 
 @jit
