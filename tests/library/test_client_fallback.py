@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 import os
+import random
 import select
 import socket
 import subprocess
@@ -10,7 +11,7 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import partial
 
 import httpx
@@ -200,9 +201,14 @@ def test_in_a_request_path_a_refused_token_degrades_and_spools(kind, start, tmp_
     eventually(lambda: service.status("s")["settled"] == service.status("a")["predictions"] == 2)
 
 
-def test_callers_that_are_cancelled_at_any_point_leave_the_connections_usable(service, monkeypatch):
+def test_callers_that_are_cancelled_at_any_point_leave_the_connections_usable(monkeypatch):
     small_pool = httpx.Limits(max_connections=asynchronous.CONNECTIONS)  # So that a leak shows soon.
     monkeypatch.setattr(httpx, "AsyncClient", partial(httpx.AsyncClient, limits=small_pool))
+
+    async def serve(reader, writer):  # On the client's own loop, so that its replies meet the cancellations.
+        with suppress(asyncio.IncompleteReadError, OSError), closing(writer):
+            while await reader.readuntil(b"\r\n\r\n"):
+                writer.write(b"HTTP/1.1 200 OK\r\ncontent-length: 2\r\n\r\n{}")
 
     async def cancel_after(client, turns):
         task = asyncio.ensure_future(client.status("s"))
@@ -212,12 +218,14 @@ def test_callers_that_are_cancelled_at_any_point_leave_the_connections_usable(se
         await asyncio.wait([task])
 
     async def main():
-        async with AsyncClient(service.url, timeout=PATIENCE, retries=0) as client:
-            for _ in range(20):
-                await asyncio.gather(*(cancel_after(client, turns) for turns in range(20)))
-            return await client.predict("s", prediction=0)
+        rng, server = random.Random(0), await asyncio.start_server(serve, "127.0.0.1", 0)
+        url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
+        async with server, AsyncClient(url, timeout=PATIENCE, retries=0) as client:
+            for _ in range(50):
+                await asyncio.gather(*(cancel_after(client, rng.randrange(40)) for _ in range(20)))
+            return await client.status("s")
 
-    assert asyncio.run(main())["status"] == "ready"
+    assert asyncio.run(main()) == {}
 
 
 def test_a_full_spool_says_so_and_keeps_what_it_has(relay, service, tmp_path):
