@@ -25,6 +25,7 @@ MILD_FLOOR, SHARP_FLOOR = 0.08, 0.5  # Above the tolerated mean, in standard dev
 FURTHEST = 0.27
 BURST = 3.0  # n steps are worth at most this times n² flips: one step may be one shock, however many rows share it.
 BANDS = 5  # Variance is measured over spans of 2, 8, 32, 128 and 512 steps.
+_GAINS = (1 / 0.64, 16.0, 64.0, 256.0, 1024.0)  # Each makes the variance of independent steps come out as their own.
 PRIOR = 4.0  # A guess at each counts as so many spans.
 YOUNG, MEMORY = 2_000.0, 20_000.0  # Steps that the usual mean is from, and that the variances are.
 RARE = 1e-4  # No mean is taken as closer to 0 or 1.
@@ -106,17 +107,17 @@ def risen(rule: Record, track: Record, repeats: float, sure: bool) -> bool:
 def _shows(rule: Record, track: Record, stretch: Record, repeats: float, sure: bool) -> bool:
     sums, step = stretch.sums, track.open
     rows, width = sums.rows + step.rows, max(track.width, step.rows)
-    if rows < rule.fewest * repeats:
-        return False
     before = stretch.before if sums.rows else track.baseline
+    # A bound on the evidence that needs no division settles nearly all rows.
+    lowest = _lowest(rule, before)
+    excess, coin = sums.score + step.score - rows * lowest, lowest * (1 - lowest)
+    if excess * abs(excess) < LEAST * rule.rows_per_flip * repeats * rows * coin or rows < rule.fewest * repeats:
+        return False
     if rule.of_class and not rule.promised and before.known * width < 3 * rule.fewest * repeats:
         return False  # Classes come in streaks, which a short past does not show.
     mean = (sums.score + step.score) / rows
     allowed = _tolerated(rule, _expected(rule, track, before, sums, repeats))
-    # A bound on the evidence that needs no logarithm settles nearly all rows.
-    if mean <= max(allowed, rule.least) or rows * (
-        mean - allowed
-    ) ** 2 < LEAST * rule.rows_per_flip * repeats * allowed * (1 - allowed):
+    if mean <= max(allowed, rule.least):
         return False
     worth = rows / repeats if sure else flips(rule, before, rows, width, repeats)
     if not rule.promised:  # The usual mean is itself an estimate,
@@ -176,10 +177,14 @@ def close(rule: Record, track: Record, repeats: float, persistence: float) -> No
 def _follow(rule: Record, track: Record, stretch: Record, height: float, repeats: float) -> None:
     sums, step = stretch.sums, track.open
     before = stretch.before if sums.rows else track.baseline
-    floor = _floor(_tolerated(rule, _expected(rule, track, before, sums, repeats)), height / math.sqrt(rule.rarity))
-    goes_on = sums.score + step.score > floor * (sums.rows + step.rows)
-    if not rule.promised and sums.rows > 2 * before.known * track.width:  # Its baseline is too rough to show more.
-        goes_on = False
+    rows, score = sums.rows + step.rows, sums.score + step.score
+    # A stretch that has far outgrown its baseline could show no more, since that is too rough.
+    goes_on = score > rows * _lowest(rule, before) and (
+        rule.promised > 0 or sums.rows <= 2 * before.known * track.width
+    )
+    if goes_on:
+        allowed = _tolerated(rule, _expected(rule, track, before, sums, repeats))
+        goes_on = score > rows * allowed and score > rows * _floor(allowed, height / math.sqrt(rule.rarity))
     if goes_on and not sums.rows:
         stretch.before, stretch.began = track.baseline, track.time
     _extend(sums, step, goes_on)
@@ -215,9 +220,8 @@ def _learn(rule: Record, track: Record) -> None:
     rate, share = 0.25, 1 / now.seen
     for band in range(BANDS):
         slower = track.means[band] + rate * (excess - track.means[band])
-        gain = rate if band else 0.64  # The variance of that difference, for independent steps of variance 1.
-        now.variance[band] += ((faster - slower) ** 2 / gain - weight * now.variance[band]) * share
-        track.means[band], faster, rate = slower, slower, rate / 4
+        now.variance[band] += ((faster - slower) ** 2 * _GAINS[band] - weight * now.variance[band]) * share
+        track.means[band], faster, rate = slower, slower, rate * 0.25
 
 
 @jit
@@ -249,10 +253,16 @@ def _expected(rule: Record, track: Record, before: Record, sums: Record, repeats
     else:
         known = before.known * max(max(track.width, step.rows) / repeats, 1.0)
         mean = (before.usual * known + 1) / (known + 2)  # Laplace's rule.
-    excuse = (sums.excused + step.excused) / (sums.rows + step.rows)
+    excuse = (sums.excused + step.excused) / (sums.rows + step.rows) if sums.excused or step.excused else 0.0
     if rule.grouped:
         excuse = max(excuse, (sums.excess + step.excess) / max(sums.others + step.others, 1.0))
     return _inside(mean + excuse)
+
+
+@jit
+def _lowest(rule: Record, before: Record) -> float:
+    """A quick lower bound on what `_expected` gives."""
+    return float(rule.promised or min(before.usual, 0.5))
 
 
 @jit
