@@ -18,7 +18,7 @@ RECENT_ROWS = 250  # That the figures for the metrics are from.
 # A scale states each series' own noise, but not the blips that all share, as a service's metrics do. Where steps take
 # at most so many microseconds, waiting costs little, so a whole step of such rows counts as one target.
 QUICK = 300_000_000
-_LOOK_EVERY = 256  # Rows between looks at the episodes. If an hour has passed, a sixteenth of them will do.
+_LOOK_EVERY, SOON = 256, 16  # Rows between looks at the episodes; and likewise, once an hour has passed.
 _UNBOUNDED = math.log(100)  # An unbounded interval counts as so much wider than usual.
 # For a test of classes: a row's score counts in the track of its true class; or it is 1 there, and 0 in the others.
 OF_TRUE_CLASS, SHARE = 1, 2
@@ -62,7 +62,7 @@ def to_rules(tests: list[Test], of_errors: int) -> Array:
 BOARD = np.dtype(
     [
         ("rows", "i8"),
-        ("clock", "i8"),  # The latest `known_at` of the last few rows.
+        ("clock", "i8"),  # The latest `known_at` of the last few rows, kept only while something fires.
         ("pace", "i8"),  # The time between the last two steps.
         ("episodes", "i8"),  # Tracks that fire.
         ("looked_rows", "i8"),  # The rows and the clock at the last look at those.
@@ -123,8 +123,6 @@ def advance(
     board, scores, sizes, of_errors = boards[1], buffers[0], buffers[1], len(rules) - rows.given.shape[1]
     for row in range(start, len(rows.steps)):
         board.rows += 1
-        # One late row must not set the clock back, and one that is dated ahead must not hold it for long.
-        board.clock = max(board.clock, rows.known_at[row]) if board.rows % _LOOK_EVERY > 1 else rows.known_at[row]
         drifting = gross = False
         for column in range(len(rows.kinds)):
             if rows.groups[row, column]:
@@ -194,8 +192,13 @@ def advance(
                 if found:
                     news[count, 0], news[count, 1] = slot, test
                     count += 1
-        wait = _LOOK_EVERY // 16 if board.clock - board.looked_at >= rhythm.MICROSECONDS else _LOOK_EVERY
-        if count or (board.episodes and board.rows - board.looked_rows >= wait):
+        if not (count or board.episodes):
+            continue
+        # One late row must not set the clock back, and one that is dated ahead must not hold it for long.
+        goes_on = board.episodes and board.rows % _LOOK_EVERY
+        board.clock = max(board.clock, rows.known_at[row]) if goes_on else rows.known_at[row]
+        wait = SOON if board.clock - board.looked_at >= rhythm.MICROSECONDS else _LOOK_EVERY
+        if count or board.rows - board.looked_rows >= wait:
             board.looked_rows, board.looked_at = board.rows, board.clock
             return row, count
     return len(rows.steps), 0

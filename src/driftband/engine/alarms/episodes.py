@@ -235,8 +235,11 @@ class Detector:
             slot, test = place
             if not self.track(*place)["state"]:
                 continue
-            if self._episodes.records["since"][self._episodes.slot(place)] == NO_TIME != self.board["clock"]:
-                self._begin_period(place)  # These are its first rows with times.
+            episode, clock = self._episodes.records[self._episodes.slot(place)], self.board["clock"]
+            # The row that began the period may have had no time, or one long past.
+            is_young = self.track(*place)["mild"]["sums"]["rows"] - episode["rows"] <= detector.SOON + 1
+            if clock > episode["since"] and (is_young or episode["since"] == NO_TIME):
+                self._episode(place)["since"] = clock
             if slot and self.groups.has_gone(slot, int(self.board["rows"])):
                 self._end(place, "gone")
             elif self.track(*place)["state"] == FIRING and self._has_lasted(place):

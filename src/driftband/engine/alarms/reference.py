@@ -14,6 +14,7 @@ WIDER, HIGHER, LOWER, GROSS, HUGE, LARGER, NARROWER, VANISHED = range(8)
 SCORES = 8
 FIRST, MATURE = 8, 500  # Errors before a series and horizon is scored, and before its reference stands still.
 WIDE, FAR = 1.5, 10.0  # In usual errors: the sizes that score a half as WIDER and as GROSS. None teaches more than FAR.
+VERY_FAR = 16.0  # Likewise as HUGE.
 RECENT = 50.0  # A gross error must also dwarf about this many of the latest.
 NEGLIGIBLE = 0.03  # Of the usual error.
 
@@ -49,7 +50,7 @@ def score(
         scores[HIGHER] = 0.5 + 0.5 * shift / (size + 1)
         scores[LOWER], scores[NARROWER] = 1 - scores[HIGHER], 1 - scores[WIDER]
         scores[GROSS] = _graded((size / FAR * (scale / larger)) ** 4)
-        scores[HUGE] = _graded((size / FAR * (scale / max(larger, stream_scale))) ** 4)
+        scores[HUGE] = _graded((size / VERY_FAR * (scale / max(larger, stream_scale))) ** 4)
         # Skip rows whose prediction is about zero: an exact zero is no sign of a leak.
         if predicted > NEGLIGIBLE * reference.size > 1e-9 * predicted:
             scores[VANISHED] = abs(error) < NEGLIGIBLE * reference.size

@@ -122,7 +122,7 @@ def _shows(rule: Record, track: Record, stretch: Record, repeats: float, sure: b
     worth = rows / repeats if sure else flips(rule, before, rows, width, repeats)
     if not rule.promised:  # The usual mean is itself an estimate,
         worth *= before.known / (before.known + rows / width)
-    if rule.grouped:  # and so is that of the other rows.
+    if rule.grouped and not rule.gross:  # and so is that of the other rows.
         worth *= (sums.others + step.others) / (sums.others + step.others + rows)
     evidence = worth * _log_ratio(mean, min(mean, allowed + FURTHEST * (1 - allowed)), allowed)
     return bool(evidence > max(BUDGET - math.log(rows / repeats), LEAST) + rule.extra)
