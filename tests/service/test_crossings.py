@@ -6,6 +6,7 @@ import weakref
 from functools import partial
 
 import numpy as np
+import polars as pl
 import pytest
 
 from driftband import Client, ConflictError, Monitor
@@ -242,3 +243,11 @@ def test_retain_deletes_a_prediction_that_was_voided_while_pending(served):
     cut(service, 1_000_000)
     service.rebuild("s")
     assert ([item["id"] for item in client.history("s")], counts(client)) == (["3"], [2, 1, 1, 0])
+
+
+def test_a_keyless_table_is_recognised_after_its_void_row_is_corrected(either):
+    table = pl.DataFrame({"prediction": [900.0] + [0.0] * 19, "outcome": np.arange(20.0)})
+    either.import_frame(table)
+    either.void(first=0, last=0)
+    imported = either.import_frame(table.with_columns(prediction=0.0))
+    assert (imported.predictions, imported.outcomes, either.status()["settled"]) == (1, 0, 20)

@@ -37,8 +37,10 @@ def earlier_name(
     ours = ours[np.array([row_at[id[NAME_LENGTH:]] for id in theirs.id.tolist()], np.int64)]
     unlike = _unlike_predictions(ours, theirs) | _unlike_outcomes(store, ours, first.outcomes, theirs)
 
+    # A void row was a mistake, which the table may have corrected since. It counts only if it agrees.
+    telling = ~unlike | (stored.void[stored.seed == seed] == 0)
     tables: defaultdict[str, dict[str, bool]] = defaultdict(dict)
-    for id, agrees in zip(theirs.id.tolist(), (~unlike).tolist(), strict=True):
+    for id, agrees in zip(theirs.id[telling].tolist(), (~unlike[telling]).tolist(), strict=True):
         places = tables[id[:NAME_LENGTH]]
         places[id] = agrees or places.get(id, False)  # A void row may stand beside its correction.
     agreeing = (name for name, places in tables.items() if all(places.values()))
