@@ -251,3 +251,14 @@ def test_a_keyless_table_is_recognised_after_its_void_row_is_corrected(either):
     either.void(first=0, last=0)
     imported = either.import_frame(table.with_columns(prediction=0.0))
     assert (imported.predictions, imported.outcomes, either.status()["settled"]) == (1, 0, 20)
+
+
+def test_an_erased_model_that_was_out_of_use_leaves_no_name(served):
+    service, client = served
+    for series, count in ("Acme", 10), ("Bolt", 600):
+        targets = [{"series": series, "id": id} for id in range(count)]
+        client.predict("s", [target | {"prediction": 0, "model": f"for-{series}"} for target in targets])
+        client.observe("s", [target | {"outcome": 1} for target in targets])
+    assert sql(service, "SELECT content FROM notes WHERE name = 'out of use'") == [('["for-Acme"]',)]
+    client.erase("s", series="Acme")
+    assert b"Acme" not in everything(service)

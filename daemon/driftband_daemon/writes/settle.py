@@ -70,8 +70,6 @@ def keep(stream: StreamTransaction, engine: Engine, settled: int, *, later: bool
         stream.keep_later(engine, settled)
     else:
         stream.keep(stream.head, engine, settled)
-    if stream.head.has_models:
-        _follow_use(stream, engine)
     summarise(stream, engine)
 
 
@@ -91,6 +89,8 @@ def _follow_use(stream: StreamTransaction, engine: Engine) -> None:
 
 def summarise(stream: StreamTransaction, engine: Engine) -> None:
     """Leave what the status and the metrics need of the engine where any replica can read it."""
+    if stream.head.has_models:
+        _follow_use(stream, engine)
     model = engine.latest()
     dimensions = ["horizon", *(f"label_{name}" for name in stream.configured.stream(stream.name).export_labels)]
     groups = {dimension: model.watch.groups(dimension, EXPORTED_GROUPS) for dimension in dimensions}
