@@ -9,7 +9,7 @@ import structlog
 
 from driftband.engine.alarms.signals import Change
 from driftband.model.times import SECOND
-from driftband_daemon.jobs.watch import watch_streams
+from driftband_daemon.jobs.maintenance import watch_streams
 from driftband_daemon.ledger import schema
 from driftband_daemon.notify import delivery, receivers
 from driftband_daemon.notify.delivery import LEASE, MIN_DURATION, REPEAT

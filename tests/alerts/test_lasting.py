@@ -12,7 +12,7 @@ from driftband.model.alarms import ALARMS
 from driftband.model.times import SECOND, format_time, parse_time
 from driftband_daemon.app.cli import app
 from driftband_daemon.base.clock import now as clock_now
-from driftband_daemon.jobs.watch import watch_streams
+from driftband_daemon.jobs.maintenance import watch_streams
 from tests.alerts.support import BAND, GIVEN, notify, settle
 from tests.support.programs import eventually
 from tests.support.streams import checkpoint, hour

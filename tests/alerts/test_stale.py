@@ -9,7 +9,7 @@ from sqlalchemy import Engine, event
 from driftband.model.times import format_time
 from driftband.model.voids import Void
 from driftband.stream import corrections
-from driftband_daemon.jobs.watch import watch_streams
+from driftband_daemon.jobs.maintenance import watch_streams
 from driftband_daemon.writes import settle
 from driftband_daemon.writes.arrival_pattern import DAY, HOUR, MINUTE
 from tests.alerts.support import BAND, GIVEN

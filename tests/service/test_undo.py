@@ -401,6 +401,7 @@ def test_a_rebuild_reads_a_row_only_to_issue_it_and_to_settle_it(database_url, s
         teach(service, range(100), prefix=batch)
     before = checkpoint(service)
     monkeypatch.setattr(rebuild, "STEP", 20)
+    monkeypatch.setattr(rebuild, "_LATEST", 0)  # Those are read once more, for the width after the swap.
     monkeypatch.setattr(predictions, "find", lambda *given: read.extend(given[-1].tolist()) or find(*given))
     service.rebuild("s")
     assert np.bincount(read).max() == 2

@@ -8,8 +8,8 @@ from sqlalchemy import Connection, func, select
 
 from driftband.model.sections import seconds
 from driftband.model.times import SECOND
-from driftband_daemon.ledger import checkpoints, schema, settings_changes, settlements, streams
-from driftband_daemon.ledger.settings_files import Content
+from driftband_daemon.ledger import checkpoints, schema, settlements, stored_settings, streams
+from driftband_daemon.ledger.stored_settings import Content
 from driftband_daemon.ledger.streams import Head
 from driftband_daemon.reads.settings import differences, shown
 from driftband_daemon.writes import configure
@@ -29,7 +29,7 @@ class Effect(Struct):
 
 def effects(connection: Connection, file: Content, now: int) -> list[Effect]:
     """Refuses a file that does not suit a stream."""
-    heads, latest, wanted = streams.read_all(connection), settings_changes.latest_of_all(connection), {}
+    heads, latest, wanted = streams.read_all(connection), stored_settings.latest_changes(connection), {}
     for name in configure.changed_by(connection, file):
         settings = wanted[name] = configure.under_file(file, name, heads[name], latest[name].overrides)[0]
         wanted |= {span.stream(name): settings.of_total(span) for span in settings.spans()}

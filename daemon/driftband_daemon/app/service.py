@@ -17,7 +17,7 @@ from driftband_daemon.base.meters import Meters
 from driftband_daemon.base.tasks import Job, Task
 from driftband_daemon.http.metrics import StreamCollector
 from driftband_daemon.http.routes import Role
-from driftband_daemon.jobs import maintenance, watch
+from driftband_daemon.jobs import maintenance
 from driftband_daemon.jobs import settings as settings_job
 from driftband_daemon.jobs.schedule import Schedule
 from driftband_daemon.jobs.settings import SettingsKeeper
@@ -177,7 +177,7 @@ class Service:
             "rebuild": (1, partial(maintenance.rebuild_streams, writer)),
             "sinks": (tick, self.sinks.write_due),  # Before `retain`, so that a table misses no row.
             "retain": (min([60, *map(seconds, filter(None, retains))]), partial(maintenance.delete_old_rows, writer)),
-            "watch": (watch.EVERY, partial(watch.watch_streams, writer)),
+            "watch": (maintenance.WATCH_EVERY, partial(maintenance.watch_streams, writer)),
             "notify": (min(tick, 1), self.dispatcher.dispatch),
             "segments": (seconds(worker.segments_every), partial(maintenance.find_weak_segments, writer)),
             "counts": (maintenance.COUNT_EVERY, partial(maintenance.count_blocks, writer)),

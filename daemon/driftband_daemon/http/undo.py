@@ -12,9 +12,9 @@ from driftband.stream import corrections
 from driftband_daemon.base.errors import NotFoundError
 from driftband_daemon.http import waiting
 from driftband_daemon.http.routes import Call, Route
-from driftband_daemon.reads import voids as listing
+from driftband_daemon.reads import audit as listing
+from driftband_daemon.reads.audit import VoidItem, Voids
 from driftband_daemon.reads.filters import Query
-from driftband_daemon.reads.voids import VoidItem, Voids
 from driftband_daemon.writes import configure, erasure
 from driftband_daemon.writes.store import StreamStore
 from driftband_daemon.writes.unvoid import unvoid
@@ -61,7 +61,7 @@ async def post_void(call: Call[Query]) -> Voided:
 
 def get_voids(call: Call[Query]) -> Voids:
     """The stream's voids, oldest first."""
-    return listing.read(call.service.database, call.stream)
+    return listing.read_voids(call.service.database, call.stream)
 
 
 async def delete_void(call: Call[Query]) -> VoidItem:
@@ -73,7 +73,7 @@ async def delete_void(call: Call[Query]) -> VoidItem:
     record = await asyncio.wrap_future(call.service.writer.submit(call.stream, work))
     await waiting.settled(call.service, call.stream, "the void is taken back, but its rows have not all settled yet")
     await waiting.rebuilt(call.service, call.stream)
-    return listing.item(record)
+    return listing.void_item(record)
 
 
 async def delete_stream(call: Call[DeleteQuery]) -> Deleted:

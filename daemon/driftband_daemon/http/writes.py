@@ -28,10 +28,10 @@ from driftband_daemon.http import skipping, waiting
 from driftband_daemon.http.problems import drop_traceback
 from driftband_daemon.http.routes import Call, Route
 from driftband_daemon.http.skipping import Rejected, RowsQuery, Skips
-from driftband_daemon.ledger import checkpoints, history, journal, served, settings_versions, streams
-from driftband_daemon.ledger.settings_versions import SettingsVersions
+from driftband_daemon.ledger import checkpoints, history, journal, served, stored_settings, streams
 from driftband_daemon.ledger.store import SqlStore
-from driftband_daemon.notify.episodes import Episode
+from driftband_daemon.ledger.stored_settings import SettingsVersions
+from driftband_daemon.notify.notifications import Episode
 from driftband_daemon.reads.filters import Query
 from driftband_daemon.reads.history import to_arrow
 from driftband_daemon.writes import accept, earlier_zones, rebuild, settle, silence
@@ -201,7 +201,7 @@ def post_recognise(call: Call[SeedQuery]) -> Recognised:
     """Whether the stream holds a table without keys, given the events of its first rows. It stores nothing."""
     with call.service.database.read() as connection:
         store = SqlStore(connection, streams.read(connection, call.stream))
-        editions, screen = settings_versions.read(connection, store.id), Screen(len(call.body), InputError)
+        editions, screen = stored_settings.versions(connection, store.id), Screen(len(call.body), InputError)
         first = Events.read(call.body, editions[store.head.edition].timezone, None, screen)
         first = earlier_zones.follow_events(store, editions, first, skipping.left(call.body, screen))
         at_places = partial(history.at_places, connection, store.id)

@@ -1,32 +1,41 @@
 """The scheduled jobs. Each is a plain function of the time, and safe to run twice or on several replicas."""
 
 import time
+from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
+from sqlalchemy import Connection
 
 from driftband.analysis.segments import Segment, find_segments
+from driftband.engine.alarms.signals import Change
 from driftband.model.sections import seconds
+from driftband.model.settings import Settings
 from driftband.model.times import SECOND
 from driftband_daemon.base.tasks import Task
 from driftband_daemon.ledger import (
+    alerts,
     block_counts,
     checkpoints,
     history,
     job_state,
     predictions,
-    settings_versions,
+    stored_settings,
     streams,
+    worker_uptime,
 )
 from driftband_daemon.ledger.history import Filter
+from driftband_daemon.ledger.store import SqlStore
 from driftband_daemon.reads.status import Findings
-from driftband_daemon.writes import erasure, rebuild, retention, settle
+from driftband_daemon.writes import erasure, rebuild, retention, settle, silence
 from driftband_daemon.writes.transaction import StreamTransaction
 from driftband_daemon.writes.writer import Writer
 
 SEGMENT_ROWS = 20_000
 COUNT_EVERY = 5  # Seconds.
 _COUNT_SHARE = 0.1  # Of the time, at most, while anything is being written. Requests come first.
+WATCH_EVERY = 15  # Seconds.
+IMPORT_OVER = 60 * SECOND  # After the last of its rows.
 
 
 def settle_streams(writer: Writer, task: Task, now: int) -> None:
@@ -88,7 +97,7 @@ def search_segments(writer: Writer, name: str) -> None:
         last = job_state.read(connection, head.stream, "segments", Findings) or Findings()
         if head.generation == last.generation and head.settled - last.settled <= min(last.settled, SEGMENT_ROWS) // 20:
             return
-        every = settings_versions.read(connection, head.stream)
+        every = stored_settings.versions(connection, head.stream)
         stored = history.page(connection, head.stream, every, Filter(counted=True), SEGMENT_ROWS, newest_first=True)[
             ::-1
         ]
@@ -123,3 +132,30 @@ def count_blocks(writer: Writer, task: Task, now: int) -> None:
 
 def _count_one(stream: StreamTransaction) -> bool:
     return block_counts.make_next(stream.connection, stream.head)
+
+
+def watch_streams(writer: Writer, task: Task, now: int, *, serverless: bool = False) -> None:
+    with writer.database.write() as connection:
+        worker_uptime.record(connection, now, serverless)
+    with writer.database.read() as connection:
+        silent = streams.maybe_silent(connection, now, now + worker_uptime.SLACK)
+        imported = alerts.holding(connection, now - IMPORT_OVER)
+        late = dict(_missed_deadlines(connection, writer.settings, now))
+
+    def judge(stream: StreamTransaction) -> None:
+        silence.judge_stale(stream, now)
+        silence.judge_idle(stream, now)
+
+    task.each(silent, lambda name: writer.run_unless_held(name, judge))
+    task.each(imported, lambda name: writer.run_unless_held(name, lambda stream: stream.announcer.release()))
+    task.each(late, lambda name: writer.run_unless_held(name, lambda stream: stream.announce(late[name], now)))
+
+
+def _missed_deadlines(connection: Connection, settings: Settings, now: int) -> Iterator[tuple[str, Change]]:
+    """The streams in which the alert for `outcome_within` must start or end."""
+    firing = alerts.firing_about(connection, "overdue", silence.DEADLINE)
+    if firing or any(stream.outcome_within for stream in settings.of_all_sections()):
+        for name, head in streams.read_all(connection).items():
+            within = settings.stream(name).outcome_within
+            if change := silence.judge_deadline(SqlStore(connection, head), within, head.stream in firing, now):
+                yield name, change

@@ -10,8 +10,8 @@ from driftband.model.settings import Settings
 from driftband_daemon.base import clock
 from driftband_daemon.base.meters import Meters
 from driftband_daemon.base.tasks import Task
-from driftband_daemon.ledger import settings_changes, settings_files, streams
-from driftband_daemon.ledger.settings_files import Adopted, Content
+from driftband_daemon.ledger import stored_settings, streams
+from driftband_daemon.ledger.stored_settings import Adopted, Content
 from driftband_daemon.notify import receivers
 from driftband_daemon.writes import configure
 from driftband_daemon.writes.writer import Writer
@@ -58,7 +58,7 @@ class SettingsKeeper:
         content, changed = content_of(file), list[str]()
         while file.has_file:
             with self._writer.database.read() as connection:
-                earlier = settings_files.read(connection)
+                earlier = stored_settings.files(connection)
                 latest = earlier[0] if earlier else Adopted()
                 # A replica that was up to date is not an old one, so whoever changed its file meant it.
                 was_up_to_date = self.file.has_file and content_of(self.file).agrees_with(latest.content)
@@ -69,7 +69,7 @@ class SettingsKeeper:
             if earlier and content.agrees_with(latest.content) and content.revision <= latest.content.revision:
                 break
             with self._writer.database.write() as connection:
-                if settings_files.add(connection, Adopted(latest.number + 1, clock.now(), content)):
+                if stored_settings.add_file(connection, Adopted(latest.number + 1, clock.now(), content)):
                     break
             changed = []
         for name in changed:
@@ -85,10 +85,10 @@ class SettingsKeeper:
 
     def _refresh(self) -> None:
         with self._lock, self._writer.database.read() as connection:
-            stamp = (settings_files.latest_number(connection), *settings_changes.stamp(connection))
+            stamp = (stored_settings.latest_file_number(connection), *stored_settings.stamp(connection))
             if stamp == self._stamp:
                 return
-            adopted, changes = settings_files.latest(connection), settings_changes.latest_of_all(connection)
+            adopted, changes = stored_settings.latest_file(connection), stored_settings.latest_changes(connection)
             self._writer.keep_only(changes)
             own, content = self.file, adopted.content
             in_ledger = content.streams | {name: change.settings for name, change in changes.items()}

@@ -16,16 +16,7 @@ from driftband.model.settings import parent_of
 from driftband.model.source_settings import SinkSettings
 from driftband_daemon.base.tasks import Task
 from driftband_daemon.jobs.sink_table import SinkTable, open_table
-from driftband_daemon.ledger import (
-    history,
-    job_state,
-    journal,
-    predictions,
-    settings_files,
-    settings_versions,
-    settlements,
-    streams,
-)
+from driftband_daemon.ledger import history, job_state, journal, predictions, settlements, stored_settings, streams
 from driftband_daemon.reads import items
 from driftband_daemon.writes.transaction import StreamTransaction
 from driftband_daemon.writes.writer import Writer
@@ -66,7 +57,7 @@ class Sinks:
             if self._written.get(name) == state:
                 return False
             # A copy or a backup of the ledger keeps this time, and no other ledger has it.
-            ledger = str(settings_files.read(connection)[-1].at)
+            ledger = str(stored_settings.files(connection)[-1].at)
         with open_table(sink, ledger, self._database.path) as table:
             more = [self._follow(table, sink, own) for own, head in heads.items() if head.kind]
             for own in table.marks:
@@ -88,7 +79,7 @@ class Sinks:
             return False
         with self._database.read() as connection:
             head = streams.read(connection, name)
-            types = items.schema(connection, head, settings_versions.read(connection, head.stream))
+            types = items.schema(connection, head, stored_settings.versions(connection, head.stream))
             entries = journal.changed(connection, head.stream, start.journal)
             settled = settlements.read(connection, head, start.settled, end.settled).numbers
         table.add_columns(types)
@@ -115,7 +106,10 @@ class Sinks:
         with self._database.read() as connection:
             head = streams.read(connection, name)
             stored = predictions.find(connection, head.stream, numbers)
-            shown, editions = stored[(stored.void == 0) & ~stored.seed], settings_versions.read(connection, head.stream)
+            shown, editions = (
+                stored[(stored.void == 0) & ~stored.seed],
+                stored_settings.versions(connection, head.stream),
+            )
             return stored.number, items.table(connection, head, shown, editions, types)
 
     def _erased(self, stream: int, names: set[journal.Names]) -> set[journal.Names]:

@@ -5,15 +5,19 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import msgspec
+import numpy as np
 from sqlalchemy import Connection, func, select, tuple_
 
 from driftband.engine.alarms.signals import Change
 from driftband.model.times import SECOND
-from driftband_daemon.ledger import bulk
+from driftband_daemon.ledger import bulk, job_state, predictions
 from driftband_daemon.ledger.schema import alerts, heads, streams
+from driftband_daemon.ledger.streams import Head
 
 # Alertmanager expects an ended alert to be sent again for five minutes. The rest allows for a delayed first report.
 RECENTLY_ENDED = 360 * SECOND
+KEPT_POSITIONS = 200  # Alerts.
+_JUST_NOW = 3600 * SECOND
 
 
 class Alert(NamedTuple):
@@ -136,3 +140,36 @@ def _alert(row: Any) -> Alert:
     """From a row that starts with the table's columns."""
     alert = Alert._make(row[: len(Alert._fields)])
     return alert._replace(evidence=msgspec.json.decode(row[Alert._fields.index("evidence")]), held=bool(alert.held))
+
+
+class Position(NamedTuple):
+    """The prediction whose settling made the change or, if none did, the newest; and when the change could be known."""
+
+    number: int
+    time: int
+
+
+class Positions(NamedTuple):
+    start: Position
+    end: Position | None = None
+
+
+def mark_position(connection: Connection, head: Head, change: Change, number: int, known_at: int, now: int) -> None:
+    """Store where in the history a change stands that has just been recorded. The clock's time does not tell that."""
+    stream = head.stream
+    latest = select(func.max(alerts.c.number)).filter_by(stream=stream, alarm=change.alarm, subject=change.subject)
+    alert = connection.scalar(latest)
+    times = predictions.axis_times(connection, stream, np.array([number]))
+    if alert is None or not len(times):
+        return
+    # Outcomes that are sent live get the present as `known_at`: a whole batch the same, and maybe far past the chart.
+    time = min(known_at, int(times[0])) if abs(now - known_at) < _JUST_NOW else known_at
+    position, known = Position(number, time), positions(connection, stream)
+    start, end = known.get(alert, Positions(position))
+    known[alert] = Positions(start, None if change.firing else end or position)
+    job_state.write(connection, stream, "places", dict(sorted(known.items())[-KEPT_POSITIONS:]))
+
+
+def positions(connection: Connection, stream: int) -> dict[int, Positions]:
+    """By the alert's number."""
+    return job_state.read(connection, stream, "places", dict[int, Positions]) or {}

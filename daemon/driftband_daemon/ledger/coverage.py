@@ -13,7 +13,7 @@ from driftband_daemon.ledger import block_counts, history, names
 from driftband_daemon.ledger.block_counts import MISSES, PARTS, Counted, Entry, Node, columns_of
 from driftband_daemon.ledger.history import CLASS, PLACED, Filter, Test, row
 from driftband_daemon.ledger.schema import BLOCK_BITS
-from driftband_daemon.ledger.settings_versions import SettingsVersions
+from driftband_daemon.ledger.stored_settings import SettingsVersions
 from driftband_daemon.ledger.streams import Head
 
 Group = str | int | None

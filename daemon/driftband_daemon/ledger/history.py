@@ -14,8 +14,8 @@ from driftband.model.rows import FIRST_ROWS, NAME_LENGTH
 from driftband.stream.stored import Stored
 from driftband_daemon.ledger import bulk
 from driftband_daemon.ledger.schema import BLOCK_BITS, blocks, outcomes, predictions
-from driftband_daemon.ledger.settings_versions import SettingsVersions
 from driftband_daemon.ledger.stored import COLUMNS, from_columns
+from driftband_daemon.ledger.stored_settings import SettingsVersions
 
 Test = ColumnElement[bool]
 row = predictions.c

@@ -2,7 +2,7 @@
 
 Each action has its own details:
 
-- `settings`: as in `ledger.settings_changes`.
+- `settings`: as in `ledger.stored_settings`.
 - `model`: the `model`, and the `series` that alone has used it, if any. `issued` is the number of its first prediction.
 - `void`: its `id` and `request`, and how many `predictions` and `outcomes` it took. In a total, ids may repeat.
 - `unvoid`: the void's `id`.

@@ -92,7 +92,7 @@ heads = _by_stream(
     Column("total_of", Text),
 )
 
-# Described in `ledger.settings_files`. Settings are JSON.
+# Described in `ledger.stored_settings`. Settings are JSON.
 settings_files = Table(
     "settings_files", metadata, _key("number", Integer), _required("adopted_at", BigInteger), _required("content", Text)
 )

@@ -1,17 +1,46 @@
-"""Decides which changes of an alarm are sent, and puts them in the outbox within the alarm's own transaction."""
+"""Alerts as people and programs are shown them. Those to be sent enter the outbox in the alarm's own transaction."""
 
 from dataclasses import dataclass
 
 import msgspec
+from msgspec import Struct
 from sqlalchemy import Connection
 
 from driftband.engine.alarms.signals import Change
 from driftband.model.alarms import ALARMS, Severity
 from driftband.model.settings import Settings
-from driftband_daemon.ledger import alerts, outbox, settings_files
+from driftband.model.times import format_time
+from driftband_daemon.ledger import alerts, outbox, stored_settings
 from driftband_daemon.ledger.alerts import Alert
 from driftband_daemon.notify import receivers
-from driftband_daemon.notify.episodes import Episode, episode
+
+
+class Episode(Struct):
+    """One episode of an alarm. The summary and the evidence are those on which it fired."""
+
+    stream: str
+    alarm: str
+    subject: str
+    firing: bool
+    started_at: str
+    ended_at: str | None
+    summary: str
+    evidence: dict[str, float | int | str]
+    resolution: str | None  # Why it ended.
+
+
+def episode(name: str, alert: Alert) -> Episode:
+    return Episode(
+        stream=name,
+        alarm=alert.alarm,
+        subject=alert.subject,
+        firing=alert.ended_at is None,
+        started_at=str(format_time(alert.started_at)),
+        ended_at=format_time(alert.ended_at),
+        summary=alert.summary,
+        evidence=alert.evidence,
+        resolution=alert.resolution,
+    )
 
 
 class Notification(Episode):
@@ -69,5 +98,5 @@ class Announcer:
         content = notification(self.name, alert, self.settings)
         # A replica that lacks a receiver still queues for it, and one that has the URL delivers.
         own = (receiver.key for receiver in receivers.configured(self.settings.notify))
-        keys = sorted({*own, *settings_files.latest(self.connection).content.receivers})
+        keys = sorted({*own, *stored_settings.latest_file(self.connection).content.receivers})
         outbox.add(self.connection, self.stream, keys, msgspec.json.encode(content).decode(), self.now)

@@ -8,7 +8,7 @@ from msgspec import Meta, Struct
 from driftband.model.settings import STREAM_NAME
 from driftband_daemon.ledger import alerts, streams
 from driftband_daemon.ledger.database import Database
-from driftband_daemon.notify.episodes import Episode, episode
+from driftband_daemon.notify.notifications import Episode, episode
 from driftband_daemon.reads.filters import Query
 
 _CURSOR = r"^-?[0-9]{1,18}_[0-9]{1,9}_[0-9]{1,18}$"

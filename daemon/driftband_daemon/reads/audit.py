@@ -1,4 +1,4 @@
-"""The audit trail: who did what to which stream, from the journal."""
+"""What the journal shows: who did what to which stream, and a stream's voids."""
 
 import json
 from collections.abc import Callable
@@ -9,8 +9,10 @@ from sqlalchemy import Connection, func, select, tuple_
 
 from driftband.model.settings import STREAM_NAME
 from driftband.model.times import format_time
-from driftband_daemon.ledger import journal, schema, settings_changes, streams
+from driftband.model.voids import Void
+from driftband_daemon.ledger import journal, schema, stored_settings, streams
 from driftband_daemon.ledger.database import Database
+from driftband_daemon.ledger.journal import VoidRecord
 from driftband_daemon.reads.filters import Query
 from driftband_daemon.reads.settings import differences, shown
 
@@ -37,7 +39,7 @@ class Audited(Struct, omit_defaults=True):
     predictions: int | None = None
     outcomes: int | None = None
     alarm: str | None = None
-    origin: settings_changes.Origin | None = None
+    origin: stored_settings.Origin | None = None
     changed: Annotated[dict[str, Any] | None, Meta(description="The new value of each setting that changed.")] = None
 
 
@@ -77,5 +79,32 @@ def _changed(connection: Connection, stream: int, number: int) -> dict[str, Any]
     entry = schema.journal.c
     query = select(entry.details).filter_by(stream=stream, action="settings").where(entry.number <= number)
     texts = connection.scalars(query.order_by(entry.number.desc()).limit(2)).all()
-    new, old = (settings_changes.decode(text).settings for text in (texts[0], texts[-1]))
+    new, old = (stored_settings.decode_change(text).settings for text in (texts[0], texts[-1]))
     return {key: shown(new).get(key) for key in differences(old, new)}
+
+
+class VoidItem(Struct):
+    """`issued` and `settled` place the void in the recorded order: so many of each had come before it."""
+
+    id: int
+    request: Void
+    at: str | None
+    issued: int
+    settled: int
+    predictions: int
+    outcomes: int
+    undone_at: str | None
+
+
+class Voids(Struct):
+    items: list[VoidItem]
+
+
+def read_voids(database: Database, name: str) -> Voids:
+    with database.read() as connection:
+        return Voids(list(map(void_item, journal.voids(connection, streams.read(connection, name).stream).values())))
+
+
+def void_item(record: VoidRecord) -> VoidItem:
+    number, request, at, issued, settled, predictions, outcomes, undone_at = record
+    return VoidItem(number, request, format_time(at), issued, settled, predictions, outcomes, format_time(undone_at))

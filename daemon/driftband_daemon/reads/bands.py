@@ -15,7 +15,7 @@ from driftband.model.source_settings import SourceSettings
 from driftband.model.times import SECOND
 from driftband.stream.stored import Stored, unpack_flags
 from driftband_daemon.base import label_sets
-from driftband_daemon.ledger import bulk, predictions, settings_versions, source_state
+from driftband_daemon.ledger import bulk, predictions, source_state, stored_settings
 from driftband_daemon.ledger.streams import Head
 
 SEARCHED = 100_000  # The newest predictions, among which a stream without a Prometheus source has its bands.
@@ -44,7 +44,7 @@ def read(connection: Connection, head: Head, settings: StreamSettings, now: int)
     )
     rows = bulk.run(connection, statement, head.stream, bound, limits.BANDS)
     yield Sample("bands_omitted", {}, rows[0][2] - len(rows) if rows else 0)
-    editions = settings_versions.read(connection, head.stream)
+    editions = stored_settings.versions(connection, head.stream)
     long_series = source_state.read(connection, head.stream).long_series if source else None
     for place in (0, 1):
         if not (numbers := [row[place] for row in rows if row[place] is not None]):

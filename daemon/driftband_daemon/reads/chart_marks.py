@@ -11,8 +11,8 @@ from sqlalchemy import select
 
 from driftband.analysis.trend import Mark, Period, new_model, set_aside
 from driftband.model.errors import InputError
-from driftband_daemon.ledger import alert_positions, alerts, history, job_state, journal
-from driftband_daemon.ledger.alert_positions import Position
+from driftband_daemon.ledger import alerts, history, job_state, journal
+from driftband_daemon.ledger.alerts import Position
 from driftband_daemon.ledger.history import PLACED, Filter, row
 from driftband_daemon.ledger.job_state import Summary
 from driftband_daemon.reads.chart_queries import Selected
@@ -25,8 +25,8 @@ def periods(rows: Selected) -> list[Period]:
     def at(place: Position) -> float:
         return place.time / 1000 if rows.axis == "time" else place.number
 
-    known, found = alert_positions.read(rows.connection, rows.head.stream), []
-    for _, alert in reversed(alerts.page(rows.connection, rows.head.stream, None, alert_positions.KEPT, None)):
+    known, found = alerts.positions(rows.connection, rows.head.stream), []
+    for _, alert in reversed(alerts.page(rows.connection, rows.head.stream, None, alerts.KEPT_POSITIONS, None)):
         if alert.number in known:
             start, end = known[alert.number]
             found.append(

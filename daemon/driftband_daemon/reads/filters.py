@@ -12,9 +12,9 @@ from driftband.model import limits
 from driftband.model.settings import StreamSettings, read_level
 from driftband.model.times import parse_time
 from driftband_daemon.base.errors import MalformedError
-from driftband_daemon.ledger import settings_versions, streams
+from driftband_daemon.ledger import stored_settings, streams
 from driftband_daemon.ledger.history import Filter
-from driftband_daemon.ledger.settings_versions import SettingsVersions
+from driftband_daemon.ledger.stored_settings import SettingsVersions
 from driftband_daemon.ledger.streams import Head
 
 _TIME = "of `time`, or of `issued_at` where a prediction has no time"
@@ -55,7 +55,7 @@ class Selection(NamedTuple):
 
 def select(connection: Connection, name: str, query: FilterQuery, covered: bool | None = None) -> Selection:
     head = streams.read(connection, name)
-    every = settings_versions.read(connection, head.stream)
+    every = stored_settings.versions(connection, head.stream)
     zone = every[head.edition].timezone
     start, stop = read_time(query.start, zone, "from"), read_time(query.to, zone, "to")
     level = _level(query.level, every)

@@ -29,7 +29,7 @@ from driftband.stream.stored import PENDING, Stored, unpack_flags
 from driftband.stream.times import format_times
 from driftband.tables.results import CALIBRATED, stored_columns
 from driftband_daemon.ledger import names, outcomes, served
-from driftband_daemon.ledger.settings_versions import SettingsVersions
+from driftband_daemon.ledger.stored_settings import SettingsVersions
 from driftband_daemon.ledger.streams import Head
 from driftband_daemon.reads import filters
 

@@ -18,7 +18,7 @@ from driftband_daemon.ledger.alerts import Alert
 from driftband_daemon.ledger.coverage import by_level
 from driftband_daemon.ledger.history import row
 from driftband_daemon.ledger.tallies import Figures
-from driftband_daemon.reads import tracks
+from driftband_daemon.reads import chart_queries
 from driftband_daemon.reads.chart_queries import Selected
 from driftband_daemon.reads.status import LevelStatus, Status, level_status
 
@@ -82,7 +82,7 @@ def of_stream(rows: Selected, status: LevelStatus, firing: list[Alert]) -> Judge
 def of_selection(rows: Selected, recent: int) -> Judgement:
     """From the selection's last `recent` settled rows. Alarms watch the whole stream, so they have no say in it."""
     numbers = rows.where(settled=True).numbers(recent + 1)
-    chart = tracks.as_issued(rows, predictions.find(rows.connection, rows.head.stream, numbers[-recent:]))
+    chart = chart_queries.as_issued(rows, predictions.find(rows.connection, rows.head.stream, numbers[-recent:]))
     figures = len(chart), mean(chart.covered), mean(chart.width), mean(chart.unbounded)
     judgement = _judge(rows, *figures, whole=len(numbers) <= recent, alarm=False)
     if judgement.sentence.tone == "good":  # The cards of coverage by group count all its rows, and must agree.
@@ -98,7 +98,7 @@ def quantiles_of(rows: Selected) -> QuantileCalibration | None:
     in_force = rows.editions[rows.head.edition]
     levels, rows = in_force.quantiles, rows.where(level=in_force.levels[0])
     stored = predictions.find(rows.connection, rows.head.stream, rows.where(settled=True).numbers(_LATEST))
-    tally, outcomes = QuantileTally(levels, State()), tracks.outcomes_of(rows.connection, rows.head, stored)
+    tally, outcomes = QuantileTally(levels, State()), chart_queries.outcomes_of(rows.connection, rows.head, stored)
     for own, settings, issued in stored.by_edition(rows.editions):
         if settings.quantiles == levels and isinstance(issued, Intervals):
             tally.add(ready_quantiles(issued), outcomes[own])

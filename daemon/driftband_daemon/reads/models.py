@@ -11,7 +11,7 @@ from driftband.analysis.models import ModelItem, Scored
 from driftband.engine.arrays import factorize
 from driftband_daemon.ledger import history, names, predictions, tallies
 from driftband_daemon.ledger.database import Database
-from driftband_daemon.reads import filters, tracks
+from driftband_daemon.reads import chart_queries, filters
 from driftband_daemon.reads.filters import FilterQuery
 
 ROWS = 100_000
@@ -38,7 +38,10 @@ def read(database: Database, name: str, query: ModelsQuery) -> Models:
         settled = replace(wanted, settled=True)
         numbers = history.numbers(connection, head.stream, editions, settled, ROWS, newest_first=True)
         stored = predictions.find(connection, head.stream, numbers)
-        outcomes, known = tracks.outcomes_of(connection, head, stored), names.search(connection, head.stream, "model")
+        outcomes, known = (
+            chart_queries.outcomes_of(connection, head, stored),
+            names.search(connection, head.stream, "model"),
+        )
         uses = tallies.uses(connection, head.stream)[head.stream] if len(numbers) == ROWS else {}
     level, batch = wanted.level or selection.settings.levels[0], stored.predictions
     # A total's id names its model too, so totals are paired by their runs.

@@ -12,20 +12,11 @@ from driftband.model import limits
 from driftband.model.alarms import ACCEPTABLE, ALARMS
 from driftband.model.fields import NO_HORIZON
 from driftband.stream.tally import mean
-from driftband_daemon.ledger import (
-    alerts,
-    history,
-    journal,
-    names,
-    predictions,
-    settings_changes,
-    settings_versions,
-    streams,
-)
+from driftband_daemon.ledger import alerts, history, journal, names, predictions, stored_settings, streams
 from driftband_daemon.ledger.database import Database
 from driftband_daemon.ledger.history import Filter
-from driftband_daemon.notify.episodes import Episode, episode
-from driftband_daemon.reads import chart_queries, items, judgement, status, tracks
+from driftband_daemon.notify.notifications import Episode, episode
+from driftband_daemon.reads import chart_queries, items, judgement, status
 from driftband_daemon.reads.chart_queries import Selected
 from driftband_daemon.reads.filters import Query
 from driftband_daemon.reads.items import Item
@@ -91,12 +82,12 @@ class Names(Struct):
 def read(database: Database, name: str, query: OutlineQuery) -> Outline:
     with database.read() as connection:
         head, current = streams.read(connection, name), status.read(connection, name)[0]
-        editions = settings_versions.read(connection, head.stream)
+        editions = stored_settings.versions(connection, head.stream)
         settings, (axis, span) = editions[head.edition], chart_queries.extent(connection, head)
         firing = alerts.firing(connection, head.stream)[head.stream]
         rows = Selected(connection, head, editions, Filter(), axis)
         picked = rows.where(series=query.series, horizon=query.horizon, model=query.model)
-        recent = min(settings_changes.latest(connection, head).settings.recent, _MOST_RECENT)
+        recent = min(stored_settings.latest_change(connection, head).settings.recent, _MOST_RECENT)
         levels = [
             Level(
                 level,
@@ -143,14 +134,14 @@ def _width_now(rows: Selected, recent: int) -> float | None:
     for swap in journal.read(rows.connection, rows.head.stream, "swap", 1):
         if rows.head.settled - swap.settled < recent:
             numbers = rows.where(first=swap.issued).numbers(recent)
-            issued = tracks.as_issued(rows, predictions.find(rows.connection, rows.head.stream, numbers))
+            issued = chart_queries.as_issued(rows, predictions.find(rows.connection, rows.head.stream, numbers))
             return mean(issued.width) if len(numbers) else dict(swap.details.get("widths", ())).get(rows.wanted.level)
     return None
 
 
 def _judge(connection: Connection, name: str) -> Judgement:
     head = streams.read(connection, name)
-    rows = Selected(connection, head, settings_versions.read(connection, head.stream), Filter(), "time")
+    rows = Selected(connection, head, stored_settings.versions(connection, head.stream), Filter(), "time")
     firing = alerts.firing(connection, head.stream)[head.stream]
     return judgement.of_worst_level(rows, status.read(connection, name)[0], firing)
 

@@ -8,10 +8,10 @@ from driftband.analysis.outlook import Outlook, RunTotal, outlook, rows_before
 from driftband.engine.answers.open_runs import steps_in
 from driftband.stream import runs
 from driftband.stream.stored import Stored
-from driftband_daemon.ledger import settings_versions, streams
+from driftband_daemon.ledger import stored_settings, streams
 from driftband_daemon.ledger.history import PLACED, Filter, row
 from driftband_daemon.ledger.store import SqlStore
-from driftband_daemon.reads import tracks
+from driftband_daemon.reads import chart_queries
 from driftband_daemon.reads.chart_queries import Selected
 
 _ROWS = 4_000  # The series' latest, among which its runs are found.
@@ -33,8 +33,8 @@ def read(rows: Selected, name: str, issued_at: float | None) -> Runs | None:
     chosen = int(runs[(runs / 1000 == issued_at).argmax()])
     store, steps = SqlStore(rows.connection, rows.head), np.flatnonzero(issued == chosen)
     own, before = store.load(numbers[steps]), store.load(numbers[rows_before(at / 1000, steps)])
-    past = tracks.places(before, "time"), tracks.outcomes_of(rows.connection, rows.head, before)
-    shown = outlook(chosen, tracks.as_issued(rows, own), *past)
+    past = chart_queries.places(before, "time"), chart_queries.outcomes_of(rows.connection, rows.head, before)
+    shown = outlook(chosen, chart_queries.as_issued(rows, own), *past)
     shown.totals = _totals(rows, name, own)
     return Runs((runs / 1000).tolist(), shown)
 
@@ -43,10 +43,12 @@ def _totals(rows: Selected, name: str, steps: Stored) -> list[RunTotal]:
     connection, found = rows.connection, []
     for span in rows.editions[rows.head.edition].spans():
         head = streams.read(connection, span.stream(name))
-        store, editions = SqlStore(connection, head), settings_versions.read(connection, head.stream)
+        store, editions = SqlStore(connection, head), stored_settings.versions(connection, head.stream)
         total = store.load(store.by_target(runs.total_keys(steps.predictions[:1]))[1])
-        chart = tracks.as_issued(Selected(connection, head, editions, Filter(level=rows.wanted.level), "time"), total)
-        at = tracks.places(steps, "time")[steps_in(span, steps.predictions.horizon) >= 0]
+        chart = chart_queries.as_issued(
+            Selected(connection, head, editions, Filter(level=rows.wanted.level), "time"), total
+        )
+        at = chart_queries.places(steps, "time")[steps_in(span, steps.predictions.horizon) >= 0]
         if len(chart) and len(at):
             found.append(RunTotal(at.min().item(), at.max().item(), points(chart)))
     return found

@@ -8,7 +8,7 @@ from msgspec import Meta, Struct
 from sqlalchemy import Connection
 
 from driftband.model.fields import Kind
-from driftband_daemon.ledger import alerts, settings_versions, streams, tallies
+from driftband_daemon.ledger import alerts, stored_settings, streams, tallies
 from driftband_daemon.ledger.alerts import Alert
 from driftband_daemon.ledger.database import Database
 from driftband_daemon.ledger.history import Filter
@@ -99,7 +99,7 @@ def _worst_first(judged: list[_Judged]) -> list[_Judged]:
 
 
 def _judge_all(connection: Connection, sees: Callable[[str], bool]) -> list[_Judged]:
-    heads, editions = streams.read_all(connection), settings_versions.read_all(connection)
+    heads, editions = streams.read_all(connection), stored_settings.all_versions(connection)
     firing, found = alerts.firing(connection), []
     for stream in status.read(connection):
         if not sees(stream.stream):

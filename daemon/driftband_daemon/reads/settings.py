@@ -8,9 +8,9 @@ from msgspec import Struct
 
 from driftband.model.settings import StreamSettings
 from driftband.model.times import format_time
-from driftband_daemon.ledger import settings_changes, settings_files, settings_versions, streams
+from driftband_daemon.ledger import stored_settings, streams
 from driftband_daemon.ledger.database import Database
-from driftband_daemon.ledger.settings_changes import Origin
+from driftband_daemon.ledger.stored_settings import Origin
 
 
 class Change(Struct):
@@ -30,17 +30,17 @@ def read(database: Database, name: str) -> dict[str, Any]:
     """Those in force. While a rebuild is under way, the old calibration still is."""
     with database.read() as connection:
         if streams.find(connection, name) is None:
-            return shown(settings_files.latest(connection).content.stream(name))
+            return shown(stored_settings.latest_file(connection).content.stream(name))
         head = streams.read(connection, name)
-        latest = settings_changes.latest(connection, head).settings
-        in_force = settings_versions.read(connection, head.stream)[head.edition]
+        latest = stored_settings.latest_change(connection, head).settings
+        in_force = stored_settings.versions(connection, head.stream)[head.edition]
     waiting = differences(latest.calibration(), in_force)
     return shown(msgspec.structs.replace(latest, **waiting))
 
 
 def read_changes(database: Database, name: str) -> Changes:
     with database.read() as connection:
-        changes = settings_changes.read(connection, streams.read(connection, name).stream)
+        changes = stored_settings.changes(connection, streams.read(connection, name).stream)
     before, items = StreamSettings(), []
     for at, change in changes:
         values = shown(change.settings)

@@ -21,8 +21,8 @@ from driftband_daemon.ledger import (
     checkpoints,
     job_state,
     served,
-    settings_versions,
     source_state,
+    stored_settings,
     streams,
     tallies,
 )
@@ -132,11 +132,11 @@ class Status(Struct):
 def read(connection: Connection, name: str | None = None) -> list[Status]:
     """Of every stream, or of the one named."""
     if name is None:
-        heads, only, settings = streams.read_all(connection), None, settings_versions.in_force(connection)
+        heads, only, settings = streams.read_all(connection), None, stored_settings.in_force(connection)
     else:
         head = streams.read(connection, name)
         heads, only = {name: head}, head.stream
-        settings = {head.stream: settings_versions.read(connection, head.stream)[head.edition]}
+        settings = {head.stream: stored_settings.versions(connection, head.stream)[head.edition]}
     figures, firing = tallies.figures(connection, only), alerts.firing(connection, only)
     summaries = defaultdict(Summary, job_state.read_all(connection, "summary", Summary, only))
     findings = job_state.read_all(connection, "segments", Findings, only)

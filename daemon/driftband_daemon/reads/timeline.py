@@ -13,10 +13,9 @@ from driftband.engine.arrays import Integers
 from driftband_daemon.ledger import history, predictions
 from driftband_daemon.ledger.database import Database
 from driftband_daemon.ledger.history import Filter
-from driftband_daemon.reads import chart_marks, chart_queries, filters, outlook, tracks
-from driftband_daemon.reads.chart_queries import Selected
+from driftband_daemon.reads import chart_marks, chart_queries, filters, outlook
+from driftband_daemon.reads.chart_queries import BandKey, Selected
 from driftband_daemon.reads.filters import FilterQuery
-from driftband_daemon.reads.tracks import BandKey
 
 MOST_READ, SAMPLE = 8_000, 4_000  # Rows. Of more than the first, about the second are read.
 BAND_SAMPLE = 1_500  # Rows of one band are alike, so four to a slice show it. Its furthest misses are read as well.
@@ -61,7 +60,7 @@ def read(database: Database, name: str, query: TimelineQuery) -> Timeline:
         level = wanted.level or selection.settings.levels[0]
         axis, span = chart_queries.extent(connection, head)
         every = Selected(connection, head, editions, wanted, axis).where(level=level)
-        key = tracks.busiest(every.newest(_CHOICE_ROWS, *(history.row[field] for field in BandKey._fields)))
+        key = chart_queries.busiest(every.newest(_CHOICE_ROWS, *(history.row[field] for field in BandKey._fields)))
         if query.recent:
             every = _recent(every, key)
         span, only = _narrow(span, every), every.where(**key._asdict())
@@ -115,4 +114,4 @@ def _read(rows: Selected, count: int, sample: int) -> _Reading:
 
 
 def _chart(rows: Selected, numbers: Integers) -> ChartRows:
-    return tracks.as_issued(rows, predictions.find(rows.connection, rows.head.stream, numbers))
+    return chart_queries.as_issued(rows, predictions.find(rows.connection, rows.head.stream, numbers))

@@ -30,10 +30,10 @@ from driftband.stream.engine import Engine
 from driftband.stream.stored import PENDING, Stored, overlay
 from driftband.stream.tally import mean
 from driftband_daemon.base.errors import UnavailableError
-from driftband_daemon.ledger import predictions, settings_files, settlements
+from driftband_daemon.ledger import predictions, settlements, stored_settings
 from driftband_daemon.ledger.database import Database
 from driftband_daemon.ledger.streams import Head
-from driftband_daemon.reads import chart_queries, filters, tracks
+from driftband_daemon.reads import chart_queries, filters
 from driftband_daemon.reads.filters import FilterQuery, Query
 from driftband_daemon.reads.settings import differences
 
@@ -117,12 +117,12 @@ def read(database: Database, name: str, query: WhatIfQuery) -> WhatIf:
             asked = selection.wanted.level or settings.levels[0]
             level = min(settings.levels, key=lambda own: abs(own - asked))  # That asked for may be in force no more.
             tried, tried_level = _settings(settings, level, query)
-            is_in_file = name in settings_files.latest(connection).content.streams
+            is_in_file = name in stored_settings.latest_file(connection).content.streams
             history = _load(connection, head)
         stored, batch = history.stored, history.stored.predictions
         learned = 0 if head.issued <= ROWS and head.cut_time is None else len(stored) // 4
         compared = ~stored.seed & (np.arange(len(stored)) >= learned)
-        for field in tracks.BandKey._fields:
+        for field in chart_queries.BandKey._fields:
             if (value := getattr(query, field)) is not None:
                 compared &= getattr(batch, field) == value
         if not compared.any():
@@ -131,8 +131,8 @@ def read(database: Database, name: str, query: WhatIfQuery) -> WhatIf:
             _check(tried, head.kind, batch)
 
         latest = batch[np.flatnonzero(compared)[-10 * POINTS :]]
-        key = tracks.busiest(
-            list(zip(*(getattr(latest, name).tolist() for name in tracks.BandKey._fields), strict=True))
+        key = chart_queries.busiest(
+            list(zip(*(getattr(latest, name).tolist() for name in chart_queries.BandKey._fields), strict=True))
         )
         drawn, changes = key.rows(batch), differences(settings, tried)
         unit = trend.unit_of(settings, single_steps=query.horizon is not None)
@@ -203,7 +203,7 @@ def _load(connection: Connection, head: Head) -> _History:
     outcomes[rows] = overlay(queued.outcomes[known], stored.revised[rows])
     settled = np.flatnonzero(stored.missed != PENDING)
     others = np.setdiff1d(settled, rows)
-    outcomes[others] = tracks.outcomes_of(connection, head, stored[others])
+    outcomes[others] = chart_queries.outcomes_of(connection, head, stored[others])
     events = interleave(np.arange(len(stored)), stored.settled_before, settled, positions[settled])
     return _History(stored, outcomes, events, chart_queries.extent(connection, head).axis)
 
@@ -215,7 +215,7 @@ def _side(
     batch, index = stored.predictions, settings.levels.index(level)
     engine = Engine(settings, batch.kind)
     issued = engine.replay(batch, outcomes, events, engine.calibrator.blank_tickets(len(batch)))
-    places, is_settled = tracks.places(stored, axis), stored.missed != PENDING
+    places, is_settled = chart_queries.places(stored, axis), stored.missed != PENDING
     chart = ChartRows.of(places, is_settled, batch, issued, index, outcomes, settings.sides)
     steps = counted.steps_of(batch, np.flatnonzero(compared & is_settled), settings, single_steps=unit == "step")
     verdicts, widths, unbounded, _ = counted.judge(batch, outcomes, issued, settings, steps)[0]

@@ -28,7 +28,7 @@ from driftband.stream.events import Events, apply_events
 from driftband.stream.rejections import Screen
 from driftband_daemon.base import clock
 from driftband_daemon.base.errors import NotFoundError
-from driftband_daemon.ledger import journal, settings_versions, source_state, streams
+from driftband_daemon.ledger import journal, source_state, stored_settings, streams
 from driftband_daemon.ledger.source_state import BadRow, Progress
 from driftband_daemon.ledger.store import SqlStore
 from driftband_daemon.sources.changes import Comparison
@@ -129,7 +129,7 @@ class _Pull:
     def _read(self, source: Source, sweep: int | None) -> None:
         with self._database.read() as connection:
             head = streams.read(connection, self._lease.name)
-            in_force = settings_versions.read(connection, head.stream)[head.edition]
+            in_force = stored_settings.versions(connection, head.stream)[head.edition]
 
         def oldest_pending() -> int | None:
             with self._database.read() as connection:
@@ -146,7 +146,7 @@ class _Pull:
         retain = reading.settings.retain
         with self._database.read() as connection:
             store = SqlStore(connection, streams.read(connection, self._lease.name))
-            follow = partial(earlier_zones.follow, store, settings_versions.read(connection, store.id))
+            follow = partial(earlier_zones.follow, store, stored_settings.versions(connection, store.id))
             predictions = follow(part.predictions, part.local[0].__contains__)
             outcomes = follow(part.outcomes, part.local[1].__contains__, predictions)
         part = part._replace(predictions=predictions, outcomes=outcomes)

@@ -3,8 +3,8 @@
 from driftband.engine.alarms.signals import Change
 from driftband.model.alarms import ENGINE_ALARMS
 from driftband_daemon.ledger import alerts
-from driftband_daemon.notify.episodes import Episode, episode
-from driftband_daemon.writes import deadline, settle
+from driftband_daemon.notify.notifications import Episode, episode
+from driftband_daemon.writes import settle, silence
 from driftband_daemon.writes.transaction import StreamTransaction
 
 
@@ -20,8 +20,8 @@ def accept(stream: StreamTransaction, alarm: str) -> list[Episode]:
         settle.keep(stream, engine, 0)
     else:
         changes = [Change(0, alarm, "", False, "The silence was accepted.", {})]
-    if any((alert.alarm, alert.subject) == (alarm, deadline.SUBJECT) for alert in before):
-        changes.append(deadline.accept(stream, stream.now))
+    if any((alert.alarm, alert.subject) == (alarm, silence.DEADLINE) for alert in before):
+        changes.append(silence.accept_deadline(stream, stream.now))
     for change in changes:
         stream.announce(change, stream.now)
     still = {alert.number for alert in alerts.firing(stream.connection, stream.id)[stream.id]}

@@ -13,9 +13,8 @@ from driftband.model.config import with_values
 from driftband.model.errors import ConflictError, DriftbandError, LimitError, SettingsError
 from driftband.model.fields import Kind
 from driftband.model.settings import STREAM_NAME, Span, StreamSettings, parent_of
-from driftband_daemon.ledger import settings_changes, settings_files, settings_versions, streams
-from driftband_daemon.ledger.settings_changes import Origin, SettingsChange
-from driftband_daemon.ledger.settings_files import Content
+from driftband_daemon.ledger import stored_settings, streams
+from driftband_daemon.ledger.stored_settings import Content, Origin, SettingsChange
 from driftband_daemon.ledger.streams import Head
 from driftband_daemon.writes import rebuild
 from driftband_daemon.writes.transaction import StreamTransaction
@@ -26,7 +25,7 @@ MOST_BYTES = 65_536  # Of the settings in a request, as JSON.
 
 def set_up(connection: Connection, head: Head, name: str, now: int) -> None:
     """Give a new stream its first settings."""
-    file = settings_files.latest(connection)
+    file = stored_settings.latest_file(connection)
     settings = file.content.stream(name)
     _add_first(connection, head, now, SettingsChange("created", file.number, {}, settings))
     _add_totals(connection, name, settings, now)
@@ -55,10 +54,10 @@ def after_request(connection: Connection, name: str, values: Mapping[str, Any]) 
         raise LimitError(f"a stream's settings take at most {MOST_BYTES:,} bytes")
     if "source" in values:
         raise SettingsError("`source` can be set only in the settings file")
-    file = settings_files.latest(connection).content
+    file = stored_settings.latest_file(connection).content
     settings, overrides = file.stream(name), Overrides()
     if streams.find(connection, name) is not None:
-        *_, overrides, settings = settings_changes.latest(connection, streams.read(connection, name))
+        *_, overrides, settings = stored_settings.latest_change(connection, streams.read(connection, name))
     from_file = {key: getattr(file.stream(name), key, None) for key, value in values.items() if value is None}
     settings = with_values(settings, {**values, **from_file})
     if not all(_may_override(file, name, key) for key in values):
@@ -72,15 +71,15 @@ def apply_request(stream: StreamTransaction, values: Mapping[str, Any]) -> Strea
 
 def follow_file(stream: StreamTransaction, other: Content | None = None) -> StreamSettings:
     """Bring the stream into line with the ledger's file, or with another that is named for this stream alone."""
-    file = other or settings_files.latest(stream.connection).content
-    overrides = settings_changes.latest(stream.connection, stream.head).overrides
+    file = other or stored_settings.latest_file(stream.connection).content
+    overrides = stored_settings.latest_change(stream.connection, stream.head).overrides
     return _change(stream, "rebuild" if other else "file", *under_file(file, stream.name, stream.head, overrides))
 
 
 def changed_by(connection: Connection, file: Content) -> list[str]:
     """The streams that this file would change. Refuses a file that does not suit one of them."""
     heads, names = streams.read_all(connection), []
-    for name, latest in settings_changes.latest_of_all(connection).items():
+    for name, latest in stored_settings.latest_changes(connection).items():
         if (parent := heads[name].total_of) and name in file.streams:
             raise SettingsError(f"`streams.{name}`: a total takes its settings from the stream {parent}")
         settings, overrides = under_file(file, name, heads[name], latest.overrides)
@@ -94,11 +93,11 @@ def _change(
     stream: StreamTransaction, origin: Origin, settings: StreamSettings, overrides: Overrides
 ) -> StreamSettings:
     connection, head = stream.connection, stream.head
-    latest = settings_changes.latest(connection, head)
+    latest = stored_settings.latest_change(connection, head)
     if (settings, overrides) != (latest.settings, latest.overrides):
         _check_suits(connection, stream.name, settings, head.kind)
-        change = SettingsChange(origin, settings_files.latest_number(connection), overrides, settings)
-        stream.entries.append(settings_changes.add(connection, head, stream.now, change))
+        change = SettingsChange(origin, stored_settings.latest_file_number(connection), overrides, settings)
+        stream.entries.append(stored_settings.add_change(connection, head, stream.now, change))
         stream.configured = replace(stream.configured, streams={stream.name: settings})
         if settings.calibration() != latest.settings.calibration():
             rebuild.begin(stream, settings)
@@ -120,15 +119,15 @@ def _add_totals(connection: Connection, parent: str, settings: StreamSettings, n
     for span in settings.spans():
         name, (own, overrides) = span.stream(parent), _of_total(settings, span)
         if streams.find(connection, name) is None and streams.create(connection, name):
-            first = SettingsChange("created", settings_files.latest_number(connection), overrides, own)
+            first = SettingsChange("created", stored_settings.latest_file_number(connection), overrides, own)
             head = streams.read(connection, name)
             head.total_of = parent
             _add_first(connection, head, now, first)
 
 
 def _add_first(connection: Connection, head: Head, now: int, first: SettingsChange) -> None:
-    settings_versions.add(connection, head.stream, 0, first.settings)
-    settings_changes.add(connection, head, now, first)
+    stored_settings.add_version(connection, head.stream, 0, first.settings)
+    stored_settings.add_change(connection, head, now, first)
     streams.save(connection, head)
 
 

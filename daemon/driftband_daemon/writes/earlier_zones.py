@@ -16,8 +16,8 @@ from driftband.model.fields import TIMES
 from driftband.model.records import Event
 from driftband.stream.events import Events
 from driftband_daemon.ledger import numbered, schema
-from driftband_daemon.ledger.settings_versions import SettingsVersions
 from driftband_daemon.ledger.store import SqlStore
+from driftband_daemon.ledger.stored_settings import SettingsVersions
 
 BatchT = TypeVar("BatchT", bound=Batch)
 Local = Callable[[str], Flags | bool]  # For a field, the rows whose time came without an offset.

@@ -21,9 +21,8 @@ from driftband_daemon.ledger import (
     names,
     outcomes,
     predictions,
-    settings_changes,
-    settings_versions,
     source_state,
+    stored_settings,
     streams,
     tallies,
     tickets,
@@ -60,8 +59,8 @@ def delete(stream: StreamStore) -> None:
     connection = stream.connection
     if parent := stream.head.total_of:
         head = streams.read(connection, parent)
-        in_force = settings_versions.read(connection, head.stream)[head.edition]
-        spans = in_force.spans() + settings_changes.latest(connection, head).settings.spans()
+        in_force = stored_settings.versions(connection, head.stream)[head.edition]
+        spans = in_force.spans() + stored_settings.latest_change(connection, head).settings.spans()
         if stream.name in [span.stream(parent) for span in spans]:
             raise ConflictError(f"the stream {parent} feeds this total; take it out of that stream's `totals` first")
     for one in [*map(stream.total_named, streams.totals_of(connection, stream.name)), stream]:

@@ -25,13 +25,13 @@ from driftband_daemon.ledger import (
     journal,
     names,
     predictions,
-    settings_versions,
     settlements,
+    stored_settings,
     tickets,
 )
 from driftband_daemon.ledger.checkpoints import Replay
 from driftband_daemon.ledger.streams import Checkpoint
-from driftband_daemon.writes import deadline, settle
+from driftband_daemon.writes import settle, silence
 from driftband_daemon.writes.settle import STEP
 from driftband_daemon.writes.transaction import StreamTransaction
 
@@ -51,8 +51,8 @@ def begin(stream: StreamTransaction, settings: StreamSettings | None = None) -> 
     """Start a rebuild of the whole history, under new settings or those that the stream has or is moving to."""
     edition = None
     if settings and settings.calibration() != stream.editions(target := _target_edition(stream))[target]:
-        edition = 1 + max(settings_versions.read(stream.connection, stream.id))
-        settings_versions.add(stream.connection, stream.id, edition, settings)
+        edition = 1 + max(stored_settings.versions(stream.connection, stream.id))
+        stored_settings.add_version(stream.connection, stream.id, edition, settings)
     checkpoints.outdate_copies(stream.connection, stream.id)
     take_in_corrections(stream, edition)
 
@@ -138,7 +138,7 @@ def _take_over(stream: StreamTransaction, following: Replay) -> None:
     for alert in alerts.firing(stream.connection, stream.id)[stream.id]:
         if (
             alert.alarm in ENGINE_ALARMS
-            and alert.subject != deadline.SUBJECT
+            and alert.subject != silence.DEADLINE
             and (alert.alarm, alert.subject) not in firing
         ):
             stream.announce(Change(0, alert.alarm, alert.subject, False, "Ended by a rebuild.", {}), stream.now)

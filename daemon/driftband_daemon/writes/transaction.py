@@ -18,19 +18,18 @@ from driftband.stream.stored import Stored
 from driftband.stream.times import newest
 from driftband_daemon.base.errors import NotFoundError
 from driftband_daemon.ledger import (
-    alert_positions,
+    alerts,
     checkpoints,
     journal,
     names,
     predictions,
-    settings_changes,
-    settings_versions,
     settlements,
+    stored_settings,
     streams,
     tallies,
 )
-from driftband_daemon.ledger.settings_versions import SettingsVersions
 from driftband_daemon.ledger.store import SqlStore
+from driftband_daemon.ledger.stored_settings import SettingsVersions
 from driftband_daemon.ledger.streams import Checkpoint, Head
 from driftband_daemon.ledger.tallies import Use
 from driftband_daemon.notify.notifications import Announcer
@@ -61,7 +60,7 @@ class Memory:
 
     def latest_settings(self, connection: Connection, head: Head) -> StreamSettings:
         if not self.configured or self.configured[0] != head.settings_change:
-            self.configured = head.settings_change, settings_changes.latest(connection, head).settings
+            self.configured = head.settings_change, stored_settings.latest_change(connection, head).settings
         return self.configured[1]
 
 
@@ -135,7 +134,7 @@ class StreamTransaction(SqlStore, ABC):
 
     def editions(self, needed: int = 0) -> SettingsVersions:
         if max(needed, self.head.edition) not in self.memory.editions:
-            self.memory.editions = settings_versions.read(self.connection, self.id)
+            self.memory.editions = stored_settings.versions(self.connection, self.id)
         return self.memory.editions
 
     def engine(self, checkpoint: Checkpoint | None = None, *, to_change: bool = False) -> Engine:
@@ -262,7 +261,7 @@ class StreamTransaction(SqlStore, ABC):
         """
         self.announcer.announce(change, at, notify)
         number, known_at = cause or (self.head.issued - 1, self.now)
-        alert_positions.mark(self.connection, self.head, change, number, known_at, self.now)
+        alerts.mark_position(self.connection, self.head, change, number, known_at, self.now)
 
     def rolled_back(self) -> None:
         """Forget whatever may have come from the lost transaction."""

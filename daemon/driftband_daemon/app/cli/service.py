@@ -130,7 +130,7 @@ def check(config: Config = None, database: Database = None, as_json: Json = Fals
     from driftband_daemon.http.tokens import Tokens
     from driftband_daemon.jobs.settings import content_of, why_outdated
     from driftband_daemon.ledger import database as ledger
-    from driftband_daemon.ledger import migrate, settings_files, streams
+    from driftband_daemon.ledger import migrate, stored_settings, streams
     from driftband_daemon.sources.pull import try_sources
 
     Tokens().load(settings.tokens)
@@ -145,7 +145,7 @@ def check(config: Config = None, database: Database = None, as_json: Json = Fals
                 kinds = {name: head.kind for name, head in streams.read_all(connection).items()}
                 if settings.has_file:
                     changes = effects(connection, content, clock.now())
-                    outdated = why_outdated(content, settings_files.read(connection))
+                    outdated = why_outdated(content, stored_settings.files(connection))
     trials = try_sources(settings, kinds)
     if as_json:
         report = {"settings": "ok", "database": str(opened), "schema": revision, "latest_schema": migrate.latest()}
