@@ -25,6 +25,7 @@ LEAST_LIMIT = 0.25  # Of the usual value, in a series that swings that much. Or 
 BLOCK = 15 * MINUTE  # Distances are averaged over this, and a job may run this much early or late.
 WAIT = 7 * MINUTE  # Until `drift` may fire. Under `rate(...[5m])`, a blip of seconds lasts five or six.
 ROWS = 3  # The large errors that `drift` needs, and that are part of the wait.
+HELD_SCALE = 1 / 3  # Of the ordinary scale, so that even a noisy series' errors are gross to `drift` once it is held.
 ADOPT = 0.9  # Days after which a change is the new normal. `drift` must see that before its own day is over.
 FLOOR = 0.25  # A size that varies with the time of day never falls below this share of its mean.
 YOUNG = 0.2  # A young series' errors are averaged over this share of its life, since a process starts busy.
@@ -115,7 +116,7 @@ def _run(states: Array, past: Array, step: int, first: int, values: Floats, pred
 def _scale(state: Record) -> float:
     """With the last error in it, a shift that `rate` spreads over several steps gives one large scaled error."""
     usual = 2 * state.usual_error or (abs(state.last) or 1.0) / 100  # A series that has never moved has none.
-    return float(usual + (0.0 if state.held else state.error))
+    return float(HELD_SCALE * usual if state.held else usual + state.error)
 
 
 @jit
