@@ -63,7 +63,7 @@ def checkpoint(service, stream="s"):
         statement = "SELECT name, number, data FROM pages WHERE stream = ? AND generation = ?"
         pages = sorted(map(tuple, bulk.run(stream.connection, statement, stream.id, stream.head.generation)))
         held = stream.find(tickets.holders(stream.connection, stream.head))
-        pending = held.number[held.missed == PENDING]
+        pending = held.number[(held.missed == PENDING) & (held.void == 0)]
         data = stream.engine().calibrator.blank_tickets(len(pending))
         tickets.read(stream.connection, stream.head, pending, data)
         return pages, pending.tolist(), data.tobytes()
