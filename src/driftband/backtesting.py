@@ -6,9 +6,8 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from driftband.analysis.simulation import Simulation, simulate
-from driftband.analysis.summary import Summary, summarize
-from driftband.analysis.totals import simulate_total, with_joint, with_total
+from driftband.analysis.simulation import Simulation, simulate, simulate_total, with_joint, with_total
+from driftband.analysis.summary import Summary, breakdown, summarize
 from driftband.loading import to_history
 from driftband.model.config import to_settings
 from driftband.model.errors import InputError
@@ -50,8 +49,6 @@ class Backtest(_Pair):
 
     def coverage(self, by: str | list[str] = "horizon") -> Any:
         """A frame of coverage, width and interval score for each level and `horizon`, `series`, `model` or label."""
-        from driftband.analysis.summary import breakdown
-
         return like(self.frame, breakdown(self._simulation, by))
 
     def plot(

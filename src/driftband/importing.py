@@ -8,7 +8,7 @@ from typing import NoReturn
 import numpy as np
 from msgspec import Struct, structs
 
-from driftband.client import batches, seeds
+from driftband.client import batches
 from driftband.client.connection import ServiceError, Steps
 from driftband.engine.arrays import Flags, Integers, texts
 from driftband.engine.batch import Outcomes, Predictions
@@ -25,8 +25,8 @@ from driftband.stream.events import Events, apply_events
 from driftband.stream.imports import earlier_name
 from driftband.stream.rewind import MonitorStore
 from driftband.stream.times import format_times
+from driftband.tables.frames import warn_of_doubtful_model
 from driftband.tables.history import History
-from driftband.tables.live import warn_of_doubtful_model
 from driftband.tables.outcomes import has_outcome
 from driftband.tables.terminal_text import assumptions
 from driftband.tables.timestamps import local_fields
@@ -103,7 +103,7 @@ class _Import:
 
         A batch is taken whole or not at all. If there are several, all are tried first, so that none is left half done.
         """
-        history, steps = self.history, self.history.order.steps
+        history, steps, times = self.history, self.history.order.steps, self.history.order.at
         places = np.full(2 * len(history.predictions), -1)  # An outcome's step is negative, and indexes from the end.
         places[steps] = sent = np.arange(len(steps))
         if self._seed:
@@ -111,7 +111,7 @@ class _Import:
         for dry_run in (True, False) if may_conflict and len(sent) > size else (False,):
             for start in range(self.done, len(sent), size):
                 batch = steps[chosen := sent[start : start + size]]
-                at = np.full(len(batch), NO_TIME) if history.order.at is None else history.order.at[chosen]
+                at = np.full(len(batch), NO_TIME) if times is None else times[chosen]
                 issued = batch[batch >= 0]
                 yield dry_run, batch, self._events(batch, at, places[~history.target[issued]] > places[issued])
 
@@ -186,12 +186,10 @@ def send_history(
     status = yield from batches.status(path)
     if status.get("cut"):
         table.date_outcomes()
-    table.name = (
-        yield from seeds.earlier_name(stream, _records(table.first(), local, settings.timezone))
-    ) or table.name
-    for dry_run, steps, events in table.batches(
-        batches.BATCH_ROWS, bool(status.get("kind") or status.get("unmatched"))
-    ):
+    first = _records(table.first(), local, settings.timezone)
+    table.name = (yield from batches.earlier_name(stream, first)) or table.name
+    may_conflict = bool(status.get("kind") or status.get("unmatched"))
+    for dry_run, steps, events in table.batches(batches.BATCH_ROWS, may_conflict):
         options = query | {"behind_cut": "skip", "dry_run": dry_run or None}
         try:
             replies = yield from batches.post(f"{path}/events", _records(events, local, settings.timezone), options, [])

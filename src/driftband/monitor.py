@@ -210,7 +210,7 @@ class Monitor:
             self.settings = self._store.settings = msgspec.structs.replace(self.settings, step=str(step))
 
     def _predict_frame(self, frame: Any, options: Row) -> Any:
-        from driftband.tables.live import RECENT_ROWS, Forecasts
+        from driftband.tables.frames import RECENT_ROWS, Forecasts
         from driftband.tables.results import reply_columns
 
         forecasts = Forecasts(frame, options)

@@ -6,7 +6,7 @@ import pytest
 from driftband import Client, backtest
 from driftband.analysis import segments as finder
 from driftband.analysis.comparison import compare
-from driftband.report.content import content
+from driftband.report.document import content
 from driftband_daemon.jobs import maintenance
 from driftband_daemon.jobs.maintenance import count_blocks
 from driftband_daemon.ledger import block_counts

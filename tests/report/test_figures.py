@@ -10,7 +10,7 @@ from driftband.analysis.sampling_band import describe
 from driftband.analysis.simulation import simulate
 from driftband.analysis.summary import summarize
 from driftband.model.config import stream_settings
-from driftband.report.content import content
+from driftband.report.document import content
 from driftband.tables.history import read_history
 from driftband.tables.table import Table
 

@@ -131,7 +131,7 @@ def test_columns_of_any_type_and_name_pass_through(backtest):
 def test_text_never_becomes_a_formula(backtest, save):
     formulas, plain = ["=1+1", "+A1", "-1+A1", "@SUM(A1)", " =1", "\tx", "-1\n=1"], ["-1.5", "-inf", "+2e-3", "a=b"]
     expected = [f"'{text}" for text in formulas] + plain
-    assert list(map(defuse, formulas + plain)) == expected
+    assert defuse(pl.Series(formulas + plain)).to_list() == expected
     source = io.StringIO()
     csv.writer(source, quoting=csv.QUOTE_ALL).writerows(
         [("=note", "prediction"), *((text, -1) for text in formulas + plain)]

@@ -4,14 +4,15 @@ A single prediction is treated as a run of one step, so that readers need not te
 time, a label or a target, it takes its last step's.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 
-from driftband.analysis import models
-from driftband.analysis.models import Scored, interval_scores
+from driftband.analysis.models import Scored
 from driftband.analysis.simulation import Simulation
 from driftband.engine.arrays import Array, Floats, Integers
 from driftband.engine.batch import Predictions
-from driftband.engine.issued import COVERED, UNJUDGED, Intervals, Issued, Verdicts
+from driftband.engine.issued import COVERED, UNJUDGED, Intervals, Issued, Verdicts, class_codes
 from driftband.model.settings import Span, StreamSettings
 from driftband.stream import runs
 from driftband.stream.verdicts import Figures, mean_of_steps, worst_of_steps
@@ -49,6 +50,21 @@ def judge(
     return figures, np.where(figures.unbounded, np.nan, scores)
 
 
+def interval_scores(issued: Issued, outcomes: Array, levels: Sequence[float], sides: str) -> Floats:
+    """For each row and level: the width plus 2/alpha times the distance outside. NaN for sets.
+
+    This is the interval score of Gneiting and Raftery (2007). A one-sided bound gets its quantile loss over alpha.
+    """
+    if not isinstance(issued, Intervals):
+        return np.full(issued.warming.shape, np.nan)
+    alpha, column = 1 - np.array(levels), outcomes[:, None]
+    with np.errstate(over="ignore", invalid="ignore"):
+        room = {"lower": column - issued.bounds[:, :, 0], "upper": issued.bounds[:, :, 1] - column}
+        asked = [spare for side, spare in room.items() if sides in (side, "both")]
+        scores: Floats = np.sum([spare + np.maximum(-spare, 0) * len(asked) / alpha for spare in asked], axis=0)
+    return scores
+
+
 def figures_in(result: Simulation, steps: Integers) -> tuple[Figures, Floats]:
     return judge(result.history.predictions, result.history.outcomes, result.issued, result.settings, steps)
 
@@ -70,12 +86,19 @@ def score(
     steps: Integers,
 ) -> Scored:
     """For comparing models at `settings.levels[index]`. A run's error is its steps' mean."""
-    scored = models.score(batch, outcomes, issued, settings.levels, index, settings.sides)._replace(pair=pairs)
+    if isinstance(issued, Intervals):
+        with np.errstate(over="ignore"):
+            errors = np.abs(outcomes - batch.prediction)
+    else:
+        classes, probabilities = batch.classes()
+        happened = class_codes(classes, outcomes)[:, None] == np.arange(len(classes))
+        errors = ((np.nan_to_num(probabilities) - happened) ** 2).sum(axis=1) + ~happened.any(axis=1)
+    widths = issued.widths(settings.sides, batch.prediction)[:, index]
+    if isinstance(issued, Intervals):
+        widths[issued.provisional[:, index]] = np.nan
+    error, width = (mean_of_steps(column[steps.ravel()], steps.shape[1]) for column in (errors, widths))
     figures, scores = judge(batch, outcomes, issued, settings, steps)
-    error, width = (mean_of_steps(column[steps.ravel()], steps.shape[1]) for column in (scored.error, scored.width))
-    return Scored._make(column[steps[:, -1]] for column in scored)._replace(
-        error=error,
-        covered=figures.verdicts[:, index] == COVERED,
-        width=width,
-        score=np.where(np.isnan(width), np.nan, scores[:, index]),
-    )
+    covered, scores = figures.verdicts[:, index] == COVERED, np.where(np.isnan(width), np.nan, scores[:, index])
+    last = steps[:, -1]
+    keys = batch.model[last], pairs[last], batch.series[last], batch.time[last], batch.horizon[last]
+    return Scored(*keys, error, covered, width, scores)

@@ -1,5 +1,10 @@
-"""The requests that calls are made of: rows in batches, the pages of a list, and questions about a stream."""
+"""The requests that calls are made of: rows in batches, seeds, the pages of a list, and questions about a stream.
 
+Rows are checked before they are sent. The service checks them fully; the checks here find what JSON would garble, and
+the common mistakes, so that those raise even while the service is away.
+"""
+
+import math
 import re
 from collections.abc import Sequence
 from itertools import chain
@@ -12,13 +17,16 @@ from driftband.client.connection import Request, ServiceError, Steps
 from driftband.model import limits
 from driftband.model.config import stream_settings
 from driftband.model.errors import InputError
-from driftband.model.fields import Kind
-from driftband.model.rows import Row
+from driftband.model.fields import FIELDS, TIMES, Kind
+from driftband.model.records import LivePrediction, Outcome, to_records
+from driftband.model.rows import FIRST_ROWS, Row, content_name, id_at, is_keyless
 from driftband.model.settings import STREAM_NAME, StreamSettings
+from driftband.model.times import parse_time
 
 BATCH_ROWS = 10_000  # Large enough to run at the ledger's pace, and small enough not to hold up other streams.
 PAGE_ROWS = 1_000
 T = TypeVar("T")
+_OF_OUTCOME = ("outcome", "known_at")
 
 
 def stream_path(stream: str) -> str:
@@ -68,6 +76,10 @@ def page_size(limit: int | None) -> int:
     if limit is not None and not (isinstance(limit, Integral) and limit >= 0):
         raise InputError(f"is a number of items, not {limit!r:.40}", field="limit")
     return min(limit or PAGE_ROWS, PAGE_ROWS)
+
+
+def ask(request: Request) -> Steps[Row]:
+    return dict((yield request))
 
 
 def items(path: str, query: Row, limit: int | None = None) -> Steps[list[Row]]:
@@ -121,11 +133,7 @@ def if_stream_exists(steps: Steps[T], otherwise: T) -> Steps[T]:
 
 def status(path: str) -> Steps[Row]:
     """Empty if the stream does not exist yet."""
-
-    def ask() -> Steps[Row]:
-        return dict((yield Request("GET", path)))
-
-    return if_stream_exists(ask(), {})
+    return if_stream_exists(ask(Request("GET", path)), {})
 
 
 def settings(stream: str) -> Steps[StreamSettings]:
@@ -155,3 +163,74 @@ def recent(stream: str, count: int) -> Steps[list[Row]]:
     path, query = f"{stream_path(stream)}/history", {"order": "newest", "limit": 1}
     newest = yield from if_stream_exists(items(path, query, 1), [])
     return newest and (yield from items(path, query | {"series": newest[0].get("series"), "limit": count}, count))
+
+
+def check_predictions(rows: Sequence[Row]) -> None:
+    to_records(rows, LivePrediction)
+    _check_values(rows)
+    for index, row in enumerate(rows):
+        prediction = row.get("prediction")
+        if (prediction is None or prediction != prediction) and not row.get("probabilities"):
+            raise InputError("missing; give a number, or `probabilities` for classes", field="prediction", row=index)
+
+
+def check_outcomes(rows: Sequence[Row]) -> None:
+    to_records(rows, Outcome)
+    _check_values(rows)
+    for index, row in enumerate(rows):
+        if is_keyless(row):
+            raise InputError("an outcome needs the `id` or the `time` of its target", field="id", row=index)
+        if row["outcome"] != row["outcome"]:
+            raise InputError("must be a finite number", field="outcome", row=index)
+
+
+def _check_values(rows: Sequence[Row]) -> None:
+    times = set()
+    for index, row in enumerate(rows):
+        for name, value in row.items():
+            if type(value) is str:
+                if name in TIMES and value not in times:
+                    try:
+                        parse_time(value)
+                    except ValueError as error:
+                        raise InputError(str(error), field=name, row=index) from None
+                    times.add(value)
+            elif type(value) is dict:
+                for key, item in value.items():
+                    if item in (math.inf, -math.inf):
+                        raise InputError("must be a finite number", field=f"{name}.{key}", row=index)
+            # JSON turns an infinity into null, which is right only for an end of the model's band.
+            elif value in (math.inf, -math.inf) and name not in ("prediction_lower", "prediction_upper"):
+                raise InputError("must be a finite number", field=name, row=index)
+            elif isinstance(value, int | float) and name in FIELDS and FIELDS[name].positive and value <= 0:
+                raise InputError("must be above 0", field=name, row=index)
+
+
+def prediction_of(row: Row) -> Row:
+    return {key: value for key, value in row.items() if key not in _OF_OUTCOME}
+
+
+def send_seeds(stream: str, rows: list[Row]) -> Steps[Row]:
+    """Send records that carry their outcomes, under ids by which the service knows them again."""
+    predictions = list(map(prediction_of, rows))
+    outcomes = [{key: row[key] for key in ("series", "id", "time", *_OF_OUTCOME) if key in row} for row in rows]
+    pairs = [({"prediction": one}, {"outcome": other}) for one, other in zip(predictions, outcomes, strict=True)]
+    keyless = [place for place, row in enumerate(rows) if is_keyless(row)]
+
+    def give_ids(name: str) -> None:
+        for place in keyless:
+            predictions[place]["id"] = outcomes[place]["id"] = id_at(name, place)
+
+    give_ids(content_name(rows[:FIRST_ROWS]))
+    check_outcomes(outcomes)
+    first = list(chain.from_iterable(pairs[place] for place in keyless[:FIRST_ROWS]))
+    if name := (yield from earlier_name(stream, first, seed=True)):
+        give_ids(name)
+    replies = yield from post(f"{stream_path(stream)}/events", pairs, {"seed": True}, [])
+    return total(replies, "predictions", "outcomes", "duplicates")
+
+
+def earlier_name(stream: str, first: Sequence[Any], *, seed: bool = False) -> Steps[str | None]:
+    """The name under which the stream holds the table that begins with these events, if that is not their own."""
+    request = Request("POST", f"{stream_path(stream)}/recognise", {"seed": seed or None}, encode(first))
+    return (yield from if_stream_exists(ask(request), {})).get("name") if first else None

@@ -11,9 +11,8 @@ from importlib.util import find_spec
 from itertools import chain
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, Literal, ParamSpec, TypeVar, overload
 
-from driftband.client import batches, seeds
-from driftband.client.batches import items, post, post_skipping, stream_path, total
-from driftband.client.check import check_outcomes, check_predictions
+from driftband.client import batches
+from driftband.client.batches import check_outcomes, check_predictions, items, post, post_skipping, stream_path, total
 from driftband.client.connection import Connection, Request, ServiceError, Steps
 from driftband.client.fallback import Fallback, KnownSettings
 from driftband.client.spool import Spool
@@ -106,11 +105,11 @@ class Calls:
             name_keyless(rows)
             replies, _ = yield from self._predict_rows(stream, rows, None)
             return replies[0] if isinstance(data, Mapping) else replies
-        live = _module("tables.live")
-        frame = live.Forecasts(data, fields)
+        frames = _module("tables.frames")
+        frame = frames.Forecasts(data, fields)
         yield from self._refresh_settings(stream)
         if frame.needs_recent(settings := self._known.get(stream)):
-            frame.set_recent((yield from self._unless_away(batches.recent(stream, live.RECENT_ROWS))) or [])
+            frame.set_recent((yield from self._unless_away(batches.recent(stream, frames.RECENT_ROWS))) or [])
         if self._fallback:  # It remembers and degrades row by row.
             made = name_keyless(rows := self._frame_rows(stream, frame.rows))
             replies, answered = yield from self._predict_rows(stream, rows, settings)
@@ -134,7 +133,7 @@ class Calls:
         """
         path = f"{stream_path(stream)}/outcomes"
         if is_frame(data):
-            read = partial(_module("tables.live").outcome_rows, data, fields)
+            read = partial(_module("tables.frames").outcome_rows, data, fields)
             kind, classes = (yield from self._unless_away(batches.kind_and_classes(stream))) or (None, [])
             yield from self._refresh_settings(stream)
             rows = self._frame_rows(stream, partial(read, kind=kind, classes=classes))
@@ -167,7 +166,7 @@ class Calls:
         is_table = is_frame(data) or isinstance(data, str | os.PathLike)
         rows = [] if is_table else to_rows(data)
         timed = bool(rows) and all(row.get("time") or row.get("issued_at") for row in rows)
-        check_predictions(list(map(seeds.prediction_of, rows)))
+        check_predictions(list(map(batches.prediction_of, rows)))
         if is_table or options or (timed and find_spec("driftband.tables")):
             importing, settings = _module("importing"), (yield from batches.settings(stream))
             history = _module("loading").to_history(rows or data, settings, options)
@@ -176,7 +175,7 @@ class Calls:
             rows = importing.seed_rows(history)
         elif timed:
             rows.sort(key=lambda row: parse_time(row.get("time") or row["issued_at"]))
-        return (yield from seeds.send_seeds(stream, rows))
+        return (yield from batches.send_seeds(stream, rows))
 
     @call
     def import_frame(

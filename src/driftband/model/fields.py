@@ -70,6 +70,5 @@ TEXTS = tuple(field.name for field in _TABLE if field.type == "text" and not fie
 TIMES = tuple(field.name for field in _TABLE if field.type == "time")
 CLOCKS = ("time", "issued_at", "known_at")  # The times that order events.
 INTEGERS = tuple(field.name for field in _TABLE if field.type == "integer" and not field.prefix)
-NUMBERS = tuple(field.name for field in OF_PREDICTION if field.type == "number" and not field.prefix)
 KEY = tuple(field.name for field in _TABLE if field.key)
 PREFIXES = {field.prefix: field.name for field in _TABLE if field.prefix}

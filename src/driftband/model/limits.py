@@ -2,9 +2,7 @@
 
 BODY_BYTES = 32 * 2**20
 BATCH_ROWS = 50_000
-DEPTH = (
-    6  # Of JSON's nesting, which no valid body passes. What lies deeper is cut off, and its field's type refuses it.
-)
+DEPTH = 6  # Of JSON's nesting, which no valid body passes. What lies deeper is cut off, and its type refuses it.
 TEXT_BYTES = 512  # An id and a series share one PostgreSQL index entry, which stops at 2,704 bytes.
 LABELS = 64  # Distinct names in a stream, like the next two.
 FEATURES = 256

@@ -1,22 +1,37 @@
-"""A backtest as one HTML file that needs no network."""
+"""A backtest as one HTML file that needs no network, and what that says as data for its script."""
 
 import base64
 import hashlib
 import html
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import msgspec
+import numpy as np
+from msgspec import Struct
 
+from driftband.analysis import sampling_band, trend
+from driftband.analysis.band import MOST_POINTS, Band, Points, band, points
+from driftband.analysis.chart_rows import Axis, ChartRows, fan_of
 from driftband.analysis.comparison import Comparison
+from driftband.analysis.counted import on_last_steps, steps_in
+from driftband.analysis.outlook import Outlook, outlook, rows_before
+from driftband.analysis.sampling_band import Group, Headline, describe, worst_groups
 from driftband.analysis.simulation import Simulation
 from driftband.analysis.summary import Summary
+from driftband.analysis.trend import Mark, new_model, set_aside
+from driftband.engine.arrays import Floats, Integers, factorize
+from driftband.engine.issued import UNJUDGED
+from driftband.model.fields import NO_HORIZON, NO_TIME, Kind
 from driftband.report import STATIC, plotly_script
-from driftband.report.content import content
 from driftband.tables.atomic import replacing
 
 _IMPORT = re.compile(r'^import \{[^}]*\} from "\./(.+)";\n', re.MULTILINE)
 _STYLES = ("theme.css", "parts.css", "report.css")
+MOST_BANDS = 300  # Combinations of series and horizon.
+MOST_ROWS = 50_000  # Kept in full over all bands and levels, at about 100 bytes each.
+MOST_RUNS = 300  # Over all series.
 
 
 def write_report(path: Path, name: str, result: Simulation, summary: Summary, comparisons: list[Comparison]) -> None:
@@ -57,3 +72,158 @@ def _read(name: str) -> str:
 
 def _hash(script: str) -> str:
     return f"'sha256-{base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()}'"
+
+
+class Drawn(Struct):
+    """The band of one series and horizon. If it is thinned, `detail` has its latest rows in full, to zoom into."""
+
+    series: str
+    horizon: int | None
+    band: Band
+    detail: Points | None
+
+
+class AtLevel(Struct):
+    sentence: Headline
+    width: float | None
+    bands: list[Drawn]
+    coverage: trend.Coverage
+    widths: trend.Widths
+    groups: dict[str, list[Group]]
+    comparison: Comparison
+    runs: dict[str, list[Outlook]]  # The latest of each series that has a band, newest first.
+
+
+class Content(Struct):
+    name: str
+    kind: Kind
+    sides: str
+    timezone: str
+    axis: Axis
+    span: tuple[float, float]
+    bands: int  # How many there are; each level holds some of them.
+    summary: Summary
+    periods: list[trend.Period]
+    marks: list[Mark]
+    joint: bool
+    quantiles: list[float]  # Those that the charts draw.
+    levels: list[AtLevel]
+
+
+def content(name: str, result: Simulation, summary: Summary, comparisons: list[Comparison]) -> Content:
+    batch = result.history.predictions
+    (axis, at), (_, known_at) = places(result), result.history.times()
+
+    def place(settled: int) -> float:
+        """By when the outcome was known, as the summary dates it."""
+        row = result.settled[settled - 1]
+        return float(known_at[row] / 1000 if axis == "time" and known_at[row] != NO_TIME else at[row])
+
+    periods = [
+        trend.Period(episode.alarm, episode.summary, place(episode.started), episode.ended and place(episode.ended))
+        for episode in summary.episodes
+    ]
+    series = np.where(
+        batch.model == "", batch.series, batch.model + np.where(batch.series == "", "", ": ") + batch.series
+    )
+    codes, keys = factorize(zip(series.tolist(), batch.horizon.tolist(), strict=True))
+    levels = [
+        _level(result, summary, index, at, codes, keys, comparison) for index, comparison in enumerate(comparisons)
+    ]
+    span = float(at.min()), float(at.max())
+    sides, zone = result.settings.sides, result.settings.timezone
+    marks, fan = _marks(result, axis, at), fan_of(result.settings.quantiles)
+    joint = bool(result.settings.joint)
+    return Content(name, batch.kind, sides, zone, axis, span, len(keys), summary, periods, marks, joint, fan, levels)
+
+
+def _marks(result: Simulation, axis: Axis, at: Floats) -> list[Mark]:
+    codes, models = factorize(result.history.predictions.model.tolist())
+    starts = np.full(len(models), np.inf)
+    np.minimum.at(starts, codes, at)
+    marks = [
+        new_model(name, start) for name, start in zip(models, starts.tolist(), strict=True) if start > starts.min()
+    ]
+    if axis == "time":
+        marks += set_aside(result.set_aside, result.settings.timezone)
+    return sorted(marks, key=lambda mark: mark.start)
+
+
+def places(result: Simulation) -> tuple[Axis, Floats]:
+    """Where each prediction stands on a chart's axis."""
+    batch, events = result.history.predictions, result.history.order.events
+    times = batch.axis_times()
+    if (times != NO_TIME).all() and times.min() < times.max():
+        return "time", times / 1000
+    return "row", np.argsort(events[events >= 0]).astype(np.float64)
+
+
+def _level(
+    result: Simulation,
+    summary: Summary,
+    index: int,
+    at: Floats,
+    codes: Integers,
+    keys: list[tuple[str, int]],
+    comparison: Comparison,
+) -> AtLevel:
+    batch, verdicts = result.history.predictions, result.verdicts[:, index]
+    order = np.argsort(at, kind="stable")
+    fan = list(map(result.settings.quantiles.index, fan_of(result.settings.quantiles)))
+    outcomes, sides = result.history.outcomes, result.settings.sides
+    chart = ChartRows.of(at, verdicts != UNJUDGED, batch, result.issued, index, outcomes, sides, fan)[order]
+    counted, unit = on_last_steps(verdicts, steps_in(result)), trend.unit_of(result.settings)
+    counts, figures = trend.count(replace(chart, verdict=counted[order])), summary.levels[index]
+    sentence = describe(
+        comparison.level,
+        summary.settled if summary.runs is None else summary.runs,
+        figures.coverage,
+        whole=True,
+        unbounded=figures.unbounded or 0,
+        noun=unit,
+        dispersion=sampling_band.dispersion(counts.settled, counts.missed),
+    )
+    columns = {"horizon": batch.horizon} | {f"label_{name}": batch.labels[name] for name in sorted(batch.labels)}
+    columns |= {"series": batch.series, "model": batch.model}
+    if batch.kind == "class":
+        columns = {"class": result.history.outcomes} | columns
+    groups = {by: worst_groups(values, verdicts if by == "horizon" else counted) for by, values in columns.items()}
+    bands = _bands(chart, codes[order], keys, MOST_ROWS // len(result.settings.levels))
+    coverage = trend.coverage(counts, comparison.level, unit)
+    groups = {by: found for by, found in groups.items() if len(found) > 1}
+    runs, drawn = {}, dict.fromkeys(band.series for band in bands) if has_runs(result) else {}
+    for series in drawn:
+        own = np.flatnonzero(np.array([name == series for name, _ in keys])[codes[order]])
+        runs[series] = latest_runs(chart[own], batch.issued_at[order[own]], min(MOST_RUNS // len(drawn), 30))
+    return AtLevel(sentence, figures.width, bands, coverage, trend.widths(chart), groups, comparison, runs)
+
+
+def has_runs(result: Simulation) -> bool:
+    """Whether the history holds forecasts of numbers, in runs of several steps."""
+    batch = result.history.predictions
+    is_dated = (batch.issued_at != NO_TIME).all() and (batch.time != NO_TIME).all()
+    return bool(batch.kind == "number" and is_dated and batch.horizon.min() < batch.horizon.max())
+
+
+def latest_runs(chart: ChartRows, issued_at: Integers, count: int) -> list[Outlook]:
+    """From one series' rows, newest first."""
+    runs = []
+    for issued in np.unique(issued_at)[::-1][:count].tolist():
+        steps = np.flatnonzero(issued_at == issued)
+        before = chart[rows_before(chart.at, steps)]
+        runs.append(outlook(issued, chart[steps], before.at, before.outcome))
+    return runs
+
+
+def _bands(chart: ChartRows, codes: Integers, keys: list[tuple[str, int]], budget: int) -> list[Drawn]:
+    """As many as the budget of rows allows, those with the most misses first."""
+    sizes, misses = np.bincount(codes), np.bincount(codes, chart.missed)
+    chosen = np.lexsort((-sizes, -misses))[:MOST_BANDS]
+    chosen = chosen[: max(1, int((np.cumsum(np.minimum(sizes[chosen], MOST_POINTS)) <= budget).sum()))]
+    drawn = []
+    for code in chosen.tolist():
+        own, (series, horizon) = chart[codes == code], keys[code]
+        whole = band(own)
+        detail = points(own[-max(budget // len(chosen), 1) :]) if whole.edge else None
+        drawn.append(Drawn(series, None if horizon == NO_HORIZON else horizon, whole, detail))
+    return drawn

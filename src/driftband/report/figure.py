@@ -14,7 +14,7 @@ from driftband.model.errors import InputError
 from driftband.model.fields import NO_HORIZON
 from driftband.model.records import class_name
 from driftband.model.settings import percent
-from driftband.report.content import has_runs, places
+from driftband.report.document import has_runs, places
 from driftband.tables.table import listed, quote
 from driftband.tables.zones import to_wall
 

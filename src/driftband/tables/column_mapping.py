@@ -31,7 +31,7 @@ class ColumnMapping:
     doubtful_model: bool = False  # The prediction is the only column left, and nothing else shows that it is one.
     forecast: bool = False  # It is a forecasting library's frame, so without outcomes or a cutoff it is one run.
     fold: str | None = None  # A column that says which rows of a series are one run.
-    off_level: bool = False  # As in `libraries.Band`.
+    off_level: bool = False  # As in `libraries.choose_band`.
 
     @property
     def has_cutoff(self) -> bool:

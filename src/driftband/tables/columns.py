@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import polars as pl
 
 from driftband.engine.arrays import Array, Flags, Integers
 from driftband.engine.batch import DTYPES, Predictions
@@ -15,10 +16,10 @@ from driftband.model.settings import IRREGULAR, Step, StreamSettings
 from driftband.stream.check import check_names, check_predictions, repair_bands
 from driftband.stream.rejections import refuse
 from driftband.tables import cells, hubverse, steps
+from driftband.tables.cells import Numbers
 from driftband.tables.column_mapping import ColumnMapping, map_columns, require, respell
 from driftband.tables.hints import NO_HINTS, Hints
 from driftband.tables.mapped_table import MappedTable, join_columns, stack_models
-from driftband.tables.numbers import Numbers
 from driftband.tables.order import Clocks, first_rows
 from driftband.tables.outcomes import join_outcomes, present_only
 from driftband.tables.table import Table, quote
@@ -131,8 +132,8 @@ def read_columns(
     if any(not stamps.dated and stamps.ends is not stamps.starts for stamps in times.values()):
         notes.append("A range of times is named by its start, and takes its place in the order of events at its end.")
     # Only columns that were text are written back as numbers in the result.
-    restated = {field: values for field, values in numbers.values.items() if mapped.is_text(field)}
-    numbers = replace(numbers, values=restated)
+    written = [field for field in numeric if table.frame[mapping.columns[field]].dtype == pl.String]
+    numbers = replace(numbers, values={field: numbers.values[field] for field in written})
     parts = numbers, predictions, predicted, outcomes, times, clocks, codes["series"], codes["id"], step, tuple(notes)
     return Columns(table, mapping, hints, *parts)
 

@@ -12,7 +12,7 @@ import polars as pl
 from driftband.engine.arrays import Integers
 from driftband.tables.cells import distinct
 from driftband.tables.column_mapping import named_fields
-from driftband.tables.header import HEADER_WITHIN, above_header, below_table, count_remarks, find_header, tidy
+from driftband.tables.header import HEADER_WITHIN, count_remarks, find_header, skipped_notes, tidy
 from driftband.tables.hints import Hints
 from driftband.tables.table import Table, TableError, quote
 
@@ -41,7 +41,7 @@ def read_delimited(text: str, name: str, hints: Hints) -> Table:
     frame, lines = _unquoted(text, skipped + 1, delimiter, len(header)) or _quoted(
         _data_rows(records, len(header), delimiter, name, comments), len(header)
     )
-    notes = (*above_header(skipped, "line"), *below_table(remark))
+    notes = skipped_notes(skipped, "line", remark)
     if comments:
         notes += (f"Lines that start with # were skipped, such as {quote(comments[0])}; there are {len(comments):,}.",)
     return tidy(Table(frame, name, lines, "line", notes, _USUAL_DECIMAL.get(delimiter)), header)
@@ -61,9 +61,8 @@ def _find_header(lines: list[str], hints: Hints) -> tuple[int, str]:
 
     # Names may hold spaces, so a space is the separator only if splitting on it finds more known fields.
     best = max(DELIMITERS, key=fields_and_cells)
-    return skipped, " " if fields_and_cells(best)[1] == 1 and fields_and_cells(" ")[0] > fields_and_cells(best)[
-        0
-    ] else best
+    fields, cells = fields_and_cells(best)
+    return skipped, " " if cells == 1 and fields_and_cells(" ")[0] > fields else best
 
 
 def _words(line: str, hints: Hints) -> list[str]:

@@ -47,8 +47,10 @@ def find_header(rows: Sequence[Sequence[str]], hints: Hints) -> tuple[int, int]:
     return best, known[best] if rows else 0
 
 
-def above_header(count: int, unit: str) -> tuple[str, ...]:
-    return (f"The header is on {unit} {count + 1}; what stands above it was skipped.",) if count else ()
+def skipped_notes(above: int, unit: str, remark: str) -> tuple[str, ...]:
+    """About the rows that stood above the header, and the first remark below the table."""
+    notes = (f"The header is on {unit} {above + 1}; what stands above it was skipped.",) * bool(above)
+    return notes + (f"The closing remark {quote(remark)} was skipped, with any lines after it.",) * bool(remark)
 
 
 def count_remarks(closing: Sequence[Sequence[str]], first_row: Sequence[str]) -> int:
@@ -74,17 +76,13 @@ def _is_remark(row: list[str], first_row: list[str]) -> bool:
     return prose and bool(usual and _FIGURE.fullmatch(usual[0])) and not any(map(str.isdigit, cells[0][:6]))
 
 
-def below_table(remark: str) -> tuple[str, ...]:
-    return (f"The closing remark {quote(remark)} was skipped, with any lines after it.",) if remark else ()
-
-
 def tidy(table: Table, header: Sequence[str]) -> Table:
     """Name a table's columns, and drop any units, its empty rows and its empty nameless columns."""
     table, header = _with_second_level(table, header)
     assert table.lines is not None
     if _starts_with_units(table.frame):
         note = f"The row below the header holds no figure, and was skipped as units: {quote(table.frame.row(0))}."
-        table = replace(table, frame=table.frame[1:], lines=table.lines[1:], notes=(*table.notes, note))
+        table = replace(table, frame=table.frame[1:], lines=table.lines[1:]).noted(note)
     empty = pl.repeat(True, table.frame.height, eager=True)
     for column in table.frame:
         if empty.any():
@@ -96,9 +94,7 @@ def tidy(table: Table, header: Sequence[str]) -> Table:
     if not (kept and empty.any()):
         return replace(table, frame=frame)
     note = f"Empty rows were skipped; there are {empty.sum():,}."
-    return replace(
-        table, frame=frame.filter(~empty), lines=np.asarray(table.lines)[~empty.to_numpy()], notes=(*table.notes, note)
-    )
+    return replace(table, frame=frame.filter(~empty), lines=np.asarray(table.lines)[~empty.to_numpy()]).noted(note)
 
 
 def _with_second_level(table: Table, header: Sequence[str]) -> tuple[Table, Sequence[str]]:

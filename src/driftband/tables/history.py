@@ -1,11 +1,9 @@
 """A table as a history: distinct predictions, their outcomes and the order of events, ready for any method."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
-import polars as pl
 
 from driftband.engine.arrays import Array, Flags, Integers, Rows
 from driftband.engine.batch import Predictions
@@ -13,6 +11,7 @@ from driftband.model.errors import ConflictError, InputError
 from driftband.model.fields import CLOCKS, NO_TIME
 from driftband.model.settings import Step, StreamSettings
 from driftband.stream.deduplicate import differences
+from driftband.tables.cells import refuse_cells
 from driftband.tables.column_mapping import field_of
 from driftband.tables.columns import Columns, blank, read_columns
 from driftband.tables.hints import NO_HINTS, Hints, Issue
@@ -20,7 +19,7 @@ from driftband.tables.order import Clocks, Order, arrange, first_rows, first_wit
 from driftband.tables.outcomes import has_outcome
 from driftband.tables.steps import issue_times
 from driftband.tables.table import Table, TableError, listed, quote
-from driftband.tables.time_cells import holds_dates, read_time_cells
+from driftband.tables.timestamps import holds_dates, read_time_cells
 from driftband.tables.zones import FIRST, YEAR
 
 SKIPPED = -1
@@ -54,11 +53,9 @@ class History:
             notes += (f"Rows that repeat an earlier one share its result and count once; there are {repeats:,}.",)
         return notes
 
-    @contextmanager
-    def locating(self) -> Iterator[None]:
+    def locating(self) -> AbstractContextManager[None]:
         """Turn an error about one of the predictions into one that names its line."""
-        with self.columns.table.locating(self.columns.mapping.columns, self.rows):
-            yield
+        return self.columns.table.locating(self.columns.mapping.columns, self.rows)
 
 
 def read_history(table: Table, settings: StreamSettings, hints: Hints = NO_HINTS) -> History:
@@ -85,16 +82,10 @@ def history_of(columns: Columns, zone: str) -> History:
         rows = of_row = everything
         target = everything if (target == everything).all() else target
     del original
-    order = _order(columns, rows, predictions, outcomes, target, columns.hints.lead, zone)
+    order = _order(columns, rows, predictions, outcomes, target, zone)
     if order.times is None and not any(field_of(ours) == "time" for ours in columns.hints.columns):
         _require_rising_dates(columns)
     return History(columns, rows, of_row, predictions, outcomes, target, order)
-
-
-def with_lead(history: History, lead: int | Step | Issue, zone: str) -> History:
-    """The same history, had its forecasts been made at another time."""
-    parts = history.columns, history.rows, history.predictions, history.outcomes, history.target
-    return replace(history, order=_order(*parts, lead, zone))
 
 
 def _unused_dates(columns: Columns) -> list[str]:
@@ -105,12 +96,7 @@ def _require_rising_dates(columns: Columns) -> None:
     """Without times, each outcome is taken as known before the next row. Dates that repeat or fall say otherwise."""
     for name in _unused_dates(columns):
         with suppress(InputError):  # Dates that cannot be read cannot be shown to rise.
-            cells = (
-                columns.table.frame[name].cast(pl.String)
-                if name in columns.table.compact
-                else columns.table.frame[name]
-            )
-            clock = read_time_cells({name: cells}, columns.hints.time_format)[0][name].clock
+            clock = read_time_cells({name: columns.table.frame[name]}, columns.hints.time_format)[0][name].clock
             if (np.diff(clock[clock != NO_TIME]) > 0).all():
                 continue
         raise TableError(
@@ -133,16 +119,10 @@ def _targets(columns: Columns) -> Integers:
 
 
 def _order(
-    columns: Columns,
-    rows: Integers,
-    predictions: Predictions,
-    outcomes: Array,
-    target: Integers,
-    lead: int | Step | Issue | None,
-    zone: str,
+    columns: Columns, rows: Integers, predictions: Predictions, outcomes: Array, target: Integers, zone: str
 ) -> Order:
     kept: Rows = slice(None) if len(rows) == len(columns.predictions) else rows
-    clocks, known, assumed = columns.clocks[kept], has_outcome(outcomes), list[str]()
+    clocks, known, lead, assumed = columns.clocks[kept], has_outcome(outcomes), columns.hints.lead, list[str]()
     with columns.table.locating(columns.mapping.columns, rows):
         _check_clocks(clocks, predictions, known)
         if lead is not None and (clocks.issued_at != NO_TIME).all():
@@ -151,12 +131,10 @@ def _order(
         if lead not in (None, 1) and "time" not in columns.times:
             raise InputError("--lead and --issued count back from `time`; name it with --column time=NAME")
         if isinstance(lead, Step | Issue):
-            issued = issue_times(columns.times["time"], lead, zone)[kept]
-            if (late := known & (issued >= clocks.time) & (clocks.time != NO_TIME)).any():
-                problem = f"is not after its issue, at {lead}; give an earlier one"
-                raise InputError(problem, field="time", row=int(late.argmax()))
-            if (ancient := (issued < FIRST) & (issued != NO_TIME)).any():
-                raise InputError(f"less {lead} is before the year 1", field="time", row=int(ancient.argmax()))
+            issued, timed = issue_times(columns.times["time"], lead, zone)[kept], clocks.time != NO_TIME
+            late = known & timed & (issued >= clocks.time)
+            refuse_cells(late, f"is not after its issue, at {lead}; give an earlier one", "time")
+            refuse_cells((issued < FIRST) & (issued != NO_TIME), f"less {lead} is before the year 1", "time")
             if not columns.times["time"].naive:
                 _require_dates(clocks.time, issued, lead)
             clocks = replace(clocks, issued_at=np.where(clocks.issued_at == NO_TIME, issued, clocks.issued_at))

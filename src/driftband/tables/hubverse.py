@@ -11,11 +11,10 @@ import polars as pl
 from driftband.engine.arrays import Integers
 from driftband.model.errors import ConflictError, InputError
 from driftband.model.settings import StreamSettings
-from driftband.tables.cells import as_text, is_blank
+from driftband.tables.cells import as_text, is_blank, joined
 from driftband.tables.column_mapping import field_of
 from driftband.tables.hints import NO_HINTS, Hints
 from driftband.tables.libraries import NIXTLA, choose_band, fields_of, recognise
-from driftband.tables.mapped_table import joined
 from driftband.tables.order import first_rows
 from driftband.tables.table import Table, alike, find, is_nameless, make_room, plain, quote
 
@@ -56,7 +55,8 @@ def read_forecasts(table: Table, hints: Hints, settings: StreamSettings) -> tupl
         raise InputError("there is no `target_end_date`; add the date predicted, or name it with --column time=NAME")
     used = {*(find(name, frame.columns) for name in columns.values() if name), *table.used}
     tasks = [name for name in frame.columns if name not in used and not field_of(name) and not is_nameless(name)]
-    tasks = sorted((name for name in tasks if plain(name) not in _DESCRIPTIVE), key=_location_first)
+    tasks = [name for name in tasks if plain(name) not in _DESCRIPTIVE]
+    tasks.sort(key=lambda name: (plain(name) != "location", plain(name)))
     implied = ("outcome", "horizon") if "issued_at" in columns else ("outcome",)
     keys = [find(name, frame.columns) for field, name in columns.items() if name and field not in implied]
     forecast = first_rows(*(frame[name] for name in (*tasks, *keys)))
@@ -99,7 +99,7 @@ def read_forecasts(table: Table, hints: Hints, settings: StreamSettings) -> tupl
     if skipped := frame.height - int((usable | (rank < 3)).sum()):
         notes.append(f"Rows of other output types, or with no date or no median, were skipped; there are {skipped:,}.")
     made_from = [*tasks, *(by_plain[name] for name in OUTPUT)]
-    shaped = replace(table.take(rows).extended(added, made_from), notes=(*table.notes, *notes), off_level=off_level)
+    shaped = replace(table.take(rows).extended(added, made_from).noted(*notes), off_level=off_level)
     return shaped, replace(hints, columns=columns | {name: name for name in added})
 
 
@@ -116,7 +116,7 @@ def read_targets(table: Table, hints: Hints) -> tuple[Table, Hints]:
         versions = pl.DataFrame({"target": target, "as_of": version})
         latest = versions.select(pl.col("as_of") == pl.col("as_of").max().over("target")).to_series()
         note = "Each outcome is from its latest `as_of`, which may be better than what was known at the time."
-        table = replace(table.take(np.flatnonzero(latest.to_numpy())), notes=(*table.notes, note))
+        table = table.take(np.flatnonzero(latest.to_numpy())).noted(note)
     return table, replace(hints, columns=columns)
 
 
@@ -181,7 +181,3 @@ def _known(table: Table, hints: Hints, aliases: Mapping[str, tuple[str, ...]]) -
         if found := [by_plain[name] for name in (field, *aliases.get(field, ())) if name in by_plain]:
             columns.setdefault(field, found[0])
     return columns
-
-
-def _location_first(name: str) -> tuple[bool, str]:
-    return plain(name) != "location", plain(name)

@@ -10,7 +10,7 @@ from driftband.model.errors import InputError
 from driftband.model.settings import StreamSettings, percent, quantile_column
 from driftband.tables.cells import holds_numbers
 from driftband.tables.table import find, is_nameless, listed, plain, quote
-from driftband.tables.time_cells import holds_dates
+from driftband.tables.timestamps import holds_dates
 
 
 class Library(NamedTuple):
@@ -34,11 +34,6 @@ _QUANTILE = re.compile(r"(.+?)[-_ ](?:(lo|hi)[-_ ]|ql?[-_ ]?)([0-9]+(?:\.[0-9]+)
 # In the others, they are `0.05`, `q_0.05`, `p_5`, or with a variable's name `sales_0.05` or `('sales', '0.05')`.
 _SHARE = re.compile(r"(?:q_|(.*?)[_ ']|)(0[.,][0-9]+)'?\)?|p_([0-9]{1,2}(?:\.[0-9]+)?)")
 _PART = re.compile(r"(.+)[-_ ](?:median|lower|upper|loc|scale|df)", re.IGNORECASE)
-
-
-class Band(NamedTuple):
-    shares: dict[str, float]  # The quantile that gives each of `prediction_lower`, `prediction_upper` and so on.
-    off_level: bool  # It is not the model's band at the stream's highest level, only the nearest to that.
 
 
 def recognise(names: Sequence[str], named: Mapping[str, str], asked: Collection[str]) -> Library | None:
@@ -105,17 +100,19 @@ def model_columns(
     point = find(model if plain(model) in by_plain else next(filter(None, medians), model), names)
     owner = quantiles[point][0] if point in quantiles else plain(point).removesuffix("_median")
     own = {share: name for name, (whose, share) in quantiles.items() if whose in (owner, "")}
-    band = choose_band(own, settings, with_quantiles=library is not NIXTLA)
+    shares, off_level = choose_band(own, settings, with_quantiles=library is not NIXTLA)
     ends = {
         f"prediction_{end}": by_plain[f"{owner}_{end}"] for end in ("lower", "upper") if f"{owner}_{end}" in by_plain
     }
-    return {"prediction": point} | ends | {field: own[share] for field, share in band.shares.items()}, band.off_level
+    return {"prediction": point} | ends | {field: own[share] for field, share in shares.items()}, off_level
 
 
-def choose_band(offered: Iterable[float], settings: StreamSettings, *, with_quantiles: bool) -> Band:
-    """Of a model's quantiles, those nearest to the ends of a band at the highest level.
+def choose_band(
+    offered: Iterable[float], settings: StreamSettings, *, with_quantiles: bool
+) -> tuple[dict[str, float], bool]:
+    """Of a model's quantiles, those nearest to the ends of a band at the highest level, by the fields that they give.
 
-    The method `given` issues that band as it is, and so needs the very level.
+    The flag is `off_level`: the band is only the nearest. The method `given` issues it as it is, and so refuses that.
     """
     offered, level, given = sorted(offered), max(settings.levels), settings.method == "given"
     tail = 1 - level if given and settings.sides != "both" else (1 - level) / 2
@@ -137,7 +134,7 @@ def choose_band(offered: Iterable[float], settings: StreamSettings, *, with_quan
     shares = {f"prediction_{end}": share for end, (_, share) in ends.items()}
     if with_quantiles and settings.quantiles:  # Only a stream that issues quantiles has a use for the rest.
         shares |= {f"prediction_{quantile_column(share)}": share for share in offered}
-    return Band(shares, off_level)
+    return shares, off_level
 
 
 def refuse_flag(column: pl.Series, beside_outcomes: bool) -> None:
@@ -173,10 +170,8 @@ def _quantiles(names: Sequence[str], library: Library) -> dict[str, tuple[str, f
     found = {}
     for name in names:
         if library is not NIXTLA and (parts := _SHARE.fullmatch(name.strip())):
-            found[name] = (
-                plain(parts[1] or ""),
-                float(parts[2].replace(",", ".")) if parts[2] else float(parts[3]) / 100,
-            )
+            share = float(parts[2].replace(",", ".")) if parts[2] else float(parts[3]) / 100
+            found[name] = plain(parts[1] or ""), share
         elif parts := _QUANTILE.fullmatch(name.strip()):
             number = float(parts[3])
             of_band = 0.5 + number / (200 if (parts[2] or "").lower() == "hi" else -200)

@@ -1,7 +1,7 @@
 """A table's columns by the fields that they hold, and the joining and stacking that some tables need first."""
 
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 
@@ -14,11 +14,10 @@ from driftband.model.fields import FIELDS, KEY, NO_TIME, TIMES
 from driftband.model.settings import StreamSettings
 from driftband.model.times import SECOND
 from driftband.stream.times import format_times
-from driftband.tables.cells import as_text, is_blank
+from driftband.tables.cells import NOT_A_NUMBER, Numbers, as_text, is_blank, joined, read_numbers
 from driftband.tables.column_mapping import ColumnMapping, field_of
 from driftband.tables.hints import Hints
 from driftband.tables.libraries import NIXTLA, model_columns, recognise
-from driftband.tables.numbers import NOT_A_NUMBER, Numbers, read_numbers
 from driftband.tables.table import Table, alike, find, plain
 from driftband.tables.timestamps import Context, Timestamps, read_times
 
@@ -51,9 +50,6 @@ class MappedTable:
             blank |= texts.str.replace(r",(0+)$", ".${1}").cast(pl.Float64, strict=False).is_in(codes)
             return column.set(blank.fill_null(False), None)
         return column
-
-    def is_text(self, field: str) -> bool:
-        return self.table.frame[self.mapping.columns[field]].dtype == pl.String
 
     def locating(self, rows: Integers | None = None) -> AbstractContextManager[None]:
         return self.table.locating(self.mapping.columns, rows)
@@ -104,11 +100,6 @@ def join_columns(table: Table, hints: Hints, zone: str) -> Table:
     return table
 
 
-def joined(parts: Sequence[pl.Series], separator: str) -> pl.Series:
-    frame = pl.DataFrame({str(place): part for place, part in enumerate(parts)})
-    return frame.select(pl.concat_str(pl.all(), separator=separator, ignore_nulls=True)).to_series()
-
-
 def stack_models(table: Table, hints: Hints, settings: StreamSettings) -> tuple[Table, Hints]:
     """Each row once for each of the models that were picked, with the model's name, prediction and band."""
     assert isinstance(hints.model, tuple)
@@ -125,9 +116,8 @@ def stack_models(table: Table, hints: Hints, settings: StreamSettings) -> tuple[
     stacked = pl.concat(parts, how="diagonal_relaxed")
     rows, models = np.divmod(np.arange(stacked.height), len(parts))
     added = stacked[models * frame.height + rows].cast({"model": pl.String}).to_dict()
-    return table.take(rows).extended(added, used), replace(
-        hints, model=None, columns={**hints.columns} | {k: k for k in added}
-    )
+    columns = {**hints.columns} | {name: name for name in added}
+    return table.take(rows).extended(added, used), replace(hints, model=None, columns=columns)
 
 
 def _timestamp(parts: list[pl.Series]) -> pl.Series:

@@ -12,6 +12,7 @@ from driftband.engine.batch import Predictions
 from driftband.engine.events import interleave
 from driftband.model.errors import InputError
 from driftband.model.fields import KEY, NO_TIME
+from driftband.tables.cells import side_by_side
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -52,7 +53,7 @@ def first_rows(*columns: Array | pl.Series) -> Integers:
         if (keys[1:] != keys[:-1]).all():  # The usual case, and far quicker to see than groups are to form.
             return row_numbers(len(keys))
         del keys
-    frame = pl.DataFrame({str(index): column for index, column in enumerate(columns)})
+    frame = side_by_side(columns)
     first = frame.with_row_index("row").select(pl.col("row").first().over(frame.columns).cast(pl.Int32))
     return first.to_series().to_numpy(writable=True)
 

@@ -114,15 +114,13 @@ def join_outcomes(left: MappedTable, outcomes: Table, hints: Hints, *, hub: bool
         added["known_at"] = right["known_at"].gather(rows)
     note = f"Outcomes are from {quote(outcomes.name or 'the second frame')}, matched by {listed(names)}"
     unused = np.count_nonzero(~np.isin(theirs[known], ours))
-    notes = (*left.table.notes, *right.table.notes, note + (f"; {unused:,} have no prediction." if unused else "."))
-    if later.any():
-        notes += (
-            f"Each is its earliest vintage by `known_at`, and later ones were skipped; there are {later.sum():,}.",
-        )
+    notes = [*right.table.notes, note + (f"; {unused:,} have no prediction." if unused else ".")]
+    if count := later.sum():
+        notes.append(f"Each is its earliest vintage by `known_at`, and later ones were skipped; there are {count:,}.")
     if "series" in left and len(lacking := _without_outcomes(left["series"], rows)):
-        notes += (f"Some series, such as {quote(lacking[0])}, match no outcome; there are {len(lacking):,}.",)
-    table = replace(left.table.extended(added), notes=notes)
-    return table, replace(left.mapping, columns=left.mapping.columns | {name: name for name in added})
+        notes.append(f"Some series, such as {quote(lacking[0])}, match no outcome; there are {len(lacking):,}.")
+    columns = left.mapping.columns | {name: name for name in added}
+    return left.table.extended(added).noted(*notes), replace(left.mapping, columns=columns)
 
 
 def _without_outcomes(series: pl.Series, matches: pl.Series) -> pl.Series:

@@ -34,9 +34,8 @@ def result_columns(issued: Issued, settings: StreamSettings, verdicts: Verdicts 
     if isinstance(issued, Sets) and issued.probabilities is not None:
         corrected = zip(issued.classes, issued.probabilities.T, strict=True)
         columns += (pl.Series(CALIBRATED + name, own, nan_to_null=True) for name, own in corrected)
-    columns.append(
-        pl.Series("status", _STATUSES, pl.Enum(_STATUSES)).gather(np.array(issued.warming.any(axis=1), np.uint32))
-    )
+    warming = np.array(issued.warming.any(axis=1), np.uint32)
+    columns.append(pl.Series("status", _STATUSES, pl.Enum(_STATUSES)).gather(warming))
     return pl.DataFrame(columns)
 
 
@@ -85,10 +84,8 @@ def provisional_column(flags: Array, given: Sequence[str]) -> pl.Series:
 
 def alarm_column(firing: Array) -> pl.Series:
     """The names of the alarms whose bits are set, with spaces between."""
-    names = [
-        [name for bit, name in enumerate(ENGINE_ALARMS) if bits >> bit & 1] for bits in range(2 ** len(ENGINE_ALARMS))
-    ]
-    texts = list(map(" ".join, names))
+    codes = range(2 ** len(ENGINE_ALARMS))
+    texts = [" ".join(name for bit, name in enumerate(ENGINE_ALARMS) if code >> bit & 1) for code in codes]
     return pl.Series("alarms", texts, pl.Enum(texts)).gather(firing.astype(np.uint32))
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from driftband.engine.arrays import Flags, Integers
+from driftband.engine.arrays import Integers
 from driftband.model.errors import InputError
 from driftband.model.fields import NO_HORIZON, NO_TIME
 from driftband.model.settings import IRREGULAR, Step, StreamSettings
@@ -11,10 +11,10 @@ from driftband.model.times import SECOND
 from driftband.tables.hints import Issue
 from driftband.tables.order import first_rows, times_between
 from driftband.tables.timestamps import Timestamps
-from driftband.tables.zones import DAY, YEAR, start_of_day, to_utc, to_wall
+from driftband.tables.zones import DAY, HOUR, YEAR, start_of_day, to_utc, to_wall
 
-_HOUR, _MONTH = 3600 * SECOND, YEAR // 12
-_FIXED = {"w": 7 * DAY, "d": DAY, "h": _HOUR, "m": 60 * SECOND, "s": SECOND, "ms": 1000}
+_MONTH = YEAR // 12
+_FIXED = {"w": 7 * DAY, "d": DAY, "h": HOUR, "m": 60 * SECOND, "s": SECOND, "ms": 1000}
 _MONTHS = {"y": 12, "mo": 1}
 # The step is the smallest gap that makes up a tenth of all gaps, provided that it divides nine tenths of them.
 _COMMON, _REGULAR = 0.1, 0.9
@@ -44,8 +44,9 @@ def infer_step(series: Integers, time: Timestamps, issued: Timestamps | None, zo
         spans = np.append(gaps, finer) if _monthly(np.append(wall, cutoffs), finer) else gaps
         months = int(np.gcd.reduce(np.rint(spans / _MONTH).astype(np.int64)))
         return Step(months, "mo") if months % 12 else Step(months // 12, "y")
-    if not time.naive:  # Times that keep to UTC move by an hour on the wall when the clocks change.
-        gaps = np.where((gaps > _HOUR) & np.isin(gaps % DAY, (_HOUR, DAY - _HOUR)) & _mostly_days(gaps), 0, gaps)
+    # Times that are mostly whole days apart and keep to UTC move by an hour on the wall when the clocks change.
+    if not time.naive and (gaps % DAY == 0).mean() >= 0.5:
+        gaps = np.where((gaps > HOUR) & np.isin(gaps % DAY, (HOUR, DAY - HOUR)), 0, gaps)
     gap = _regular(np.append(gaps, finer)) or _regular(gaps) or DAY * dated
     if gap == DAY and (_weekday(wall) <= _FRIDAY).all():
         if (gaps == 3 * DAY).any() or ((leads == 3 * DAY) & (_weekday(cutoffs) == _FRIDAY)).any():
@@ -60,7 +61,7 @@ def _guess_step(time: Timestamps, issued: Timestamps, zone: str) -> Step | None:
     """For times that show no step, such as a single row's: dates count days or months, and plain numbers count ones."""
     rows = (time.starts != NO_TIME) & (issued.starts != NO_TIME)
     wall, cutoffs = time.wall(zone)[rows], issued.wall(zone)[rows]
-    if not time.naive and ((time.starts[rows] >= 0) & (time.starts[rows] < YEAR // 12)).all():
+    if not time.naive and ((time.starts[rows] >= 0) & (time.starts[rows] < _MONTH)).all():
         return Step(1, "s") if not (time.starts[rows] % SECOND).any() else None
     if (wall % DAY).any():
         return None
@@ -84,8 +85,8 @@ def _steps_between(series: Integers, issued: Timestamps, time: Timestamps, step:
         count, size = end - start, length(step)
     else:
         count, size = elapsed, length(step)
-        if size >= DAY and _HOUR not in elapsed:  # A day has 25 hours when the clocks go back, in whichever zone.
-            count = np.where(elapsed % DAY == _HOUR, elapsed - _HOUR, elapsed)
+        if size >= DAY and HOUR not in elapsed:  # A day has 25 hours when the clocks go back, in whichever zone.
+            count = np.where(elapsed % DAY == HOUR, elapsed - HOUR, elapsed)
     steps: Integers = np.maximum(-(-count // size), elapsed > 0)
     return steps
 
@@ -116,13 +117,8 @@ def _shift_wall(wall: Integers, step: Step, count: int) -> Integers:
 
 def _gaps(groups: Integers, times: Integers) -> Integers:
     order = np.lexsort((times, groups))
-    gaps: Integers = np.diff(times[order])
-    within: Flags = (np.diff(groups[order]) == 0) & (gaps > 0)
-    return gaps[within]
-
-
-def _mostly_days(gaps: Integers) -> bool:
-    return bool((gaps % DAY == 0).mean() >= 0.5)
+    gaps: Integers = np.diff(times[order])[np.diff(groups[order]) == 0]
+    return gaps[gaps > 0]
 
 
 def _regular(gaps: Integers) -> int:
@@ -216,10 +212,8 @@ def _fits(series: Integers, cutoffs: Integers, times: Integers, horizons: Intege
 def nowcasts_known(target: Integers, time: Timestamps, issued: Timestamps, step: Step | None, zone: str) -> Integers:
     """When each outcome is known: a step after its last issue at or after its time. NO_TIME if it has no such issue."""
     late = (time.starts != NO_TIME) & (issued.ends >= time.ends)
-    step, known = (
-        (step != IRREGULAR and step) or _guess_step(time, issued, zone) or Step(1, "d"),
-        np.full(len(target), NO_TIME),
-    )
+    step = (step != IRREGULAR and step) or _guess_step(time, issued, zone) or Step(1, "d")
+    known = np.full(len(target), NO_TIME)
     np.maximum.at(known, target[late], _shift(issued.ends[late] + 1, step, 1, zone) - 1)
     return known[target]
 

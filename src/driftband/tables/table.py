@@ -54,6 +54,9 @@ class Table:
         row = row if self.taken is None else int(self.taken[row])
         return f"{self.unit} {row if self.lines is None else self.lines[row]}"
 
+    def noted(self, *notes: str) -> "Table":
+        return replace(self, notes=(*self.notes, *notes))
+
     def take(self, rows: Integers) -> "Table":
         return replace(self, frame=self.frame[rows], taken=rows if self.taken is None else self.taken[rows])
 

@@ -10,20 +10,12 @@ from typing import Any
 
 import numpy as np
 import openpyxl
-import polars as pl
 from openpyxl.styles.numbers import is_datetime
 from openpyxl.utils import range_boundaries
 
 from driftband.model.errors import DriftbandError
-from driftband.tables.header import (
-    HEADER_WITHIN,
-    above_header,
-    below_table,
-    count_remarks,
-    find_header,
-    tidy,
-    to_column,
-)
+from driftband.tables.cells import side_by_side
+from driftband.tables.header import HEADER_WITHIN, count_remarks, find_header, skipped_notes, tidy, to_column
 from driftband.tables.hints import Hints
 from driftband.tables.table import Table, TableError, quote
 
@@ -50,18 +42,17 @@ def read_workbook(data: bytes, name: str, hints: Hints) -> Table:
     closing = list(map(_texts, rows[skipped + 2 :][-HEADER_WITHIN:]))
     end = len(rows) - count_remarks(closing, _texts(filled[0]) if filled else [])
     columns = list(zip_longest(*rows[skipped:end]))
-    frame = pl.DataFrame({str(index): to_column(column[1:]) for index, column in enumerate(columns)})
-    notes = above_header(skipped, "row") + below_table(" ".join(_texts(rows[end])).strip() if end < len(rows) else "")
+    frame = side_by_side(to_column(column[1:]) for column in columns)
+    notes = skipped_notes(skipped, "row", " ".join(_texts(rows[end])).strip() if end < len(rows) else "")
     if len(sheets) > 1 and hints.sheet is None:
         notes += (f"Of {len(sheets)} sheets only {quote(title)} was read; --sheet picks another.",)
     table = Table(frame, name, np.arange(frame.height) + skipped + 2, "row", notes)
-    return tidy(table, ["" if column[0] is None else str(column[0]) for column in columns])
+    return tidy(table, _texts(column[0] for column in columns))
 
 
 def _opening(sheet: Any) -> list[list[str]]:
     sheet.reset_dimensions()  # Some programs state too small a size, and the rows past it would be lost.
-    rows = islice(sheet.iter_rows(values_only=True), HEADER_WITHIN)
-    return list(map(_texts, rows))
+    return list(map(_texts, islice(sheet.iter_rows(values_only=True), HEADER_WITHIN)))
 
 
 def _texts(row: Iterable[Any]) -> list[str]:

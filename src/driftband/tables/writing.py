@@ -3,7 +3,6 @@
 import gzip
 import io
 import json
-import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import BinaryIO, cast
@@ -13,16 +12,14 @@ import polars as pl
 from driftband.model.errors import DriftbandError
 from driftband.model.fields import INTEGERS
 from driftband.tables.atomic import replacing
-from driftband.tables.cells import is_extension
+from driftband.tables.cells import is_extension, with_decimal_points
 from driftband.tables.columns import Columns
-from driftband.tables.numbers import with_decimal_points
 from driftband.tables.reading import PARQUET, extension
 from driftband.tables.table import distinct_names, make_room
 
 Reshape = Callable[[pl.DataFrame], pl.DataFrame]
 _JSON_LINES = (".jsonl", ".ndjson")
 _ROWS_AT_A_TIME = 100_000
-# Both patterns are also run by polars, so they keep to the syntax that its engine shares with Python's.
 _FORMULA = r"^(?:[\t\r\n]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20])"
 _NUMBER = r"^ *[+-](?:(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?|inf) *$"
 
@@ -69,7 +66,7 @@ def write_frame(path: Path, frame: pl.DataFrame, texts: Sequence[str] = ()) -> N
 
 def to_csv(frame: pl.DataFrame, *, header: bool, line_end: str = "\n") -> bytes:
     """Times are ISO 8601, and no text is one that a spreadsheet would run."""
-    names = distinct_names(list(map(defuse, frame.columns)))
+    names = distinct_names(defuse(pl.Series(frame.columns, dtype=pl.String)).fill_null("").to_list())
     cells = pl.DataFrame(dict(zip(names, map(_cells, frame), strict=True)))
     cells.write_csv(buffer := io.BytesIO(), include_header=header, line_terminator=line_end)
     return buffer.getvalue()
@@ -78,10 +75,8 @@ def to_csv(frame: pl.DataFrame, *, header: bool, line_end: str = "\n") -> bytes:
 def restated_frame(columns: Columns) -> pl.DataFrame:
     """A file's rows as a frame, with our columns in their types."""
     restated = _restated(columns, PARQUET[0])
-    texts = {
-        name: restated[name].cast(pl.String) for name in columns.table.compact if restated[name].dtype == pl.Categorical
-    }
-    return pl.DataFrame(restated | texts)
+    texts = [name for name in columns.table.compact if restated[name].dtype == pl.Categorical]
+    return pl.DataFrame(restated | {name: restated[name].cast(pl.String) for name in texts})
 
 
 def _restated(columns: Columns, suffix: str) -> dict[str, pl.Series]:
@@ -139,24 +134,16 @@ def _plain(column: pl.Series) -> pl.Series:
 
 
 def _cells(column: pl.Series) -> pl.Series:
-    """A column as CSV can hold it, with `defuse` applied to all its text at once."""
+    """A column as CSV can hold it."""
     column = _plain(column)
     if column.dtype.is_nested():
         texts = [None if value is None else json.dumps(value, default=str) for value in column.to_list()]
         column = pl.Series(texts, dtype=pl.String)
-    if column.dtype != pl.String:
-        return column
+    return defuse(column) if column.dtype == pl.String else column
+
+
+def defuse(column: pl.Series) -> pl.Series:
+    """Put an apostrophe before text that a spreadsheet would run. Signed numbers stay, and empty text becomes null."""
     text = pl.col("text")
-    defused = (
-        pl.when(text.str.contains(_FORMULA) & ~text.str.contains(_NUMBER)).then("'" + text).when(text != "").then(text)
-    )
-    return column.to_frame("text").select(defused).to_series()
-
-
-def defuse(text: str) -> str:
-    """Put an apostrophe before text that a spreadsheet would run. Signed numbers stay as they are.
-
-    >>> defuse("=1+1"), defuse("-1.5"), defuse("-inf")
-    ("'=1+1", '-1.5', '-inf')
-    """
-    return f"'{text}" if re.match(_FORMULA, text) and not re.fullmatch(_NUMBER, text) else text
+    is_formula = text.str.contains(_FORMULA) & ~text.str.contains(_NUMBER)
+    return column.to_frame("text").select(pl.when(is_formula).then("'" + text).when(text != "").then(text)).to_series()

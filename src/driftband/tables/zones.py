@@ -1,7 +1,7 @@
 """Between UTC and a zone's wall clock, both as microseconds since 1970."""
 
 from collections.abc import Iterable
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -12,7 +12,8 @@ from driftband.model.fields import NO_TIME
 from driftband.model.times import SECOND, microseconds, to_datetime
 from driftband.stream.times import format_times
 
-DAY = 86_400 * SECOND
+HOUR = 3600 * SECOND
+DAY = 24 * HOUR
 YEAR = 1461 * DAY // 4
 FIRST, LAST = (microseconds(datetime(*day, tzinfo=UTC)) for day in ((1, 1, 3), (9999, 12, 29)))  # Valid in any zone.
 _QUARTER_HOUR = 900 * SECOND  # Clocks change only on these.
@@ -87,13 +88,10 @@ def start_of_day(midnights: Integers, zone: str) -> Integers:
 def _offsets_of(wall: Integers, zone: str, fold: int) -> Integers:
     values, codes = np.unique(wall.clip(FIRST, LAST), return_inverse=True)
     offsets = [to_datetime(value).replace(tzinfo=ZoneInfo(zone), fold=fold).utcoffset() for value in values.tolist()]
-    return _microseconds(offsets)[codes]
+    return np.array(offsets, "m8[us]").view(np.int64)[codes]
 
 
 def _offsets_at(times: Integers, zone: str) -> Integers:
     values, codes = np.unique(times.clip(FIRST, LAST), return_inverse=True)
-    return _microseconds([to_datetime(time).astimezone(ZoneInfo(zone)).utcoffset() for time in values.tolist()])[codes]
-
-
-def _microseconds(offsets: list[timedelta | None]) -> Integers:
-    return np.array(offsets, "m8[us]").view(np.int64)
+    offsets = [to_datetime(time).astimezone(ZoneInfo(zone)).utcoffset() for time in values.tolist()]
+    return np.array(offsets, "m8[us]").view(np.int64)[codes]

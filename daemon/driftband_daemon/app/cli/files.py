@@ -104,9 +104,8 @@ def backtest(
     """Replay a file without a database and print a summary."""
     gc.set_threshold(200_000)  # Loading numba makes many objects, and none is garbage.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Each of its threads spins as numpy loads, and none is needed.
-    from driftband.analysis.simulation import simulate
+    from driftband.analysis.simulation import simulate, simulate_total, with_joint, with_total
     from driftband.analysis.summary import summarize
-    from driftband.analysis.totals import simulate_total, with_joint, with_total
     from driftband.model.config import load, stream_settings
     from driftband.tables.hubverse import lengthen
     from driftband.tables.writing import check_destination, check_format, write_results
