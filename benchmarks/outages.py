@@ -1,6 +1,6 @@
 """Whether a Prometheus source alerts on outages, and only on those, with its default settings.
 
-    uv run python -m benchmarks.outages [--seed 1] [--draws 12] [--real]
+    uv run python -m benchmarks.outages [--seed 1] [--draws 30] [--real]
 
 Each stream is a few series of one kind, as `rate(...[5m])` or a gauge gives them at a step of a minute. Their levels,
 rhythms, noise and blips are drawn. A healthy stream lasts 30 days. An outage lasts two hours, in one series, at a drawn
@@ -172,12 +172,9 @@ def simulate(seed: int, draws: int) -> None:
     print(f"{'Healthy':28} alerts a month for each series")
     for number, kind in enumerate(KINDS):
         found, months = [], 0
-        for trial in range(max(draws // 4, 2)):
-            rng, count, unseen = (
-                np.random.default_rng([seed, number, trial]),
-                (1, 3, 8)[trial % 3],
-                14 * DAY * (trial % 3 > 0),
-            )
+        for trial in range(max(draws // 5, 2)):
+            rng, count = np.random.default_rng([seed, number, trial]), (1, 3, 8)[trial % 3]
+            unseen = 14 * DAY * (trial % 2)  # Half the series are new, and half have a history.
             steps = START + rng.integers(7 * DAY) + np.arange(unseen + 30 * DAY)
             found += alerts(rows(draw(rng, kind, steps, count), steps, unseen))
             months += count
@@ -230,7 +227,7 @@ def pull(seed: int) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--draws", type=int, default=12)
+    parser.add_argument("--draws", type=int, default=30)
     parser.add_argument("--real", action="store_true")
     options = parser.parse_args()
     pull(options.seed) if options.real else simulate(options.seed, options.draws)

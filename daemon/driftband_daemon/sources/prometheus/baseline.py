@@ -23,7 +23,7 @@ LIKE_DAYS = 5  # The most that are used. From three on, one of them can be an ou
 LIMIT = 2.4  # In a typical day's furthest distances.
 LEAST_LIMIT = 0.25  # Of the usual value, in a series that swings that much. Or a change of clocks would be an outage.
 BLOCK = 15 * MINUTE  # Distances are averaged over this, and a job may run this much early or late.
-WAIT = 7 * MINUTE  # Until `drift` may fire. Under `rate(...[5m])`, a blip of seconds lasts five or six.
+WAIT = 8 * MINUTE  # Until `drift` may fire. Under `rate(...[5m])`, a blip of seconds lasts five or six.
 ROWS = 3  # The large errors that `drift` needs, and that are part of the wait.
 HELD_SCALE = 1 / 3  # Of the ordinary scale, so that even a noisy series' errors are gross to `drift` once it is held.
 ADOPT = 0.9  # Days after which a change is the new normal. `drift` must see that before its own day is over.
@@ -124,7 +124,8 @@ def _judge(state: Record, past: Array, step: int, time: int, value: float, usual
     """Hold or release the series, and return whether to learn from this value.
 
     A value is unusual if it is over half the limit from the baseline, from last week's value, and from the usual
-    values around this time. The wait counts from there, since `rate` takes minutes to show all of a change.
+    values around this time. The wait counts from there, or from a step before if the change is gradual, since `rate`
+    takes minutes to show all of one.
     """
     slot, distance = max(step, MINUTE), abs(value - state.baseline)
     like_last_week = abs(value - past[(time - 7 * DAY) // slot % len(past)]) <= limit / 2
@@ -133,7 +134,8 @@ def _judge(state: Record, past: Array, step: int, time: int, value: float, usual
         before = _like_days(past, slot, time - BLOCK, state.room)[0]
         after = _like_days(past, slot, time + BLOCK, state.room)[0]
         unusual = max(min(usual, before, after) - value, value - max(usual, before, after)) > limit / 2
-    state.unusual = state.unusual + 1 if unusual else 0
+    began_before = distance <= limit or abs(state.last - state.baseline) > limit / 4
+    state.unusual = (state.unusual or int(began_before)) + 1 if unusual else 0
     state.held = unusual and (state.held or (distance > limit and (state.unusual + ROWS) * step >= WAIT))
     return not (state.held or (unusual and distance > limit))
 
