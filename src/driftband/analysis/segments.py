@@ -229,7 +229,7 @@ def _evidence(inside: Flags, missed: Flags, series: Integers, alpha: float) -> _
     if rate <= max(_WEAK * alpha, others):
         return None
 
-    # Misses come in runs within a series, so the binomial test counts fewer rows than there are.
+    # Misses come in streaks within a series, so the binomial test counts fewer rows than there are.
     effective_rows = inside.sum() / _inflation(inside, missed - np.where(inside, rate, others), series)
     if others > alpha:  # Then the rate to beat is itself an estimate.
         effective_rows *= 1 - inside.mean()

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from itertools import chain
+from operator import attrgetter
 from typing import Any, Self
 
 import numpy as np
@@ -28,6 +29,7 @@ from driftband.stream.tally import Tally, to_entries
 _CHECKPOINT_EVERY = 1000  # Settled targets, at least.
 _MOST_CHECKPOINTS = 4
 COUNTED_TOGETHER = 1000  # Settled rows. The tallies and the alarms cost far less for each row in a large batch.
+_KEY_OF = attrgetter(*KEY)
 _FEW = 200  # Rows, below which a batch waits to be counted with others.
 
 
@@ -87,12 +89,7 @@ class MemoryStore:
 
     def by_key(self, batch: Predictions) -> tuple[Integers, Stored | None]:
         keys = list(zip(*(getattr(batch, field).tolist() for field in KEY), strict=True))
-        found = [
-            (row, entry)
-            for row, target in self._find(batch)
-            for entry in target.entries
-            if keys[row] == tuple(getattr(entry.row, field) for field in KEY)
-        ]
+        found = [(row, e) for row, target in self._find(batch) for e in target.entries if keys[row] == _KEY_OF(e.row)]
         return np.array([row for row, _ in found], np.int64), to_stored([e for _, e in found]) if found else None
 
     def by_target(self, batch: Batch) -> tuple[Integers, Integers]:
@@ -108,12 +105,9 @@ class MemoryStore:
         return rows, numbers, np.fromiter(chain.from_iterable(found), np.int64).repeat(sizes)
 
     def has_steps(self, batch: Predictions, *, settled: bool) -> Flags:
-        steps = (
-            run.get(horizon, ()) for run, horizon in zip(self._runs_of(batch), batch.horizon.tolist(), strict=True)
-        )
-        return np.array(
-            [any(not e.void and not (settled and e.position == PENDING) for e in own) for own in steps], bool
-        )
+        steps = enumerate(map(dict.get, self._runs_of(batch), batch.horizon.tolist()))
+        rows = [row for row, own in steps for e in own or () if not e.void and not (settled and e.position == PENDING)]
+        return np.bincount(np.array(rows, np.int64), minlength=len(batch)) > 0
 
     def _runs_of(self, batch: Predictions) -> list[dict[int, list[Entry]]]:
         keys = zip(batch.series.tolist(), batch.issued_at.tolist(), batch.model.tolist(), strict=True)
@@ -300,7 +294,8 @@ class MemoryStore:
         if self.until_checkpoint <= 0:
             self.flush()
             self.until_checkpoint = max(self.remember // 2, _CHECKPOINT_EVERY)
-            for store in (store for store in (self, *self.totals.values()) if store.head.kind):
+            stores: list[MemoryStore] = [self, *self.totals.values()]
+            for store in (store for store in stores if store.head.kind):
                 pending = {entry.number: entry.ticket for entry in store.entries.values() if _is_pending(entry)}
                 store.add_checkpoint(store.head.issued, store.head.settled, pending)
 
