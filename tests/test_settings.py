@@ -8,8 +8,7 @@ import pytest
 from driftband import Monitor
 from driftband.model.config import load, parse, stream_settings, with_values
 from driftband.model.errors import SettingsError
-from driftband.model.sections import Section, seconds
-from driftband.model.settings import Settings, StreamSettings, percent
+from driftband.model.settings import Section, Settings, StreamSettings, percent, seconds
 
 CONFIG = Path(__file__).parents[1] / "config.toml"
 

@@ -11,8 +11,8 @@ from datetime import UTC, datetime, timedelta
 import polars as pl
 import pytest
 
-from driftband.tables import delimited, reading, table, writing
-from driftband.tables.writing import defuse
+from driftband.tables import delimited, reading, results, table
+from driftband.tables.results import defuse
 from driftband_daemon.app.cli import main
 from tests.tables.support import content, panel, read
 
@@ -75,7 +75,7 @@ def test_classes_get_sets(backtest, save):
 
 @pytest.mark.parametrize("name", ["out.csv", "out.csv.gz", "out.parquet", "out.parquet.gz", "out.jsonl"])
 def test_each_format_reads_back_as_the_same_history(backtest, tmp_path, monkeypatch, name):
-    monkeypatch.setattr(writing, "_ROWS_AT_A_TIME", 50)
+    monkeypatch.setattr(results, "_ROWS_AT_A_TIME", 50)
     panel(15).write_csv("in.csv", separator=";", decimal_comma=True)
     backtest("in.csv", "--out", name)
     assert content(read(tmp_path / name)) == content(read(tmp_path / "in.csv"))
@@ -153,7 +153,7 @@ def test_a_failed_write_leaves_the_earlier_result(backtest, save, tmp_path, monk
         file.write(b"half")
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr(writing, "_write", fill_the_disk)
+    monkeypatch.setattr(results, "_write", fill_the_disk)
     out = save("earlier", "out.csv")
     assert "No space left" in backtest(save(ERRORS), "--out", out, status=1)
     assert (out.read_text(), sorted(path.name for path in tmp_path.iterdir())) == ("earlier", ["out.csv", "rows.csv"])

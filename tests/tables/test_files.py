@@ -12,8 +12,8 @@ import pandas as pd
 import polars as pl
 import pytest
 
+from driftband.tables.results import write_results
 from driftband.tables.table import TableError
-from driftband.tables.writing import write_results
 from tests.tables.support import content, read
 
 CLEAN = """\

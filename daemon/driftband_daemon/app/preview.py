@@ -6,7 +6,7 @@ import numpy as np
 from msgspec import Struct
 from sqlalchemy import Connection, func, select
 
-from driftband.model.sections import seconds
+from driftband.model.settings import seconds
 from driftband.model.times import SECOND
 from driftband_daemon.ledger import checkpoints, schema, settlements, stored_settings, streams
 from driftband_daemon.ledger.stored_settings import Content

@@ -9,8 +9,7 @@ import structlog
 
 from driftband.model.errors import DriftbandError
 from driftband.model.fields import Kind
-from driftband.model.sections import seconds
-from driftband.model.settings import Settings, StreamSettings, parent_of
+from driftband.model.settings import Settings, StreamSettings, parent_of, seconds
 from driftband.stream.precompile import compile_for, compile_kernels
 from driftband_daemon.base.errors import LedgerError
 from driftband_daemon.base.meters import Meters

@@ -8,8 +8,7 @@ from fnmatch import fnmatchcase
 from typing import Literal, get_args
 
 from driftband.model.errors import SettingsError
-from driftband.model.sections import token_values
-from driftband.model.settings import TokenSettings, parent_of
+from driftband.model.settings import TokenSettings, parent_of, token_values
 from driftband_daemon.base.errors import ForbiddenError
 
 Level = Literal["nothing", "metrics", "read", "write", "admin"]  # Each includes those before it.

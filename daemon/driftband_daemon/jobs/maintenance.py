@@ -9,8 +9,7 @@ from sqlalchemy import Connection
 
 from driftband.analysis.segments import Segment, find_segments
 from driftband.engine.alarms.signals import Change
-from driftband.model.sections import seconds
-from driftband.model.settings import Settings
+from driftband.model.settings import Settings, seconds
 from driftband.model.times import SECOND
 from driftband_daemon.base.tasks import Task
 from driftband_daemon.ledger import (

@@ -16,7 +16,7 @@ from sqlalchemy import Column, Connection, NullPool, String, Table
 
 from driftband.engine.arrays import Integers
 from driftband.model.errors import DriftbandError
-from driftband.model.source_settings import SinkSettings
+from driftband.model.settings import SinkSettings
 from driftband_daemon.reads.items import Schema
 from driftband_daemon.sources.sql.connections import describe, read_url
 

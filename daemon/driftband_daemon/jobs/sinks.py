@@ -12,8 +12,7 @@ import polars as pl
 from msgspec import Struct
 
 from driftband.engine.arrays import Integers
-from driftband.model.settings import parent_of
-from driftband.model.source_settings import SinkSettings
+from driftband.model.settings import SinkSettings, parent_of
 from driftband_daemon.base.tasks import Task
 from driftband_daemon.jobs.sink_table import SinkTable, open_table
 from driftband_daemon.ledger import history, job_state, journal, predictions, settlements, stored_settings, streams

@@ -10,8 +10,7 @@ from sqlalchemy import Connection
 from driftband.engine.issued import Intervals
 from driftband.model import limits
 from driftband.model.fields import NO_HORIZON
-from driftband.model.settings import StreamSettings
-from driftband.model.source_settings import SourceSettings
+from driftband.model.settings import SourceSettings, StreamSettings
 from driftband.model.times import SECOND
 from driftband.stream.stored import Stored, unpack_flags
 from driftband_daemon.base import label_sets

@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from sqlalchemy import Connection, Select, bindparam, func, literal_column, select
 
-from driftband.analysis.band import SLICES, extremes
-from driftband.analysis.chart_rows import Axis, ChartRows, fan_of
+from driftband.analysis.charts import SLICES, Axis, ChartRows, extremes, fan_of
 from driftband.analysis.trend import Counts
 from driftband.engine.arrays import Array, Flags, Floats, Integers
 from driftband.engine.batch import Predictions, absent

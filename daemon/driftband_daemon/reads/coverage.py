@@ -9,7 +9,7 @@ from msgspec import UNSET, Meta, Struct, UnsetType
 
 from driftband.analysis.sampling_band import wilson
 from driftband.analysis.trend import Unit, unit_of
-from driftband.model.sections import seconds
+from driftband.model.settings import seconds
 from driftband.model.times import SECOND, format_time
 from driftband_daemon.base.errors import MalformedError
 from driftband_daemon.ledger import coverage

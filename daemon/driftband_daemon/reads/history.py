@@ -16,7 +16,7 @@ from driftband.client.connection import ARROW
 from driftband.engine.arrays import Integers
 from driftband.stream.replies import Chance, chances
 from driftband.stream.stored import Stored
-from driftband.tables.writing import to_csv
+from driftband.tables.results import to_csv
 from driftband_daemon.base.errors import MalformedError
 from driftband_daemon.ledger import history, job_state, predictions, tickets
 from driftband_daemon.ledger.database import Database

@@ -5,7 +5,7 @@ from typing import Annotated
 from msgspec import Meta, Struct
 from sqlalchemy import Connection
 
-from driftband.analysis.chart_rows import Axis, fan_of
+from driftband.analysis.charts import Axis, fan_of
 from driftband.analysis.comparison import METHODS
 from driftband.engine.answers.quantile_tally import QuantileCalibration
 from driftband.model import limits

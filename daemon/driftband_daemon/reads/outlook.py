@@ -3,8 +3,7 @@
 import numpy as np
 from msgspec import Struct
 
-from driftband.analysis.band import points
-from driftband.analysis.outlook import Outlook, RunTotal, outlook, rows_before
+from driftband.analysis.charts import Outlook, RunTotal, outlook, points, rows_before
 from driftband.engine.answers.open_runs import steps_in
 from driftband.stream import runs
 from driftband.stream.stored import Stored

@@ -6,8 +6,7 @@ import numpy as np
 from msgspec import Meta, Struct
 
 from driftband.analysis import trend
-from driftband.analysis.band import Band, band
-from driftband.analysis.chart_rows import Axis, ChartRows
+from driftband.analysis.charts import Axis, Band, ChartRows, band
 from driftband.analysis.trend import Mark, Period
 from driftband.engine.arrays import Integers
 from driftband_daemon.ledger import history, predictions

@@ -12,8 +12,7 @@ from msgspec import Meta, Struct, structs
 from sqlalchemy import Connection
 
 from driftband.analysis import counted, trend
-from driftband.analysis.band import Band, band
-from driftband.analysis.chart_rows import Axis, ChartRows
+from driftband.analysis.charts import Axis, Band, ChartRows, band
 from driftband.engine import scores
 from driftband.engine.arrays import Array, Flags, Integers
 from driftband.engine.batch import Predictions, absent

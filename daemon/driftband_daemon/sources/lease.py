@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 
-from driftband.model.source_settings import SourceSettings
+from driftband.model.settings import SourceSettings
 from driftband.model.times import SECOND
 from driftband_daemon.base.errors import NotFoundError, UnavailableError
 from driftband_daemon.ledger import source_state as ledger

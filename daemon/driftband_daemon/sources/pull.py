@@ -17,9 +17,7 @@ from driftband.engine.arrays import Flags, Integers
 from driftband.engine.batch import Batch, Outcomes, Predictions, absent
 from driftband.model.errors import DriftbandError, InputError
 from driftband.model.fields import Kind
-from driftband.model.sections import seconds
-from driftband.model.settings import Settings, StreamSettings
-from driftband.model.source_settings import SourceSettings
+from driftband.model.settings import Settings, SourceSettings, StreamSettings, seconds
 from driftband.model.times import SECOND, format_time
 from driftband.stream import ingest
 from driftband.stream.columns import from_batch

@@ -4,7 +4,7 @@ import threading
 import time
 from functools import partial
 
-from driftband.model.source_settings import SourceSettings
+from driftband.model.settings import SourceSettings
 from driftband_daemon.base.tasks import Task
 from driftband_daemon.ledger import source_state as ledger
 from driftband_daemon.ledger import streams

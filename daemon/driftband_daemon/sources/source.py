@@ -11,8 +11,7 @@ from driftband.engine.arrays import Integers
 from driftband.engine.batch import Outcomes, Predictions
 from driftband.model.errors import DriftbandError
 from driftband.model.fields import NO_TIME, Kind
-from driftband.model.sections import seconds
-from driftband.model.settings import StreamSettings
+from driftband.model.settings import StreamSettings, seconds
 from driftband_daemon.ledger.journal import Names
 from driftband_daemon.ledger.source_state import Progress
 

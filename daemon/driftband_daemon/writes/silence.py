@@ -10,7 +10,7 @@ import numpy as np
 from sqlalchemy import func, select
 
 from driftband.engine.alarms.signals import Change
-from driftband.model.sections import seconds
+from driftband.model.settings import seconds
 from driftband.model.times import SECOND
 from driftband_daemon.ledger import alerts, job_state, numbered, worker_uptime
 from driftband_daemon.ledger.history import PLACED, row

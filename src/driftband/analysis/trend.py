@@ -9,8 +9,7 @@ import numpy as np
 from msgspec import Struct
 
 from driftband.analysis import sampling_band
-from driftband.analysis.band import SLICES, Numbers
-from driftband.analysis.chart_rows import ChartRows, means, slice_of
+from driftband.analysis.charts import SLICES, ChartRows, Numbers, means, slice_of
 from driftband.engine.arrays import Floats, Integers
 from driftband.model.settings import StreamSettings
 

@@ -16,7 +16,7 @@ import httpx
 import msgspec
 
 from driftband.model.errors import DriftbandError
-from driftband.model.sections import token_values
+from driftband.model.settings import token_values
 
 ARROW = "application/vnd.apache.arrow.stream"
 RETRIED = (502, 503, 504)  # The service cannot take writes just now, or a proxy in front of it cannot reach it.

@@ -12,7 +12,6 @@ import msgspec
 
 from driftband.model.errors import SettingsError
 from driftband.model.rows import plain
-from driftband.model.sections import Section
 from driftband.model.settings import (
     HUB_QUANTILES,
     STREAM_NAME,
@@ -20,8 +19,11 @@ from driftband.model.settings import (
     DatabaseSettings,
     NotifySettings,
     Pattern,
+    Section,
     ServerSettings,
     Settings,
+    SinkSettings,
+    SourceSettings,
     StreamSettings,
     TokenSettings,
     WorkerSettings,
@@ -29,7 +31,6 @@ from driftband.model.settings import (
     matching,
     read_level,
 )
-from driftband.model.source_settings import SinkSettings, SourceSettings
 
 SectionT = TypeVar("SectionT", bound=Section)
 # Where each key belongs, for one that is written under the wrong heading or under none.

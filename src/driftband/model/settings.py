@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
 from fnmatch import fnmatchcase
 from fractions import Fraction
+from functools import lru_cache
 from typing import Annotated, Any, Literal, NamedTuple
 from zoneinfo import ZoneInfo
 
@@ -17,9 +18,10 @@ from msgspec import Meta, Struct
 from driftband.model import limits
 from driftband.model.alarms import ALARMS, Severity
 from driftband.model.errors import SettingsError
-from driftband.model.sections import Problem, Section
-from driftband.model.source_settings import SinkSettings, SourceSettings
 
+RESERVED_LABELS = {"alarm", "alertname", "by", "instance", "job", "level", "series", "severity", "side", "stream"}
+RESERVED_LABELS |= {"model", "subject", "task", "value"}
+_UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800, "mo": 2_629_800, "y": 31_557_600}
 MethodName = Literal["auto", "split", "rolling", "weighted", "aci", "dtaci", "pid", "given"]
 ScoreName = Literal["absolute", "signed", "scaled", "quantile", "lac", "aps"]
 Right = Literal["read", "write", "admin"]  # Each includes those before it.
@@ -28,6 +30,146 @@ STREAM_PATTERN = r"[A-Za-z0-9*][A-Za-z0-9_.*-]{0,63}"  # A star stands for any c
 HUB_QUANTILES = (0.01, 0.025, *(step / 20 for step in range(1, 20)), 0.975, 0.99)
 _RECEIVERS = ("alertmanager", "webhook", "slack")
 _URL = re.compile(r"https?://[^/\s]")
+
+
+class Problem(NamedTuple):
+    """What is wrong with one key of a section."""
+
+    key: str
+    text: str
+
+
+def seconds(duration: str) -> float:
+    """The length of a duration such as `500ms`, `15m` or `90d`. `1y` is 365.25 days, and `1mo` a twelfth of that."""
+    match = re.fullmatch(r"([0-9]{1,6}(?:\.[0-9]{1,6})?) ?(ms|s|m|h|d|w|mo|y)", duration)
+    if not match or not float(match[1]):
+        examples = "30s, 15m, 6h, 1d, 2w, 3mo or 1y"
+        raise ValueError(f"{duration!r} is not a duration; write a number above 0 and a unit, as in {examples}")
+    return float(match[1]) * _UNITS[match[2]]
+
+
+def token_values(text: str) -> list[str]:
+    """The values of a token, which are separated by commas.
+
+    A generated password may hold a comma by chance, and a short piece of it must not open the service. It is told
+    from a list by punctuation that RFC 6750 does not allow in a token.
+    """
+    values = [value for value in map(str.strip, text.split(",")) if value]
+    is_password = re.search(r"[^\w\s.~+/=,-]", text) and min(map(len, values)) < 8
+    return [text.strip()] if is_password else values
+
+
+class Section(Struct, kw_only=True, frozen=True, forbid_unknown_fields=True):
+    def problem(self) -> Problem | None:
+        """The first fault that the types cannot express."""
+        return None
+
+    def _bad_labels(self, key: str) -> Problem | None:
+        for name, value in (getattr(self, key) or {}).items():
+            if not re.fullmatch(r"(?!__)[A-Za-z_][A-Za-z0-9_]*", name):
+                return Problem(key, f"{name!r} is not a Prometheus label name; use letters, digits and underscores")
+            if name in RESERVED_LABELS:
+                return Problem(key, f"driftband or Prometheus sets the label {name!r} itself; choose another name")
+            if not value:
+                return Problem(key, f"the label {name!r} has no value")
+        return None
+
+    def _bad_variable(self, *keys: str) -> Problem | None:
+        for key in keys:
+            if (name := getattr(self, key)) is not None and not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+                return Problem(key, "is the name of a variable, such as MY_SECRET, and not the value itself")
+        return None
+
+    def _bad_duration(self, *keys: str) -> Problem | None:
+        for key in keys:
+            try:
+                if (duration := getattr(self, key)) is not None:
+                    seconds(duration)
+            except ValueError as error:
+                return Problem(key, str(error))
+        return None
+
+
+class SourceSettings(Section, kw_only=True, frozen=True):
+    """Where the worker pulls a stream's predictions and outcomes from: a database's `url`, or `prometheus`."""
+
+    url: str | None = None
+    url_env: str | None = None
+    prometheus: str | None = None
+    predictions: str | None = None
+    outcomes: str
+    interval: str | None = None
+    overlap: str | None = None
+    sweep: str | None = None
+    timeout: str = "5m"
+    # The rest are for Prometheus.
+    step: str | None = None
+    backfill: str | None = None
+    delay: str | None = None
+    token_env: str | None = None
+    password_env: str | None = None
+    headers: dict[str, str] | None = None
+
+    def step_seconds(self) -> float:
+        return seconds(self.step or "1m")
+
+    def interval_seconds(self) -> float:
+        default = min(max(self.step_seconds() / 4, 1), 60) if self.prometheus else 60
+        return seconds(self.interval) if self.interval else default
+
+    def overlap_seconds(self) -> float:
+        default = max(600, 2 * self.step_seconds()) if self.prometheus else 3600
+        return seconds(self.overlap) if self.overlap else default
+
+    def delay_seconds(self) -> float:
+        """With half a step, the exported band is that of the nearest step.
+
+        VictoriaMetrics repeats an older value for the last 30 seconds, and its clock may differ from ours.
+        """
+        return seconds(self.delay) if self.delay else min(max(self.step_seconds() / 2, 35), 60)
+
+    def problem(self) -> Problem | None:
+        if [self.url, self.url_env, self.prometheus].count(None) != 2:
+            return Problem(
+                "url", "give one of `url`, `url_env` (the name of a variable that holds it) and `prometheus`"
+            )
+        if problem := self._bad_variable("url_env", "token_env", "password_env"):
+            return problem
+        durations = self._bad_duration("interval", "overlap", "sweep", "timeout", "step", "backfill", "delay")
+        return durations or (self._sql_problem() if self.prometheus is None else self._prometheus_problem())
+
+    def _sql_problem(self) -> Problem | None:
+        for key in self.__struct_fields__[self.__struct_fields__.index("step") :]:
+            if getattr(self, key) is not None:
+                return Problem(key, "is for a source with `prometheus`")
+        return None if self.predictions else Problem("predictions", "a SQL source needs this query too")
+
+    def _prometheus_problem(self) -> Problem | None:
+        # Part of a password with a raw / or @ would be read as the host, which errors name.
+        if not re.fullmatch(r"https?://([^\s/?#@]*@)?[^\s/?#@]+([/?][^\s@#]*)?", self.prometheus or ""):
+            return Problem("prometheus", "give the server's address, as in http://127.0.0.1:9090")
+        if self.step_seconds() < 1:
+            return Problem("step", "is at least 1s")
+        for name, value in (self.headers or {}).items():
+            if not (re.fullmatch(r"[A-Za-z0-9_-]+", name) and re.fullmatch(r"[!-~]([ -~]*[!-~])?", value)):
+                return Problem("headers", f"{name!r} needs a plain name, and a value in printable ASCII")
+        return None
+
+
+class SinkSettings(Section, kw_only=True, frozen=True):
+    """A table in the user's database, which is kept equal to a stream's history."""
+
+    url: str | None = None
+    url_env: str | None = None
+    table: str
+
+    def problem(self) -> Problem | None:
+        if (self.url is None) == (self.url_env is None):
+            return Problem("url", "give one of `url` and `url_env` (the name of a variable that holds it)")
+        # PostgreSQL cuts a name at 63 bytes, and that of the table's index is longer than the table's.
+        if not re.fullmatch(r"(\w{1,63}\.)?(?!driftband_sinks$)\w{1,58}", self.table, re.ASCII):
+            return Problem("table", "is a name of letters, digits and underscores, or a schema's name, a dot and that")
+        return self._bad_variable("url_env")
 
 
 class Step(NamedTuple):
@@ -101,11 +243,13 @@ def _meant(value: float) -> float:
     return float(f"{value:.14g}")
 
 
+@lru_cache
 def percent(level: float) -> str:
     """A level as it appears in a column's name: `90`, `97.5`."""
     return f"{float(Fraction(str(level)) * 100):.15g}"
 
 
+@lru_cache
 def quantile_column(level: float) -> str:
     return f"quantile_{Decimal(str(level)):f}"
 

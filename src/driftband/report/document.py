@@ -12,11 +12,21 @@ import numpy as np
 from msgspec import Struct
 
 from driftband.analysis import sampling_band, trend
-from driftband.analysis.band import MOST_POINTS, Band, Points, band, points
-from driftband.analysis.chart_rows import Axis, ChartRows, fan_of
+from driftband.analysis.charts import (
+    MOST_POINTS,
+    Axis,
+    Band,
+    ChartRows,
+    Outlook,
+    Points,
+    band,
+    fan_of,
+    outlook,
+    points,
+    rows_before,
+)
 from driftband.analysis.comparison import Comparison
 from driftband.analysis.counted import on_last_steps, steps_in
-from driftband.analysis.outlook import Outlook, outlook, rows_before
 from driftband.analysis.sampling_band import Group, Headline, describe, worst_groups
 from driftband.analysis.simulation import Simulation
 from driftband.analysis.summary import Summary

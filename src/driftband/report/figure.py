@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 from plotly import graph_objects
 
-from driftband.analysis.chart_rows import ChartRows, fan_of
-from driftband.analysis.outlook import rows_before
+from driftband.analysis.charts import ChartRows, fan_of, rows_before
 from driftband.analysis.simulation import Simulation
 from driftband.engine.issued import UNJUDGED
 from driftband.model.errors import InputError

@@ -17,9 +17,16 @@ from driftband.stream.check import check_names, check_predictions, repair_bands
 from driftband.stream.rejections import refuse
 from driftband.tables import cells, hubverse, steps
 from driftband.tables.cells import Numbers
-from driftband.tables.column_mapping import ColumnMapping, map_columns, require, respell
+from driftband.tables.column_mapping import (
+    ColumnMapping,
+    MappedTable,
+    join_columns,
+    map_columns,
+    require,
+    respell,
+    stack_models,
+)
 from driftband.tables.hints import NO_HINTS, Hints
-from driftband.tables.mapped_table import MappedTable, join_columns, stack_models
 from driftband.tables.order import Clocks, first_rows
 from driftband.tables.outcomes import join_outcomes, present_only
 from driftband.tables.table import Table, quote

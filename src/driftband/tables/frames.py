@@ -3,7 +3,6 @@
 pandas is never required, and pyarrow neither.
 """
 
-import functools
 import os
 import warnings
 from collections.abc import Mapping, Sequence
@@ -31,11 +30,11 @@ from driftband.tables.columns import Columns, Live, read_columns
 from driftband.tables.hints import Hints, to_hints
 from driftband.tables.hubverse import lengthen
 from driftband.tables.outcomes import read_outcomes
-from driftband.tables.results import CALIBRATED, nothing_issued, provisional_column, result_columns
+from driftband.tables.reading import read_table
+from driftband.tables.results import CALIBRATED, nothing_issued, provisional_column, restated_frame, result_columns
 from driftband.tables.steps import infer_step
 from driftband.tables.table import Table, distinct_names, make_room, plain, quote
 from driftband.tables.timestamps import Timestamps, local_fields
-from driftband.tables.writing import restated_frame
 from driftband.tables.zones import local_texts
 
 _BOUNDS = {"lower": "lo", "upper": "hi"}
@@ -53,8 +52,6 @@ def read_frame(data: Any, options: Mapping[str, Any]) -> tuple[Table, Hints]:
 
 def _read(data: Any, hints: Hints) -> Table:
     if isinstance(data, str | os.PathLike):
-        from driftband.tables.reading import read_table
-
         return read_table(Path(data), hints)
     return data if isinstance(data, Table) else to_table(data)
 
@@ -94,8 +91,10 @@ def with_results(frame: Any, columns: Columns, results: pl.DataFrame, names: str
         models = columns.hints.model if isinstance(columns.hints.model, tuple) and table.taken is not None else ()
         results = _under_nixtla_names(results, models or [columns.mapping.columns.get("prediction", "")])
         taken, added = (None, []) if models else (taken, added)
-    if taken is not None:
-        frame = frame[taken] if isinstance(frame, pl.DataFrame) else frame.iloc[taken].reset_index(drop=_unnamed(frame))
+    if taken is not None and isinstance(frame, pl.DataFrame):
+        frame = frame[taken]
+    elif taken is not None:  # The index is dropped if it holds nothing that the columns lack.
+        frame = frame.iloc[taken].reset_index(drop=all(name is None or name in frame for name in frame.index.names))
     for part in (added, results.get_columns()):
         renamed = make_room(list(frame.columns), [column.name for column in part])
         if isinstance(frame, pl.DataFrame):
@@ -137,20 +136,15 @@ def _under_nixtla_names(results: pl.DataFrame, models: Sequence[str]) -> pl.Data
     return pl.DataFrame(named | ({"id": results["id"]} if "id" in results and len(models) == 1 else {}))
 
 
-def _unnamed(frame: Any) -> bool:
-    """Whether the index holds nothing that the columns lack."""
-    return all(name is None or name in frame.columns for name in frame.index.names)
-
-
 def _as_pandas(frame: pl.DataFrame) -> Any:
     return import_module("pandas").DataFrame({column.name: _to_pandas(column) for column in frame})
 
 
-def flatten(reply: Row) -> Row:
-    """What a JSON reply says was issued, under the names of `results.reply_columns`."""
+def _flatten(reply: Row) -> Row:
+    """What a JSON reply says was issued, under the names of `reply_columns`."""
     row = {"prediction": reply["prediction"], "status": reply["status"]}
     for entry in reply.get("intervals") or reply["sets"]:
-        level = _percent(entry["level"])
+        level = percent(entry["level"])
         if "classes" in entry:
             row[f"set_{level}"] = msgspec.json.encode(entry["classes"]).decode()
         else:
@@ -159,15 +153,12 @@ def flatten(reply: Row) -> Row:
     row |= {CALIBRATED + name: value for name, value in (reply.get("calibrated_probabilities") or {}).items()}
     for entry in reply.get("quantiles") or ():
         unbounded = np.copysign(np.inf, entry["level"] - 0.5)
-        row[_quantile_column(entry["level"])] = float(unbounded if entry["value"] is None else entry["value"])
+        row[quantile_column(entry["level"])] = float(unbounded if entry["value"] is None else entry["value"])
     for total in reply.get("totals") or ():
-        row |= {"total_{}_{}_".format(*total["horizons"]) + key: value for key, value in flatten(total).items()}
+        row |= {"total_{}_{}_".format(*total["horizons"]) + key: value for key, value in _flatten(total).items()}
     for run in reply.get("incomplete") or ():
         row["total_{}_{}_lacks".format(*run["horizons"])] = " ".join(map(str, run["lacks"]))
     return row
-
-
-_percent, _quantile_column = functools.cache(percent), functools.cache(quantile_column)
 
 
 def _from_pandas(column: Any) -> pl.Series:
@@ -249,7 +240,7 @@ class Forecasts:
         """As `with_columns`, from JSON replies. With `ids`, the frame gains theirs."""
         if not replies:
             return self.with_columns([], settings, None)
-        added = pl.DataFrame([flatten(reply) for reply in replies], infer_schema_length=None)
+        added = pl.DataFrame([_flatten(reply) for reply in replies], infer_schema_length=None)
         issued = pl.selectors.starts_with("lower_", "upper_", "set_", "quantile_", CALIBRATED)
         added = added.select(issued, "status", pl.selectors.starts_with("total_"))
         if replies[0].get("intervals"):

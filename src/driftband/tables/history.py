@@ -181,18 +181,16 @@ def _check_clocks(clocks: Clocks, predictions: Predictions, known: Flags) -> Non
 
     known_at = np.where(clocks.known_at == NO_TIME, clocks.time, clocks.known_at)
     early = known & (known_at != NO_TIME) & (known_at <= clocks.issued_at)
-    if (same_day := early & (known_at > predictions.issued_at) & (known_at < clocks.issued_at)).any():
-        problem = (
-            "is a date, which counts as the end of its day, and so comes after the row's `known_at` or `time`; "
-            "give it a time of day (pandas leaves out midnight unless to_csv is given a date_format)"
-        )
-        raise InputError(problem, field="issued_at", row=int(same_day.argmax()))
-    if (early := early & (clocks.known_at != NO_TIME)).any():
-        problem = (
-            "is not after the row's `issued_at`, so the outcome would be known before it was predicted; "
-            "correct one of them, add their times of day, or leave out the row or the column"
-        )
-        raise InputError(problem, field="known_at", row=int(early.argmax()))
+    problem = (
+        "is a date, which counts as the end of its day, and so comes after the row's `known_at` or `time`; "
+        "give it a time of day (pandas leaves out midnight unless to_csv is given a date_format)"
+    )
+    refuse_cells(early & (known_at > predictions.issued_at) & (known_at < clocks.issued_at), problem, "issued_at")
+    problem = (
+        "is not after the row's `issued_at`, so the outcome would be known before it was predicted; "
+        "correct one of them, add their times of day, or leave out the row or the column"
+    )
+    refuse_cells(early & (clocks.known_at != NO_TIME), problem, "known_at")
 
 
 def _agreed_outcomes(columns: Columns, target: Integers) -> Array:

@@ -108,7 +108,7 @@ def backtest(
     from driftband.analysis.summary import summarize
     from driftband.model.config import load, stream_settings
     from driftband.tables.hubverse import lengthen
-    from driftband.tables.writing import check_destination, check_format, write_results
+    from driftband.tables.results import check_destination, check_format, write_results
 
     options = _options(locals())
     loaded = load(config)

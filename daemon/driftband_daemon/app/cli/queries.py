@@ -91,7 +91,7 @@ def history(
     query |= {"model": model, "issued_from": issued_from, "latest": latest}
     query |= {"limit": limit or (None if out or latest else SHOWN), "newest_first": bool(limit or not (out or latest))}
     if out:
-        from driftband.tables.writing import check_format, write_frame
+        from driftband.tables.results import check_format, write_frame
 
         check_format(out)
     with open_client(context, config, database, url, "read", ledger_first=True, retries=0) as client:

@@ -11,8 +11,7 @@ import msgspec
 import numpy as np
 
 from driftband.engine.arrays import Floats
-from driftband.model.sections import seconds
-from driftband.model.source_settings import SourceSettings
+from driftband.model.settings import SourceSettings, seconds
 from driftband.model.times import SECOND
 from driftband_daemon.sources.source import SourceError
 

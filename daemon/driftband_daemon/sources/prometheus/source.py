@@ -15,8 +15,7 @@ from driftband.engine.batch import Outcomes, Predictions
 from driftband.engine.calibrator import Calibrator
 from driftband.model import limits
 from driftband.model.errors import InputError
-from driftband.model.sections import seconds
-from driftband.model.source_settings import SourceSettings
+from driftband.model.settings import SourceSettings, seconds
 from driftband.model.times import SECOND, format_time
 from driftband_daemon.base import label_sets
 from driftband_daemon.sources.prometheus.api import AmbiguousError, Labels, RangeQuery

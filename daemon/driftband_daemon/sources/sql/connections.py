@@ -16,7 +16,7 @@ from zoneinfo import ZoneInfo
 
 from sqlalchemy import URL, Connection, NullPool, create_engine, exc, make_url, text
 
-from driftband.model.source_settings import SinkSettings, SourceSettings
+from driftband.model.settings import SinkSettings, SourceSettings
 from driftband.model.times import SECOND, to_datetime
 from driftband_daemon.sources.source import SourceError
 

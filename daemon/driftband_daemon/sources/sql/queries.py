@@ -9,8 +9,7 @@ import msgspec
 import polars as pl
 from sqlalchemy import text
 
-from driftband.model.sections import seconds
-from driftband.model.source_settings import SourceSettings
+from driftband.model.settings import SourceSettings, seconds
 from driftband.tables.cells import as_text
 from driftband.tables.column_mapping import field_of
 from driftband.tables.table import plain

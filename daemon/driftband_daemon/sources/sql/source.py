@@ -10,8 +10,7 @@ import polars as pl
 from driftband.engine.arrays import Integers
 from driftband.engine.events import rows_of
 from driftband.model.fields import NO_TIME, TIMES
-from driftband.model.sections import seconds
-from driftband.model.source_settings import SourceSettings
+from driftband.model.settings import SourceSettings, seconds
 from driftband.model.times import SECOND, parse_time
 from driftband_daemon.sources.source import Part, Queries, Reading
 from driftband_daemon.sources.sql import order

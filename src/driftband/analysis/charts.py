@@ -1,10 +1,15 @@
-"""Predictions at one level with their verdicts, in the form that every chart starts from."""
+"""The data of charts: predictions at one level with their verdicts, and the two ways to draw them.
+
+A `Band` is thinned to what a screen can show. An `Outlook` is one run as a planner reads it: recent outcomes, and then
+its bands over the coming steps.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from typing import Literal
 
 import numpy as np
+from msgspec import Struct
 
 from driftband.engine.arrays import Array, Flags, Floats, Integers, Rows, Texts, texts
 from driftband.engine.batch import Predictions
@@ -12,6 +17,12 @@ from driftband.engine.issued import COVERED, UNJUDGED, Issued, Sets, Verdicts, c
 
 Axis = Literal["time", "row"]  # Places are milliseconds since 1970, or numbers in the order of issue.
 _FAN = (0.025, 0.1, 0.25, 0.5, 0.75, 0.9, 0.975)
+MOST_POINTS = 2_000  # Up to so many predictions are all drawn.
+MOST_MISSES = 300  # Up to so many misses are all drawn, however many predictions there are.
+SLICES = 360
+
+Numbers = list[float | None]  # What is not finite becomes null in JSON.
+_FEWEST_PAST = 20  # Outcomes drawn before the run, unless three times its steps are more.
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -113,3 +124,113 @@ def means(groups: Integers, values: Floats | Flags) -> Floats:
     known = ~np.isnan(values)
     counts = np.bincount(groups, known)
     return np.where(counts > 0, np.bincount(groups, np.where(known, values, 0) / np.maximum(counts, 1)[groups]), np.nan)
+
+
+class Edge(Struct):
+    """The band itself. A bound is null where there is none."""
+
+    at: list[float]
+    prediction: Numbers
+    lower: Numbers
+    upper: Numbers
+    unbounded: list[bool]
+    quantiles: list[Numbers]  # For each place. Empty if the stream has none.
+
+
+class Envelope(Edge):
+    """For each slice, the furthest that its intervals reach, and their mean."""
+
+    mean_lower: Numbers
+    mean_upper: Numbers
+
+
+class Points(Edge):
+    """Single predictions. `fate` is 0 while pending, 1 if covered and 2 if missed."""
+
+    fate: list[int]
+    outcome: Numbers
+    width: Numbers
+    id: list[str]  # Empty if none has one, like the next.
+    truth: list[str]
+
+
+class Band(Struct):
+    """With `edge`, the points are a choice from the rows."""
+
+    rows: int
+    points: Points
+    edge: Envelope | None = None
+
+
+def band(chart: ChartRows, rows: int | None = None) -> Band:
+    """`rows` is how many predictions the chart stands for, if it is a sample."""
+    rows = len(chart) if rows is None else rows
+    if rows <= MOST_POINTS or not len(chart):
+        return Band(rows, points(chart))
+    _, starts, slices = np.unique(slice_of(chart.at, SLICES), return_index=True, return_inverse=True)
+    with np.errstate(over="ignore"):
+        errors = chart.outcome - (0 if chart.truth.any() else chart.prediction)
+    missed = chart.missed
+    kept = missed.copy() if missed.sum() <= MOST_MISSES else extremes(slices, errors, missed)
+    kept |= extremes(slices, chart.outcome, chart.covered)
+    kept |= extremes(slices, chart.prediction, ~chart.settled)
+
+    # A slice is drawn as unbounded only if half of its intervals are, or a single one would hide all the others.
+    unbounded = means(slices, chart.unbounded) >= 0.5
+    shown = chart.unbounded == unbounded[slices]
+    lower, upper = (np.where(shown, bound, np.nan) for bound in (chart.lower, chart.upper))
+    edge = Envelope(
+        at=means(slices, chart.at).tolist(),
+        prediction=means(slices, chart.prediction).tolist(),
+        lower=np.fmin.reduceat(lower, starts).tolist(),
+        upper=np.fmax.reduceat(upper, starts).tolist(),
+        unbounded=unbounded.tolist(),
+        quantiles=[list(row) for row in zip(*(means(slices, own).tolist() for own in chart.quantiles.T), strict=True)],
+        mean_lower=means(slices, lower).tolist(),
+        mean_upper=means(slices, upper).tolist(),
+    )
+    return Band(rows, points(chart[kept]), edge)
+
+
+def points(chart: ChartRows) -> Points:
+    columns = {name: getattr(chart, name).tolist() for name in Points.__struct_fields__ if name != "fate"}
+    columns["fate"] = (chart.covered + 2 * chart.missed).tolist()  # As the API has published it.
+    return Points(**columns | {name: [] for name in ("id", "truth", "quantiles") if not any(columns[name])})
+
+
+def extremes(slices: Integers, values: Floats, among: Flags) -> Flags:
+    """Flags the lowest and the highest value in each slice, among some of the rows."""
+    rows = np.flatnonzero(among)
+    rows = rows[np.lexsort((values[rows], slices[rows]))]
+    steps = np.diff(slices[rows], prepend=-np.inf, append=np.inf) != 0
+    flags = np.zeros(len(values), bool)
+    flags[rows[steps[:-1] | steps[1:]]] = True
+    return flags
+
+
+class RunTotal(Struct):
+    """The run's total over its steps from the place `start` to `end`."""
+
+    start: float
+    end: float
+    total: Points
+
+
+class Outlook(Struct):
+    issued_at: float  # Milliseconds since 1970, like the places.
+    steps: Points
+    past_at: list[float]
+    past: list[float]
+    totals: list[RunTotal] = []
+
+
+def rows_before(at: Floats, steps: Integers) -> Integers:
+    """Among one series' rows, one for each of the last times before this run's steps."""
+    earlier = np.flatnonzero(at < at[steps].min())
+    _, firsts = np.unique(at[earlier], return_index=True)
+    return earlier[firsts][-max(3 * len(steps), _FEWEST_PAST) :]
+
+
+def outlook(issued_at: int, steps: ChartRows, past_at: Floats, past: Floats) -> Outlook:
+    known = ~np.isnan(past)
+    return Outlook(issued_at / 1000, points(steps), past_at[known].tolist(), past[known].tolist())
