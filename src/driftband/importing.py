@@ -64,6 +64,8 @@ class Imported(Struct, kw_only=True):
             notes += (f"Rows from the time that `retain` has deleted were left out; there are {behind_cut:,}.",)
         if kept := counts.get("kept"):
             notes += (f"Outcomes that differ from the stream's were left out; there are {kept:,}.",)
+        if void := counts.get("void"):
+            notes += (f"Outcomes that repeat a voided value stay void; there are {void:,}.",)
         unused = history.columns.mapping.passed_through
         return cls(stream=stream, **counts, order=history.order.assumed, notes=notes, passed_through=unused)
 

@@ -78,6 +78,11 @@ def test_revisions_in_one_batch_are_as_if_sent_one_by_one(served, tmp_path):
     assert command("ingest", tmp_path / "lines", "--stream", "s", "--revise", "--url", service.url).stderr == ""
     (item,) = client.history("s")
     assert (item["outcome"], [earlier["outcome"] for earlier in item["revisions"]]) == (5, [5, 6])
+    client.void("s", id=1, only="outcomes")
+    (tmp_path / "lines").write_text(json.dumps(lines[-1]))
+    assert command("ingest", tmp_path / "lines", "--stream", "s", "--url", service.url).stderr == (
+        "driftband: 1 outcome repeated a voided value, and stayed void; if it is right, use --revise\n"
+    )
 
 
 def test_an_import_never_reinstates_a_void_outcome(served):
@@ -86,6 +91,8 @@ def test_an_import_never_reinstates_a_void_outcome(served):
     client.replay("s", events)
     client.void("s", id=1, only="outcomes")
     assert service.post("/v1/streams/s/events", events, revise=True)["void"] == 1
+    imported = client.import_frame("s", pl.DataFrame({"id": [1], "prediction": [0], "outcome": [0]}), revise=True)
+    assert "stay void; there are 1." in str(imported)
     assert counts(client) == [1, 0, 1, 0]
 
 

@@ -2,6 +2,7 @@
 
 import codecs
 import sys
+import warnings
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import nullcontext
@@ -13,7 +14,7 @@ from typing import TYPE_CHECKING, Annotated, Any, cast
 import msgspec
 import typer
 
-from driftband.model.errors import DriftbandError, InputError
+from driftband.model.errors import DriftbandError, InputError, plural
 from driftband.model.fields import OF_OUTCOME
 from driftband.model.rows import is_keyless, name_keyless
 from driftband.model.settings import parent_of
@@ -99,6 +100,8 @@ def _send(client: "Client", lines: list[tuple[int, bytes]], default: str | None,
             continue
         for rejected in reply.pop("rejected"):
             problems.setdefault(numbered[rejected["row"]][0], rejected["detail"])
+        if void := reply.get("void"):
+            _warn(f"{plural(void, 'outcome')} repeated a voided value, and stayed void; if it is right, use --revise")
         totals.update(reply)
     texts = dict(lines) if problems else {}
     for number, problem in sorted(problems.items()):
@@ -137,7 +140,9 @@ def _send_until_answered(client: "Client", stream: str, events: list[dict[str, A
     waited = False
     while True:
         try:
-            return client.ingest(stream, events, revise=revise)
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", ".*stayed void")  # `_send` says so, with this command's option.
+                return client.ingest(stream, events, revise=revise)
         except ServiceError as error:
             if error.status not in (None, *RETRIED):
                 raise
