@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, contextmanager
 from typing import NoReturn
 
 import numpy as np
@@ -95,6 +95,11 @@ class _Import:
         steps = np.concatenate([rows, ~rows[has_outcome(self.history.outcomes[rows])]])
         return self._events(steps, np.full(len(steps), NO_TIME), np.zeros(len(rows), bool))
 
+    def outcomes(self) -> tuple[Integers, Outcomes]:
+        """All of them, with their steps in the history's order."""
+        steps = self.history.order.steps[self.history.order.steps < 0]
+        return steps, self._events(steps, np.full(len(steps), NO_TIME), np.zeros(0, bool)).outcomes
+
     def date_outcomes(self) -> None:
         """Give an outcome with an `id` the time of its predictions, so that it is left out with them behind a cut."""
         self._target_times = np.full(len(self.history.target), NO_TIME)
@@ -134,6 +139,16 @@ class _Import:
         with self.history.locating():
             raise kind(problem, row=max(step, ~step)) from None
 
+    @contextmanager
+    def refusing(self, steps: Integers, stored: int) -> Iterator[None]:
+        """As `refuse`, for an error about one of these steps."""
+        try:
+            yield
+        except InputError as error:
+            if error.row is None:
+                raise
+            self.refuse(type(error), error.problem, int(steps[error.row]), stored)
+
     def _events(self, steps: Integers, at: Integers, waits: Flags) -> Events:
         learned = ~steps[steps < 0]
         targets, dated = self._keyed(learned), NO_TIME if self._target_times is None else self._target_times[learned]
@@ -163,14 +178,13 @@ def into_monitor(
             )
 
         table.name = earlier_name(store, table.first(), at_places) or table.name
+        if revise is Revise.HISTORY:
+            steps, outcomes = table.outcomes()
+            with table.refusing(steps, 0):
+                store.check_revisions(outcomes)
     for dry_run, steps, events in table.batches(limits.BATCH_ROWS, bool(store.targets)):
-        try:
-            with change() as store:
-                applied = apply_events(store, events, revise=revise, dry_run=dry_run)
-        except InputError as error:
-            if error.row is None:
-                raise
-            table.refuse(type(error), error.problem, int(steps[error.row]), 0 if dry_run else table.done)
+        with table.refusing(steps, 0 if dry_run else table.done), change() as store:
+            applied = apply_events(store, events, revise=revise, dry_run=dry_run)
         table.note(dry_run, len(steps), structs.asdict(applied))
     return Imported.of("the monitor", history, table.totals)
 

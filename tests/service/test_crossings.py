@@ -106,6 +106,9 @@ def test_a_monitor_refuses_to_correct_what_it_has_forgotten(tmp_path):
         monitor.observe(rows([40, 3])[1], revise=True)
     with pytest.raises(ConflictError, match="forgotten"):
         monitor.void(start=hour(2), end=hour(4))
+    restated = pl.DataFrame({"series": "a", "time": [hour(40), hour(3)], "prediction": 0, "outcome": 9})
+    with pytest.raises(ConflictError, match=r"row 1.*forgotten.*nothing was imported"):
+        monitor.import_frame(restated, revise=True)
     assert monitor.observe(rows([40])[1], revise=True) == {"stored": 1, "duplicates": 0, "unmatched": 1}
 
 

@@ -75,13 +75,16 @@ class MonitorStore(MemoryStore):
         return np.array([0 <= self.entries[number].position < self._oldest() for number in numbers.tolist()], bool)
 
     def observe(self, batch: Outcomes, revise: bool) -> ingest.Taken:
-        """Nothing can be rolled back, so revisions that reach too far are refused before any row is stored."""
         if revise:
-            unknown = np.array([key not in self.targets for key in batch.targets()], bool)
-            self._refuse_forgotten(np.where(unknown, batch.time, NO_TIME), "time")
-            found = self.find_outcomes(batch)
-            self._refuse_out_of_reach(self.by_target(batch[found.rows[batch.outcome[found.rows] != found.outcome]])[1])
+            self.check_revisions(batch)
         return ingest.observe(self, batch, Revise.of(revise))
+
+    def check_revisions(self, batch: Outcomes) -> None:
+        """Nothing can be rolled back, so revisions that reach too far are refused before any row is stored."""
+        unknown = np.array([key not in self.targets for key in batch.targets()], bool)
+        self._refuse_forgotten(np.where(unknown, batch.time, NO_TIME), "time")
+        found = self.find_outcomes(batch)
+        self._refuse_out_of_reach(self.by_target(batch[found.rows[batch.outcome[found.rows] != found.outcome]])[1])
 
     def void(self, plans: Iterable[VoidPlan], request: Void, id: int | None = None) -> int | None:
         self.flush()
