@@ -252,8 +252,7 @@ def test_a_biased_model_is_corrected_unless_the_prediction_must_stay_inside(rng)
     assert (free.bounds[500:, 0, 0] > 0).all()
     assert over_oracle(free, outcomes, centre=5.0) < 1.06
     assert (held.bounds[:, 0, 0] <= 0).all()
-    # The stretched interval is the one that is judged, so its upper bound takes over the lower's share of misses.
-    assert covered(held, outcomes)[3000:].mean() < 0.935
+    assert (held.bounds[:, 0, 1] >= free.bounds[:, 0, 1]).all()
 
 
 def test_outcomes_beyond_the_limits_do_not_wind_up_the_width(rng):
@@ -362,4 +361,48 @@ def test_inputs_that_say_nothing_cost_next_to_nothing(rng):
 
 
 def test_the_documented_sizes_hold():
-    assert (records.SERIES.itemsize, calibrator("auto").method.ticket.itemsize) == (1944, 296)
+    assert (records.SERIES.itemsize, calibrator("auto").method.ticket.itemsize) == (2216, 408)
+
+
+# One distribution
+
+
+@pytest.mark.parametrize("sides", ["both", "upper"])
+def test_a_bound_and_the_quantile_at_its_level_are_one_number(rng, sides):
+    outcomes = rng.negative_binomial(0.7, 0.3, 1500).astype(float)
+    level, horizons = 0.95 if sides == "upper" else 0.9, np.repeat([1, 2], [1000, 500])
+    settings = {"levels": [level], "sides": sides, "quantiles": [0.05, 0.5, 0.95]}
+    issued = auto(outcomes, settings=settings, prediction=np.full(1500, 1.6), horizon=horizons)
+    assert issued.provisional.any()
+    assert (issued.bounds[:, 0, 1] == issued.quantiles[:, 2]).all()
+
+
+def test_rare_sales_have_a_median_of_zero_and_a_tail_like_their_own_past(rng):
+    outcomes = (rng.random(20_000) < 0.04) * rng.integers(1, 30, 20_000).astype(float)
+    columns = {"prediction": np.full(20_000, 0.6), "series": names(np.arange(20_000) % 20)}
+    median, high = auto(outcomes, in_batches(20_000, 20), {"quantiles": [0.5, 0.99]}, **columns).quantiles[5000:].T
+    assert not median.any()
+    assert high.mean() == pytest.approx(22, abs=3)
+    assert high.max() < 45
+    assert (outcomes[5000:] > high).mean() < 0.0125
+
+
+def test_a_label_value_never_seen_before_does_not_narrow_the_band(rng):
+    day = np.arange(31 * 200) // 200
+    columns = {"series": names(np.arange(len(day)) % 200), "time": day * 24 * HOUR}
+    outcomes, events = rng.normal(size=len(day)), in_batches(len(day), 200)
+    labelled = auto(outcomes, events, labels={"holiday": names(day == 30)}, **columns)
+    assert spans(labelled)[day == 30].mean() > 0.99 * spans(auto(outcomes, events, **columns))[day == 30].mean()
+
+
+def test_one_bad_batch_earns_no_point(rng):
+    outcomes = rng.normal(100, 5, 1250) * np.repeat([1, 1000, 1], [1000, 50, 200])
+    events = np.concatenate([in_batches(1000, 1000), in_batches(1050, 50)[2000:], np.arange(1050, 1250)])
+    assert spans(auto(outcomes, events, prediction=np.full(1250, 100.0)))[1050:].min() > 5
+
+
+def test_scattered_codes_leave_no_trace(rng):
+    clean = rng.lognormal(size=4000)
+    outcomes = clean.copy()
+    outcomes[2000 + rng.choice(50, 15, replace=False)] = 2**31 - 1
+    assert score(auto(outcomes).bounds[2060:], clean[2060:]) < 1.1 * score(auto(clean).bounds[2060:], clean[2060:])

@@ -5,7 +5,7 @@ import pytest
 
 from driftband.engine.arrays import texts
 from driftband.engine.batch import Predictions
-from driftband.engine.methods.auto import integrator
+from driftband.engine.methods.auto import quantiles
 from tests.engine.streams import calibrator, covered, delayed, in_batches, numbers, run, spans
 
 HOUR, DAY = 3_600_000_000, 86_400_000_000
@@ -216,16 +216,16 @@ def test_spikes_that_keep_coming_are_learned(rng, start):
     assert covered(run(calibrator("auto"), outcomes), outcomes)[1500:].mean() > 0.88
 
 
-def test_the_widening_accounts_for_every_miss_however_many_faults_are_set_aside(rng):
-    """The step on which the long-run bound rests: misses in excess of alpha are all in the two accounts."""
-    outcomes, stream = rng.normal(size=30_000), calibrator("auto")
+def test_the_feedback_accounts_for_every_miss_however_many_faults_are_set_aside(rng):
+    """The step on which the long-run bound rests: a level's feedback is at least the sum of its steps."""
+    outcomes, stream = rng.normal(size=30_000), calibrator("auto", sides="upper")
     outcomes[np.arange(30_000) % 300 > 270] *= 1000
-    misses = ~covered(run(stream, outcomes), outcomes)[19:]
-    level = stream.state.tables["auto.levels"].used[0, 0]
+    misses = ~covered(run(stream, outcomes), outcomes)[9:]
+    feedback = stream.state.tables["distribution.quantiles"].used["feedback"].item()
 
-    assert len(stream.method.describe()["set_aside"]) == 20
-    assert (misses - 0.1).sum() * integrator.GAIN / 0.1**0.5 <= level["widening"] + level["deferred"] + 1e-9
-    assert level["deferred"] <= integrator.MOST_DEFERRED + 0.005
+    assert len(stream.method.describe()["set_aside"]) >= 19
+    assert (misses - 0.1).sum() * quantiles.GAIN / 0.1**0.5 <= feedback + 1e-9
+    assert misses.mean() < 0.105
 
 
 # Ordinary data

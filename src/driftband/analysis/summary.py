@@ -274,11 +274,10 @@ def _class_table(summary: Summary) -> list[str]:
 
 
 def _quantile_table(quantiles: QuantileCalibration) -> list[str]:
-    rows = [("Quantile", "Below", "At or below", "Pinball loss")]
+    rows = [("Quantile", "Below", "At or below", "Misses over promised", "Pinball loss")]
     for entry in quantiles.levels:
-        rows.append(
-            (f"{entry.level:g}", f"{entry.below:.1%}", f"{entry.at_or_below:.1%}", figure(entry.pinball_loss, ".4g"))
-        )
+        shares = f"{entry.below:.1%}", f"{entry.at_or_below:.1%}"
+        rows.append((f"{entry.level:g}", *shares, figure(entry.misses, ".2f"), figure(entry.pinball_loss, ".4g")))
     loss = figure(quantiles.pinball_loss, ".4g")
     return [*align(rows), f"  The mean pinball loss is {loss}, and the mean calibration error {quantiles.error:.4f}."]
 

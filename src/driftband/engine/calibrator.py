@@ -64,7 +64,7 @@ class Calibrator:
 
     def learn(self, predictions: Predictions, tickets: Tickets, outcomes: Array) -> None:
         """Take in one outcome for each prediction, in the order given."""
-        run = self.replay if self._stage else self._run
+        run = self.replay if self._stage else self._by_method
         run(predictions, outcomes, order.settling(len(predictions)), plain(tickets))
 
     def issue_one(self, row: PredictionRow) -> IssuedRow:
@@ -91,16 +91,13 @@ class Calibrator:
         `tickets` holds those of rows issued earlier, and gains the rest. Only rows issued here have a result.
         """
         if not (stage := self._stage):
-            return self._finished(self._run(predictions, outcomes, events, tickets), predictions)
+            return self._finished(self._by_method(predictions, outcomes, events, tickets), predictions)
         size, events = self.method.ticket.itemsize, plain(self._usable(predictions, events))
-        own = tickets[:, :size].copy()
-        issued = self._finished(
-            self._run(predictions, stage.as_learned(predictions, outcomes), events, own), predictions
-        )
+        own, outcomes = tickets[:, :size].copy(), plain(stage.as_learned(predictions, outcomes))
+        issued = self._finished(self._by_method(predictions, outcomes, events, own), predictions)
         tickets[:, :size] = own
         assert isinstance(issued, Intervals)
-        estimates = self.method.estimates(predictions, own)
-        return stage.replay(predictions, outcomes, events, estimates, tickets[:, size:], issued)
+        return stage.replay(predictions, outcomes, events, own, tickets[:, size:], issued)
 
     def borrow(self, donor: "Calibrator") -> None:
         """Start from another model's calibrator with the same settings, as it is now.
@@ -109,6 +106,8 @@ class Calibrator:
         Sets warm up as usual. The state changes, as it does in `learn`.
         """
         self.method.borrow(donor.method)
+        if self._stage and donor._stage:
+            self._stage.borrow(donor._stage)
 
     def save(self) -> list[Page]:
         return list(self.state.pages())
@@ -123,7 +122,7 @@ class Calibrator:
     def no_outcomes(self, rows: int) -> Array:
         return absent("labels" if self.kind == "class" else "outcome", rows)
 
-    def _run(self, predictions: Predictions, outcomes: Array, events: Integers, tickets: Tickets) -> Issued:
+    def _by_method(self, predictions: Predictions, outcomes: Array, events: Integers, tickets: Tickets) -> Issued:
         shape = (len(predictions), len(self.settings.levels))
         issued: Issued
         if self.kind == "class":

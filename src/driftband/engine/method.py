@@ -1,11 +1,11 @@
 """The protocol that every method follows."""
 
 from abc import ABC, abstractmethod
-from typing import Any, ClassVar, NamedTuple, Protocol, Self
+from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
 
-from driftband.engine.arrays import Array, Floats, Integers
+from driftband.engine.arrays import Array, Integers
 from driftband.engine.batch import Needs, PredictionRow, Predictions
 from driftband.engine.issued import Issued
 from driftband.engine.state import State
@@ -17,25 +17,12 @@ from driftband.model.settings import StreamSettings
 IssuedRow = tuple[list[Any], int, bytes]
 
 
-class Estimates(NamedTuple):
-    """What a method expected of each row when it issued it, in the outcome's own terms."""
-
-    centre: Floats
-    scale: Floats  # The expected size of the error, or 0 where there is no estimate.
-    usual: Floats  # The series' usual error, or 0 before there is one.
-    latest: Floats  # The series' latest outcome.
-    signals: Array  # (rows, `Method.signals`) of float32: what the scale was learned from, with a constant.
-
-
 class RowEntry(Protocol):
     """A method's own entry for single rows, which gives the same bits as `replay` without making columns."""
 
     def issue(self, row: PredictionRow) -> IssuedRow: ...
 
     def learn(self, row: PredictionRow, ticket: bytes, outcome: Any) -> None: ...
-
-    def estimate(self, row: PredictionRow, ticket: bytes) -> tuple[tuple[float, float, float, float], Array]:
-        """The first four fields of `Method.estimates` as plain values, and the signals as an array of one row."""
 
 
 class Method(ABC):
@@ -47,7 +34,6 @@ class Method(ABC):
 
     kinds: ClassVar[tuple[Kind, ...]] = ("number",)
     finishes: ClassVar[bool] = False  # Whether `replay` itself nests and clips the intervals.
-    signals: ClassVar[int] = 0  # In its `estimates`.
     ticket: np.dtype[np.generic]  # Of one prediction's ticket, and so fixed by the settings; it may be a subarray.
 
     def __init__(self, settings: StreamSettings, kind: Kind, state: State) -> None:
@@ -66,10 +52,6 @@ class Method(ABC):
         The calibrator then nests the levels, drops the side not asked for, and clips to the limits of the quantity,
         unless the method `finishes` its intervals.
         """
-
-    def estimates(self, predictions: Predictions, tickets: Array) -> Estimates | None:
-        """Read from tickets, as rows of bytes. Without them, quantiles and joint bands start from the intervals."""
-        return None
 
     def borrow(self, donor: Self) -> None:  # noqa: B027 (A method may borrow nothing.)
         """Take from another model's method whatever can serve this one before it has outcomes of its own."""

@@ -13,8 +13,8 @@ from numpy.typing import DTypeLike
 from driftband.engine.arrays import Array, Flags, Floats, Integers, factorize, varies
 from driftband.model.errors import DriftbandError
 
-FORMAT = 1  # Of a page. Records that gain fields keep it; see `Table`.
-BLANK = 0  # The slot of every key that has learned nothing yet. It stays all zeros.
+FORMAT = 1  # Of a page. A table whose records change takes a new name; see `upgrade.state`.
+BLANK = 0  # The slot of every key that has learned nothing yet. It never changes.
 _PAGE_BYTES, _PAGE_SLOTS = 16_000, 256
 ARENA_PAGE = _PAGE_BYTES // 8  # In floats.
 
@@ -39,12 +39,12 @@ class _Content(msgspec.Struct, array_like=True):
     records: bytes
 
 
-def _pack(keys: list[Key], records: bytes) -> bytes:
+def pack(keys: list[Key], records: bytes) -> bytes:
     body = msgspec.msgpack.encode(_Content(FORMAT, keys, records))
     return zlib.crc32(body).to_bytes(4) + body
 
 
-def _unpack(data: bytes) -> _Content:
+def unpack(data: bytes) -> _Content:
     body = data[4:]
     if zlib.crc32(body).to_bytes(4) != data[:4]:
         raise ValueError("its checksum does not match")
@@ -55,21 +55,18 @@ def _unpack(data: bytes) -> _Content:
 
 
 class Table:
-    """One record per key. A record of zeros means that nothing has been learned.
-
-    A table whose records have gained fields names the `released` type, and still reads pages of those. Its pages keep
-    the same number of records, so old and new ones can lie side by side in one checkpoint.
-    """
+    """One record per key. A key that has learned nothing has the record `start`, which by default is zeros."""
 
     def __init__(
-        self, dtype: DTypeLike, shape: tuple[int, ...], released: DTypeLike | None = None, keyed_by: KeyedBy = None
+        self, dtype: DTypeLike, shape: tuple[int, ...], keyed_by: KeyedBy = None, start: Array | None = None
     ) -> None:
         self._keyed_by = keyed_by
         self.records: Array = np.zeros((1, *shape), dtype)  # Replaced as it grows: read it after calling `slots`.
         self.keys: list[Key] = [()]
         self._slots: dict[Key, int] = {}
-        self._released = self.records if released is None else np.zeros((1, *shape), released)
-        self._per_page = min(_PAGE_SLOTS, max(1, _PAGE_BYTES // self._released.nbytes))
+        if start is not None:
+            self.records[BLANK] = start
+        self._per_page = min(_PAGE_SLOTS, max(1, _PAGE_BYTES // self.records.nbytes))
         self._changed: set[int] = set()
 
     def __len__(self) -> int:
@@ -129,7 +126,7 @@ class Table:
         start = (series,) if self._keyed_by == "series" else ("series", series)
         for slot, key in enumerate(self.keys if self._keyed_by else ()):
             if key[: len(start)] == start:
-                self.records[self.slot(key, write=True) : slot + 1].view(np.uint8)[...] = 0
+                self.raw[self.slot(key, write=True)] = self.raw[BLANK]
                 self.keys[slot] = (*start[:-1], f"(erased {slot})", *key[len(start) :])
                 self._slots[self.keys[slot]] = self._slots.pop(key)
 
@@ -141,9 +138,10 @@ class Table:
     def _reserve(self) -> None:
         if len(self.keys) > len(self.records):
             size = max(len(self.keys), len(self.records) * 3 // 2)
-            grown = np.zeros((size, *self.records.shape[1:]), self.records.dtype)
-            grown[: len(self.records)].view(np.uint8)[...] = self.records.view(np.uint8)
-            self.records = grown
+            old, self.records = self.raw, np.zeros((size, *self.records.shape[1:]), self.records.dtype)
+            self.raw[: len(old)] = old
+            if old[BLANK].any():  # Zeros that are never written take no memory.
+                self.raw[len(old) :] = old[BLANK]
 
     def _pages(self) -> range:
         return range(math.ceil(len(self) / self._per_page))
@@ -159,33 +157,18 @@ class Table:
         start = 1 + number * self._per_page
         keys = self.keys[start : start + self._per_page]
         records = self.records[start : start + len(keys)].view(np.uint8).tobytes()
-        return _pack(keys, records)
+        return pack(keys, records)
 
     def _load(self, number: int, data: bytes) -> None:
-        content = _unpack(data)
+        content = unpack(data)
         start = 1 + number * self._per_page
         if start > len(self.keys):
             raise ValueError("a page before it is missing")
         for key in content.keys[len(self.keys) - start :]:
             self._add(key)
         self._reserve()
-        records = self.records[start : start + len(content.keys)]
-        place = records.view(np.uint8)
-        if place.size == len(content.records):
-            place[...] = np.frombuffer(content.records, np.uint8).reshape(place.shape)
-        else:
-            old = np.frombuffer(content.records, self._released.dtype).reshape(records.shape)
-            place[...] = 0
-            copy_fields(records, old)
-
-
-def copy_fields(new: Array, old: Array) -> None:
-    """Copy records by the names of their fields, into records that may have more fields and longer arrays."""
-    if old.dtype.names:
-        for name in old.dtype.names:
-            copy_fields(new[name], old[name])
-    else:
-        new[tuple(map(slice, old.shape))] = old
+        place = self.raw[start : start + len(content.keys)]
+        place[...] = np.frombuffer(content.records, np.uint8).reshape(place.shape)
 
 
 class Arena:
@@ -227,10 +210,10 @@ class Arena:
         return numbers
 
     def _dump(self, number: int) -> bytes:
-        return _pack([], self.values[number * ARENA_PAGE : min(self._used, (number + 1) * ARENA_PAGE)].tobytes())
+        return pack([], self.values[number * ARENA_PAGE : min(self._used, (number + 1) * ARENA_PAGE)].tobytes())
 
     def _load(self, number: int, data: bytes) -> None:
-        values, start = np.frombuffer(_unpack(data).records), number * ARENA_PAGE
+        values, start = np.frombuffer(unpack(data).records), number * ARENA_PAGE
         if start > self._used:
             raise ValueError("a page before it is missing")
         self._grow(start + len(values))
@@ -265,12 +248,12 @@ class State:
         name: str,
         dtype: DTypeLike,
         shape: tuple[int, ...] = (),
-        released: DTypeLike | None = None,
         *,
         keyed_by: KeyedBy = None,
+        start: Array | None = None,
     ) -> Table:
         """Declare a table whose records are arrays of this type and shape. An erasure goes by `keyed_by`."""
-        return self._declare(name, Table(dtype, shape, released, keyed_by))
+        return self._declare(name, Table(dtype, shape, keyed_by, start))
 
     def arena(self, name: str) -> Arena:
         return self._declare(name, Arena())

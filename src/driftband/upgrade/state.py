@@ -6,15 +6,15 @@ change their layout takes a new name, and its old name is listed here.
 
 from collections.abc import Callable, Iterable, Iterator
 
-from driftband.engine.state import DamagedStateError, Page, State, _pack, _unpack
+from driftband.engine.state import DamagedStateError, Page, State, pack, unpack
 from driftband.model.settings import StreamSettings
-from driftband.upgrade import OldTable, alarms, classes, open_runs
+from driftband.upgrade import OldTable, alarms, auto, classes, open_runs
 
 Converter = Callable[[dict[str, OldTable], State, StreamSettings], None]  # Fills today's tables from the old ones.
 
 # Each is called whenever any old table is found, and takes the ones that it knows.
-CONVERTERS: list[Converter] = [classes.convert, alarms.convert, open_runs.convert]
-RETIRED: set[str] = {*classes.TABLES, *alarms.TABLES, *open_runs.TABLES}  # One that no converter reads is dropped.
+CONVERTERS: list[Converter] = [auto.convert, classes.convert, alarms.convert, open_runs.convert]
+RETIRED: set[str] = {*auto.TABLES, *classes.TABLES, *alarms.TABLES, *open_runs.TABLES}  # Dropped, if unread.
 
 
 class Retired:
@@ -31,12 +31,13 @@ class Retired:
                 yield page
                 continue
             try:
-                content = _unpack(page.data)
+                content = unpack(page.data)
             except ValueError as error:
                 raise DamagedStateError(f"page {page.number} of {page.table!r} cannot be read: {error}") from None
             if content.records:
                 table = self._tables.setdefault(page.table, OldTable())
                 table.keys += content.keys
+                table.widths += [len(content.records) // len(content.keys) for _ in content.keys]
                 table.records += content.records
                 self._to_empty.append((page.table, page.number))
 
@@ -51,4 +52,4 @@ class Retired:
 
     def take_changes(self) -> Iterator[Page]:
         places, self._to_empty = self._to_empty, []
-        return (Page(table, number, _pack([], b"")) for table, number in places)
+        return (Page(table, number, pack([], b"")) for table, number in places)

@@ -7,12 +7,11 @@ from driftband.upgrade import classes
 
 
 def read_tickets(data: bytes | memoryview, rows: int, length: int) -> Tickets:
-    """Stored tickets of one length, as tickets of the present `length`. Raises `ValueError` if they cannot be."""
+    """Stored tickets of one length, as tickets of the present `length`."""
     tickets: Tickets = np.frombuffer(data, np.uint8).reshape(rows, len(data) // rows)
     if tickets.shape[1] == length:
         return tickets
     if (of_classes := classes.upgrade_tickets(tickets, length)) is not None:
         return of_classes
-    from driftband.engine.methods.auto.released import upgrade_tickets
-
-    return upgrade_tickets(tickets).reshape(rows, length)
+    # A named method's part comes first, as it did. The rest lacks today's stamp, so `auto` forecasts the row afresh.
+    return np.pad(tickets[:, :length], ((0, 0), (0, max(length - tickets.shape[1], 0))))

@@ -1,140 +1,112 @@
-"""Bands that hold for a whole run at once, calibrated on each run's largest scaled error.
+"""Bands that hold for a whole run at once.
 
-A step's band has a centre and two arms, from three quantiles of its error, so it can lean. All of a run's arms are
-stretched by one threshold: a quantile of the largest scaled errors of past runs, moved by feedback on missed runs.
+A step's band has a centre and two arms, which are quantiles of its distribution, so it can lean. All of a run's arms
+are stretched by one factor, which feedback on missed runs moves.
 """
 
 import math
 
 import numpy as np
 
-from driftband.engine.answers import regression
-from driftband.engine.answers.location import HUGE, Location
 from driftband.engine.answers.open_runs import OpenRuns, steps_in
-from driftband.engine.answers.regression import Regression
-from driftband.engine.arrays import Floats, Integers
+from driftband.engine.arrays import Array, Floats, Integers
 from driftband.engine.batch import Predictions
-from driftband.engine.compiled import jit, kernel
+from driftband.engine.compiled import kernel
 from driftband.engine.events import rows_of
 from driftband.engine.issued import Intervals
+from driftband.engine.methods.auto.online import CUT, HUGE, TINY
+from driftband.engine.methods.auto.quantiles import GAIN, GAIN_DELAY
 from driftband.engine.ranks import scores_needed
 from driftband.engine.state import State
 from driftband.model.settings import Span, StreamSettings
 
-ARM_LEVELS = (0.04, 0.5, 0.96)
-STEADINESS = 0.5  # A run's worst error is the one that was least expected, so the arms lean on the usual one.
-PACE = 0.6  # Noise in any one arm can decide a whole run, so the arms learn more slowly than quantiles do.
-LEAST_ARM = 0.1  # Scales.
-BINS, BIN_WIDTH = 200, 0.04  # Even in asinh, and reaching 1,490.
-MEMORY, ROUNDS = 600.0, 5.0  # Runs that the histogram remembers, and the feedback delays added to that.
-GAIN, GAIN_DELAY = 0.0015, 30.0  # Of the lasting feedback, and the runs in flight that halve it.
-QUICK_GAIN, QUICK_MEMORY = 0.02, 30.0  # Of the feedback that only widens, and fades.
-LEAST_WIDENING, MOST_WIDENING = -1.0, 600.0
+SHORTEST_ARM = 0.1  # Of the expected error: an arm of no length could not be stretched.
+FIRST_GAIN, FIRST_RUNS = 0.3, 20.0  # The feedback starts with larger steps, which fall as 1 / runs.
 
-RUNS, DELAY, POOL_HEADER = range(3)  # A pool's record is these, and then its histogram.
-QUANTILE, WIDENING, QUICK = range(3)  # Of a pool at one level.
-CENTRE, BELOW, ABOVE, ISSUED_AFTER, THRESHOLDS = range(5)  # A ticket is these, with a threshold for each level.
+RUNS, DELAY, WIDENINGS = range(3)  # A pool's record has a widening for each level.
 
 
 class Joint:
-    def __init__(self, settings: StreamSettings, span: Span, state: State, signals: int) -> None:
-        self._settings, self._span = settings, span
-        self._arms = Regression(state, "joint.arms", ARM_LEVELS, signals, STEADINESS, PACE)
-        self._open = OpenRuns(state, "joint.open", span, 1)
-        self._pools = state.table("joint.pools", np.float64, (POOL_HEADER + BINS,))
-        self._levels = state.table("joint.levels", np.float64, (len(settings.levels), 3))  # Slots are the pools'.
+    def __init__(self, settings: StreamSettings, span: Span, state: State) -> None:
+        self._settings, self._span, levels = settings, span, len(settings.levels)
+        self._open = OpenRuns(state, "joint.runs", span, levels)
+        self._pools = state.table("joint.widenings", np.float64, (WIDENINGS + levels,))
         self._goals = np.array([(1 - level, max(scores_needed(level), 9)) for level in settings.levels])
-        self.ticket_size = self._arms.ticket_size + THRESHOLDS + len(settings.levels)
+        self.ticket = np.dtype(
+            [("centre", "f8"), ("runs", "f8"), ("arms", "f8", (levels, 2)), ("factors", "f8", levels)]
+        )
 
     def replay(
         self,
         predictions: Predictions,
-        location: Location,
+        quantiles: Floats,
+        expected: Floats,
         outcomes: Floats,
         events: Integers,
-        tickets: Floats,
+        tickets: Array,
         out: Intervals,
     ) -> None:
-        """As `Method.replay`. Rows of other horizons keep the intervals that they have in `out`."""
+        """As `Method.replay`, given each row's quantiles at `arm_probabilities` and what `Auto.expected` of it.
+
+        Rows of other horizons keep the intervals that they have in `out`.
+        """
         events = events[steps_in(self._span, predictions.horizon[rows_of(events)]) >= 0]
-        groups, new = list(map(predictions.label, self._settings.group_by)), events[events >= 0]
-        arms, own = (np.array(part, order="C") for part in np.hsplit(tickets, [self._arms.ticket_size]))
-        lower, centre, upper = self._arms.replay(groups, predictions, location, outcomes, events, arms)[new].T
-        least = LEAST_ARM * arms[new, regression.SCALE]
-        own[new, CENTRE] = centre
-        own[new, BELOW], own[new, ABOVE] = np.maximum(centre - lower, least), np.maximum(upper - centre, least)
+        new, settings, (_, sizes, floors) = events[events >= 0], self._settings, expected
+        centre, ends = quantiles[new, :1, None], quantiles[new, 1:].reshape(len(new), len(self._goals), 2)
+        arms = np.maximum(np.abs(ends - centre), SHORTEST_ARM * sizes[new, None, None] + TINY)
+        tickets["centre"][new], tickets["arms"][new] = centre[:, 0, 0], arms
 
         settling = np.flatnonzero(events < 0)
         rows = ~events[settling]
-        ends, largest = self._open.close(predictions, rows, self._scores(own[rows], outcomes[rows]))
-        scores, kept = np.zeros(len(predictions)), events >= 0
-        scores[rows[ends]], kept[settling[ends]] = largest[:, 0], np.isfinite(largest[:, 0])
-        events = events[kept]
+        own = np.where(np.isnan(sizes[rows, None]), np.inf, self._scores(tickets[rows], outcomes[rows]))
+        last, largest = self._open.close(predictions, rows, own)
+        scores, kept = np.zeros((len(predictions), len(self._goals))), events >= 0
+        scores[rows[last]], kept[settling[last]] = largest, True
+        events, groups = events[kept], list(map(predictions.label, settings.group_by))
         slots = self._pools.slots(groups, len(predictions), ~events[events < 0])
-        self._levels.slots(groups, len(predictions), ~events[events < 0])
-        _replay(events, slots, scores, self._goals, self._pools.records, self._levels.records, own)
-        tickets[...] = np.hstack([arms, own])
+        runs, factors = tickets["runs"].copy(), tickets["factors"].copy()
+        _replay(events, slots, scores, self._goals, self._pools.records, runs, factors)
+        tickets["runs"], tickets["factors"] = runs, factors
 
-        issued, floor = own[new], arms[new, regression.FLOOR, None]
-        warming = np.isinf(issued[:, THRESHOLDS:]) | (arms[new, regression.READY, None] == 0)
+        warming = np.isinf(factors[new]) | np.isnan(arms[:, :, 0])
         with np.errstate(over="ignore", invalid="ignore"):
-            below, above = (np.minimum(issued[:, THRESHOLDS:] * issued[:, arm, None], HUGE) for arm in (BELOW, ABOVE))
-        out.bounds[new, :, 0] = np.where(warming, -np.inf, np.maximum(centre[:, None] - below, floor))
-        out.bounds[new, :, 1] = np.where(warming, np.inf, centre[:, None] + above)
+            bounds = (centre + factors[new, :, None] * arms * [-1, 1]).clip(-HUGE, HUGE)
+        floor = floors[new, None]  # An arm that ends on it stays there.
+        bounds[:, :, 0] = np.where(ends[:, :, 0] == floor, floor, np.maximum(bounds[:, :, 0], floor))
+        out.bounds[new] = np.where(warming[:, :, None], [-np.inf, np.inf], bounds)
         out.warming[new], out.provisional[new] = warming, False
 
-    def _scores(self, tickets: Floats, outcomes: Floats) -> Floats:
-        """Each error in lengths of its arm. Infinite where there was none, so that its run teaches nothing."""
+    def _scores(self, tickets: Array, outcomes: Floats) -> Floats:
+        """Each error in lengths of its arm, at each level. Infinite where there was none."""
         settings = self._settings
         with np.errstate(all="ignore"):  # No widening could reach an outcome beyond the limits.
-            errors = outcomes.clip(settings.minimum, settings.maximum) - tickets[:, CENTRE]
-            below = -errors / tickets[:, BELOW] if settings.sides != "upper" else 0.0
-            above = errors / tickets[:, ABOVE] if settings.sides != "lower" else 0.0
-            scores = np.where(tickets[:, ABOVE] > 0, np.maximum(below, above).clip(0, 1e30), np.inf)
-        scores[errors == 0] = 0.0
-        return scores[:, None]
+            errors = (outcomes.clip(settings.minimum, settings.maximum) - tickets["centre"])[:, None]
+            below = -errors / tickets["arms"][:, :, 0] if settings.sides != "upper" else 0.0
+            above = errors / tickets["arms"][:, :, 1] if settings.sides != "lower" else 0.0
+            scores: Floats = np.nan_to_num(np.maximum(below, above).clip(0, 1e30), nan=np.inf)
+        return scores
 
 
 @kernel
 def _replay(
-    events: Integers, slots: Integers, scores: Floats, goals: Floats, pools: Floats, levels: Floats, tickets: Floats
+    events: Integers, slots: Integers, scores: Floats, goals: Floats, pools: Floats, runs: Floats, factors: Floats
 ) -> None:
     """An event that settles stands for a whole run, and its row is the step that ended it."""
     for event in events:
         i = max(event, ~event)
-        pool, own, ticket = pools[slots[i]], levels[slots[i]], tickets[i]
+        pool = pools[slots[i]]
         if event >= 0:
-            ticket[ISSUED_AFTER] = pool[RUNS]
+            runs[i] = pool[RUNS]
             for k in range(len(goals)):
-                threshold = own[k, QUANTILE] * math.exp(own[k, WIDENING] + own[k, QUICK])
-                ticket[THRESHOLDS + k] = threshold if pool[RUNS] >= goals[k, 1] else math.inf
+                factors[i, k] = math.exp(pool[WIDENINGS + k]) if pool[RUNS] >= goals[k, 1] else math.inf
             continue
-        pool[DELAY] += (max(pool[RUNS] - ticket[ISSUED_AFTER], 0.0) - pool[DELAY]) / (10 + pool[DELAY])
         pool[RUNS] += 1
-        mass, delay, total = pool[POOL_HEADER:], pool[DELAY], 1.0
-        for place in range(BINS):
-            mass[place] *= 1 - 1 / (MEMORY + ROUNDS * delay)
-            total += mass[place]
-        mass[int(min(math.asinh(scores[i]) / BIN_WIDTH, BINS - 1.0))] += 1
+        if scores[i, 0] == math.inf:
+            continue
+        pool[DELAY] += (max(pool[RUNS] - 1 - runs[i], 0.0) - pool[DELAY]) / (10 + pool[DELAY])
+        first = FIRST_GAIN / (pool[RUNS] + FIRST_RUNS * math.sqrt(1 + pool[DELAY]))
+        gain = max(first, CUT * GAIN / (1 + pool[DELAY] / GAIN_DELAY))
         for k in range(len(goals)):
-            alpha = goals[k, 0]
-            # As in a conformal rank, with runs that were in flight together counting for less.
-            tail = max(alpha - (1 - alpha) * math.sqrt(1 + delay) / total, alpha / 2)
-            own[k, QUANTILE] = _exceeded_by(mass, tail * total)
-            if ticket[THRESHOLDS + k] < math.inf:
-                excess = ((scores[i] > ticket[THRESHOLDS + k]) - alpha) / math.sqrt(alpha)
-                widening = own[k, WIDENING] + GAIN * excess / (1 + delay / GAIN_DELAY)
-                own[k, WIDENING] = min(max(widening, LEAST_WIDENING), MOST_WIDENING)
-                own[k, QUICK] = max(
-                    own[k, QUICK] + (QUICK_GAIN * excess - own[k, QUICK] / QUICK_MEMORY) / (1 + delay), 0.0
-                )
-
-
-@jit
-def _exceeded_by(mass: Floats, beyond: float) -> float:
-    """The score that has so much of the histogram's mass above it."""
-    for place in range(BINS - 1, -1, -1):
-        if mass[place] > beyond:
-            return math.sinh((place + 1 - beyond / mass[place]) * BIN_WIDTH)
-        beyond -= mass[place]
-    return BIN_WIDTH
+            if factors[i, k] < math.inf:
+                excess = ((scores[i, k] > factors[i, k]) - goals[k, 0]) / math.sqrt(goals[k, 0])
+                pool[WIDENINGS + k] = min(max(pool[WIDENINGS + k] + gain * excess, -1.0), 60.0)

@@ -20,6 +20,7 @@ class QuantileFigures(Struct, frozen=True):
     below: float
     at_or_below: float
     pinball_loss: float | None  # Null if it has overflowed.
+    misses: float | None = None  # Outcomes beyond it, on the side of its nearer tail, over those promised.
 
 
 class QuantileCalibration(Struct, frozen=True):
@@ -64,7 +65,9 @@ class QuantileTally:
         sums = self._sums.records[slot]
         count, (below, at_or_below, losses) = int(sums[0, 0]), sums[1:] / sums[0]
         recent = (self._recent.records[slot, -count:, :, None] <= np.arange(len(below))).mean(axis=0)
-        columns = self._levels.tolist(), below.tolist(), at_or_below.tolist(), map(_finite, losses.tolist())
+        misses = np.where(self._levels < 0.5, below / self._levels, (1 - at_or_below) / (1 - self._levels))
+        shares = self._levels.tolist(), below.tolist(), at_or_below.tolist()
+        columns = *shares, map(_finite, losses.tolist()), misses.tolist()
         errors = self._error(below, at_or_below), self._error(*recent)
         return QuantileCalibration(
             count, *errors, _finite(sum(losses.tolist()) / len(losses)), list(map(QuantileFigures, *columns))

@@ -1,7 +1,7 @@
-"""What the calendar, labels and features say about errors: additive models in which a row falls in a few cells.
+"""What labels and features say about errors: an additive model in which a row falls in a few cells.
 
-A cell holds a shift of the centre and of the log scale. Their sums are only signals for the regressions, which learn
-how far to trust them, so inputs that say nothing cost next to nothing.
+A cell holds a shift and a factor for the whole distribution, and applies them only as far as they are significant. So
+an input that says nothing costs next to nothing, and one that is rare and strong, such as a holiday, acts at once.
 """
 
 import math
@@ -12,27 +12,12 @@ import numpy as np
 
 from driftband.engine.arrays import Array, Floats, Integers, Texts, factorize
 from driftband.engine.compiled import jit
-from driftband.engine.methods.auto.records import (
-    FEATURES,
-    KNOTS,
-    LABEL_CELLS,
-    NAME_CELLS,
-    SAMPLE,
-    WEEK_CELLS,
-    YEAR_CELLS,
-    Record,
-)
-from driftband.engine.methods.auto.running import clip
-from driftband.engine.methods.auto.seasons import DAILY, DAY, WEEKLY, YEAR, part
+from driftband.engine.methods.auto.online import CUT, LARGEST_RATIO, SLOW, clip, gain, lengthened, logit
+from driftband.engine.methods.auto.records import FEATURES, KNOTS, LABEL_CELLS, NAME_CELLS, SAMPLE, Record
 
-BIAS_PRIOR = 15.0  # A cell starts as if it had seen this many errors of no bias,
-SIZE_PRIOR = 25.0  # and this many of the usual size.
-LARGEST_STEP = 5.0  # In scales.
-EXCESS_MARGIN = 0.2  # The log of the factor by which a label's errors must exceed their scale to be widened outright,
-EXCESS_ERRORS = 1.0  # plus this many standard errors,
-EXCESS_LABELS = 0.2  # and this many for each factor of e in the number of label values: among many, some are unlucky.
-EXCESS_SPARE = 0.2  # Added to the widening's log, because one holiday is not like the next.
-LARGEST_EXCESS = 100.0
+SIGNIFICANT = 3.0  # An effect counts once its square is this many times its variance, and more among many cells.
+SPARE = 0.8  # Standard errors added to a log factor, because one holiday is not like the next.
+LARGEST_ERROR = 5.0  # Scales.
 SAMPLE_MEMORY = 2000  # Values of a feature that its sample stands for, so that the ranks follow a trend.
 GOLDEN = (math.sqrt(5) - 1) / 2  # Its multiples spread evenly over [0, 1), and stand in for random numbers.
 
@@ -65,33 +50,29 @@ def feature_columns(features: Mapping[str, Floats], rows: int) -> tuple[Integers
 
 
 @jit
-def _mark(active: Record, cell: int, share: float) -> None:
-    if active.count < len(active.cells):
-        active.cells[active.count], active.shares[active.count] = cell, share
-        active.count += 1
+def _mark(work: Record, cell: int, share: float, read: float) -> None:
+    """A cell learns from the row by `share`, and gives it the part `read` of its effects."""
+    if work.count < len(work.cells):
+        work.cells[work.count], work.shares[work.count], work.read[work.count] = cell, share, read
+        work.count += 1
 
 
 @jit
-def find_calendar(active: Record, time: float, log_gap: float) -> None:
-    """Mark the hour of the week and the week of the year, where a series of this spacing can have such a season."""
-    active.count = 0
-    if log_gap != 0 and not math.isnan(time):
-        if log_gap < WEEKLY:
-            _mark(active, part(time, 7 * DAY, WEEK_CELLS), 1.0)
-        if log_gap >= DAILY:
-            _mark(active, WEEK_CELLS + part(time + 3.5 * DAY, YEAR, YEAR_CELLS), 1.0)  # New Year is mid-cell.
+def find(work: Record, inputs: Record, row: Record, labels: Array, names: Array, values: Array, learning: bool) -> None:
+    """Mark the row's cells. While `learning`, the features' samples take its values in.
 
-
-@jit
-def find_inputs(active: Record, inputs: Record, labels: Array, names: Array, values: Array, learning: bool) -> None:
-    """Mark a cell for each label and two for each feature. While `learning`, the features' samples take the values in.
-
-    A feature is placed by its rank in the sample, which is independent of its unit and robust to outliers.
+    A value in its first time step, such as a holiday's name, is read from a cell for all its label's new values.
+    A feature is placed between two cells by its rank in a sample, which is free of its unit and robust to outliers.
     """
-    active.count = 0
+    work.count = 0
     for cell in labels:
         if cell >= 0:
-            _mark(active, cell % LABEL_CELLS, 1.0)
+            own = inputs.cells[cell % LABEL_CELLS]
+            new = not own.rows or (own.time == row.time and own.same_time == own.rows)
+            _mark(work, cell % LABEL_CELLS, 1.0, not new)
+            if new:
+                _mark(work, LABEL_CELLS + cell // LABEL_CELLS, 1.0, 1.0)
+    work.labels = work.count
     for column in range(len(names)):
         value, k = values[column], 0
         if math.isnan(value):
@@ -105,9 +86,9 @@ def find_inputs(active: Record, inputs: Record, labels: Array, names: Array, val
         for i in range(held):
             rank += (feature.sample[i] < value) + 0.5 * (feature.sample[i] == value)
         place = rank / (held + 1) * (KNOTS - 1)
-        cell, beyond = LABEL_CELLS + k * KNOTS + int(place), place - int(place)
-        _mark(active, cell, 1 - beyond)
-        _mark(active, cell + 1, beyond)
+        cell, beyond = LABEL_CELLS + NAME_CELLS + k * KNOTS + int(place), place - int(place)
+        _mark(work, cell, 1 - beyond, 1 - beyond)
+        _mark(work, cell + 1, beyond, beyond)
         if learning:
             turn = held if held < SAMPLE else int(feature.count * GOLDEN % 1 * min(feature.count, SAMPLE_MEMORY))
             if turn < SAMPLE:
@@ -117,80 +98,63 @@ def find_inputs(active: Record, inputs: Record, labels: Array, names: Array, val
 
 
 @jit
-def read(cells: Array, active: Record) -> tuple[float, float]:
-    """The marked cells' shift of the centre, and of the log scale."""
-    bias = size = 0.0
-    for i in range(active.count):
-        bias += active.shares[i] * cells[active.cells[i]].bias
-        size += active.shares[i] * cells[active.cells[i]].size
-    return bias, size
+def _effects(pool: Record, inputs: Record, place: int) -> tuple[float, float]:
+    """A cell's shift in scales and its log factor. A value that nearly all rows have is the norm, and has none."""
+    cell = inputs.cells[place]
+    if not cell.count:
+        return 0.0, 0.0
+    unusual = 1 - (pool.labelled * cell.rows / inputs.rows) ** 4
+    noise = SIGNIFICANT * (1 + math.log(1 + inputs.values) / 2) / cell.evidence
+    size = math.log(max(1 + cell.size, 1 / LARGEST_RATIO))
+    shift = cell.shift * max(1 - noise * 2 * (1 + max(cell.size, 0.0)) ** 2 / (cell.shift**2 + 1e-12), 0.0)
+    doubt = noise / (max(cell.size, -size, 1e-6) ** 2 * (1.0 if size > 0 else 0.5))
+    size = (size + SPARE / math.sqrt(cell.evidence)) * max(1 - doubt**4, 0.0)
+    if LABEL_CELLS <= place < LABEL_CELLS + NAME_CELLS:
+        size = max(size, 0.0)
+    return unusual * shift, unusual * size
 
 
 @jit
-def update(cells: Array, active: Record, error: float, size: float, memory: float) -> None:
-    """Move the marked cells towards an error and its size, both standardised without these cells' effect."""
-    said_bias, said_size = read(cells, active)
-    speed = 0.0
-    for i in range(active.count):
-        speed += active.shares[i] / (cells[active.cells[i]].count + BIAS_PRIOR)
-    damping = max(1.0, 2 * speed)  # Many cells that each take a small step must not overshoot together.
-    bias_step = clip(error - said_bias, LARGEST_STEP) / damping
-    size_step = (min(size * math.exp(-clip(said_size, 3.0)), LARGEST_STEP) - 1) / damping
-    for i in range(active.count):
-        cell, share = cells[active.cells[i]], active.shares[i]
-        cell.count = min(cell.count + share, memory)
-        cell.bias += share * bias_step / (cell.count + BIAS_PRIOR)
-        cell.size += share * size_step / (cell.count + SIZE_PRIOR)
+def read(pool: Record, inputs: Record, work: Record) -> tuple[float, float, float]:
+    """The marked cells' shift, their log factor, and what the labels add to the log odds of a zero."""
+    shift = size = zeros = 0.0
+    for i in range(work.count):
+        own_shift, own_size = _effects(pool, inputs, work.cells[i])
+        shift, size = shift + work.read[i] * own_shift, size + work.read[i] * own_size
+    for i in range(work.labels if 0 < pool.zero_share < 1 else 0):
+        cell = inputs.cells[work.cells[i]]
+        excess = cell.zeros * max(1 - SIGNIFICANT / (4 * cell.rows * cell.zeros**2 + 1e-12), 0.0)
+        if excess:
+            zeros += work.read[i] * (logit(min(max(pool.zero_share + excess, 1e-3), 0.999)) - logit(pool.zero_share))
+    return clip(shift, LARGEST_RATIO), clip(size, CUT), zeros
 
 
 @jit
-def log_label_factor(inputs: Record, labels: Array, rows: float) -> float:
-    """The log of the widening for the row's worst label, such as a holiday, whose errors are far larger than the rest.
-
-    The regression trusts all labels alike and learns slowly, so it cannot do justice to one that is rare and strong.
-    A new value, such as a holiday's name in its first year, is expected to be like the label's other new values.
-    """
-    largest = 0.0
-    for cell in labels:
-        if cell >= 0:
-            own = inputs.excess[cell % LABEL_CELLS]
-            largest = max(largest, _log_excess(own, inputs.labels))
-            if _is_new(own, rows):
-                largest = max(largest, _log_excess(inputs.new_excess[cell // LABEL_CELLS], inputs.labels))
-    return largest
-
-
-@jit
-def learn_excess(inputs: Record, labels: Array, size: float, applied: float, rows: float, gross: bool) -> None:
-    """Take in an error's size, in scales without the label factor `applied`. `rows` is the length of a round."""
-    for cell in labels:
-        if cell >= 0:
-            own = inputs.excess[cell % LABEL_CELLS]
-            if _is_new(own, rows):
-                _add_size(inputs.new_excess[cell // LABEL_CELLS], size, rows, gross or applied > 0)
-            inputs.labels += own.count == 0
-            _add_size(own, size, rows, gross or applied > 0)
-
-
-@jit
-def _is_new(excess: Record, rows: float) -> bool:
-    """Whether the value has been seen for no more than about a round."""
-    new: bool = excess.count <= rows + 1
-    return new
-
-
-@jit
-def _log_excess(excess: Record, values: float) -> float:
-    if excess.size <= 1:
-        return 0.0
-    margin = EXCESS_MARGIN + (EXCESS_ERRORS + EXCESS_LABELS * math.log(values)) / math.sqrt(excess.count)
-    return math.log(excess.size) + EXCESS_SPARE if math.log(excess.size) > margin else 0.0
-
-
-@jit
-def _add_size(excess: Record, size: float, rows: float, explained: bool) -> None:
-    """A label with a long and ordinary past is not blamed for an error that is gross, or that another explains."""
-    if not (explained and excess.size < 1.5 and excess.count > 3 * rows + 3):
-        excess.count = min(excess.count + 1, 10 * rows + 50)
-        most = LARGEST_EXCESS if _is_new(excess, rows) else LARGEST_STEP * excess.size
-        excess.size += (min(size, max(most, LARGEST_STEP), LARGEST_EXCESS) - excess.size) / excess.count
+def learn(pool: Record, inputs: Record, work: Record, row: Record, ticket: Record, suspect: bool) -> None:
+    """Move each marked cell towards the error that the others leave. A `suspect` row teaches only the rare ones."""
+    shift, size, _ = read(pool, inputs, work)
+    error = clip(((row.outcome - ticket.centre) / ticket.scale - shift) * math.exp(-size), LARGEST_ERROR)
+    zero, memory = row.outcome == 0, lengthened(SLOW, pool)
+    if not (suspect or zero):
+        pool.mean_error += (error - pool.mean_error) * gain(pool.fitted + 1, memory)
+        pool.mean_size += (abs(error) - 1 - pool.mean_size) * gain(pool.fitted + 1, memory)
+    pool.labelled += ((work.count > 0) - pool.labelled) * gain(pool.learned, memory)
+    if work.count:
+        inputs.rows += 1
+    left, ratio = (error - pool.mean_error) * math.exp(size), abs(error) / max(1 + pool.mean_size, 0.1)
+    for i in range(work.count):
+        cell, share = inputs.cells[work.cells[i]], work.shares[i]
+        if suspect and (i >= work.labels or cell.rows > 0.1 * pool.learned):
+            continue
+        own_shift, own_size = _effects(pool, inputs, work.cells[i]) if work.read[i] else (shift, size)
+        inputs.values += not cell.rows and share > 0
+        cell.same_time = cell.same_time + share if cell.time == row.time else share
+        cell.time, cell.rows = 0.0 if math.isnan(row.time) else row.time, cell.rows + share
+        cell.zeros += (zero - pool.zero_share - cell.zeros) * share / min(cell.rows + 1e-9, memory)
+        if not zero:
+            cell.count = min(cell.count + share, memory)
+            step = share / (cell.count + 1e-9)
+            # Rows of one time share their shocks, and so each is less evidence than the one before.
+            cell.evidence += share / math.sqrt(max(cell.same_time, 1.0)) - cell.evidence * share / memory
+            cell.shift += (left + own_shift - cell.shift) * step
+            cell.size += (ratio * math.exp(own_size) - 1 - cell.size) * step

@@ -1,4 +1,4 @@
-"""A prediction's unit, signals, centre and scales: all of its ticket that does not depend on the level."""
+"""The centre, the scale and the two arms of a row's distribution: a pool's regressions on its series' signals."""
 
 import math
 from typing import Any
@@ -7,196 +7,235 @@ import numpy as np
 
 from driftband.engine import vectors
 from driftband.engine.compiled import jit
-from driftband.engine.methods.auto import leads, regimes, steady
-from driftband.engine.methods.auto.records import SCALE_SIGNALS, SCALE_SIZE, SHORT_SLOTS, Record, position
-from driftband.engine.methods.auto.running import FARTHEST, HUGE, TINY, clip, log_ratio
-from driftband.engine.methods.auto.seasons import slots, week_slot
+from driftband.engine.methods.auto import online, regimes, signals
+from driftband.engine.methods.auto.online import (
+    CUT,
+    FAST,
+    HUGE,
+    LARGEST_RATIO,
+    LONG,
+    MEDIUM,
+    SLOW,
+    TINY,
+    clip,
+    log_ratio,
+)
+from driftband.engine.methods.auto.records import SCALE_SIGNALS, Record, by_signal
+from driftband.engine.methods.auto.signals import FLOOR, LARGEST_SIZE
 
-FLOOR = 0.27  # Units added to both sides of a ratio of sizes, so that a run of zero errors gives no zero scale.
-LEAST_UNIT = 0.01  # Of the usual residual, for the same reason.
-LARGEST_SIGNAL = 40.0  # Units.
-LARGEST_POOLED_RATIO = 30.0  # The pooled estimate of a series' unit is held within this factor of its own.
-SLOT_PRIOR = 2.0  # A slot's mean error is shrunk towards the series' with the weight of this many visits.
-SMALLEST_LOG_SCALE = -4.0  # A scale lies between a 55th of the unit
-LARGEST_LOG_SCALE = 3.0  # and 20 units.
-BAND_FLOOR = 0.04  # Units added to the model's own scale, which may be zero.
-FAST_SHARE = 0.3  # Of the latest few residuals in the plain expert's scale.
-NEAR_ZERO = 0.1  # Of the pool's usual residual.
-DWARFING = 20.0  # Two errors are both this much smaller than their mean size once in 600 times.
-NEAR_STEPS = 3.0  # Steps ahead over which `near_outcome` fades by a factor of e.
-LARGEST_GROWTH = 4.0
-LARGE_BATCH = 500.0  # Outcomes in flight from which the pool's shortfall scales intervals directly.
-SMALL_BATCH = 25.0  # Below this many, it would count for nothing, and is not kept.
-RISE_POWER = 1.3  # The shortfall is raised to this power when errors have grown,
-FALL_POWER = 0.4  # and to this one when they have shrunk.
+# A weight starts with the variance PRIOR, and its variance returns there at the rate DRIFT.
+PRIOR, SCALE_PRIOR, DRIFT = 0.025, 0.01, 1e-5
+QUICK_PRIOR, QUICK_DRIFT = 0.4, 3e-4
+ARM_PRIOR = 0.05
+TAIL, ARM, DENSITY = 0.05, 2.2, 0.08  # An arm ends where TAIL lies beyond: typically so far out, at this density.
+CROWDING, MOST_CROWDED = 0.45, 200.0  # Each of n rows in flight together counts as n ** -CROWDING, up to a limit.
+IMPORTANCE = 0.7  # A row weighs as this power of its scale, since wide intervals make up more of the loss.
+QUICK_ODDS, OWN_ODDS = 0.5, 0.3  # Of the quick centre and of the model's own, against the slow one.
+SHARPNESS = 1.0  # See `online.compare`.
+UNLIKE = 4.5  # The log of the ratio between a series' size and the pool's guess, beyond which the pool is no guide.
+SHORTFALL = 4.0  # A shortfall counts from this many times its usual size.
+MISS_GAIN, QUIET = 0.14, 0.4  # Of the fading feedback on a series' own misses, and the part of it that is chance.
+SHAPE_ROWS = 400.0  # The weight of the logistic law in the histogram of standardised errors.
+# Errors cluster, follow their seasons, and grow with the lead, with the level and with the model's own band.
+_STARTS = dict.fromkeys(("pooled", "level", "near_level", "medium", "short", "long", "shared"), 0.25)
+_STARTS |= dict.fromkeys(("fast", "date"), 0.125) | {"lead": 0.4, "band": 0.5}
+_RECENT = by_signal(SCALE_SIGNALS, fast=1.0, medium=1.0)
 
-# Where the scale's weights start, and what the ridge draws them to. It is what most streams end up near, so a short
-# one is served well from its first rows: errors cluster, and grow with the level.
-_STARTS = {"fast": 0.1, "medium": 0.25, "slot": 0.25, "long_slot": 0.1, "calendar": 0.2, "lead": 0.25}
-_STARTS |= {"level": 0.3, "pooled": 0.15, "move_size": 0.1, "band": 0.5, "prediction_scale": 0.5, "inputs": 0.5}
-PRIOR = np.zeros(SCALE_SIZE)
-PRIOR[[position(SCALE_SIGNALS, name) for name in _STARTS]] = list(_STARTS.values())
+
+def start(pool: Record) -> None:
+    """Where a new pool's regressions and histograms start."""
+    online.start(pool["centre"], PRIOR)
+    online.start(pool["scale"], SCALE_PRIOR)
+    online.start(pool["arms"], ARM_PRIOR)
+    online.start(pool["ranks"]["quick"], QUICK_PRIOR)
+    pool["scale"]["covariance"] += ARM_PRIOR * np.diag(by_signal(SCALE_SIGNALS, lead=1.0))  # The least sure of them.
+    pool["scale"]["weights"], pool["arms"]["weights"][:, 0] = by_signal(SCALE_SIGNALS, **_STARTS), ARM
+    pool["shape"]["mass"] = SHAPE_ROWS * online.LOGISTIC
+    pool["plain"]["mass"] = pool["own"]["mass"] = MEDIUM * online.LOGISTIC
+    pool["ranks"]["rivals"]["odds"] = 1.0
+    pool["usual_log"], pool["swing"] = -0.4, 0.1  # About those of normal errors, and of errors that persist.
 
 
 @jit
-def pooled_unit(pool: Record, prediction: float) -> float:
-    unit: float = unit_for(prediction, pool.residual.mean, pool.level.mean, pool.near_zero)
-    return unit
+def pooled_size(size: Any, level: Any, prediction: Any, near_zero: Any) -> Any:
+    """The error of a series with no past: the pool's usual one, in proportion to the prediction.
 
-
-@jit
-def series_unit(pool: Record, series: Record, prediction: float) -> float:
-    """The pool's guess at a series' unit, unless that dwarfs all that the series has done and so cannot be right."""
-    pooled, extent = pooled_unit(pool, prediction), max(series.highest, -series.lowest, abs(prediction))
-    unlikely = pooled > (DWARFING if series.ranged > 1 else 5 * DWARFING) * extent
-    # Outcomes that have all been zero say nothing of the size of the first that is not.
-    return max(series.slow, TINY) if unlikely and series.ranged and series.mean_outcome and series.slow else pooled
-
-
-@jit
-def unit_for(prediction: Any, residual: Any, level: Any, near_zero: Any) -> Any:
-    """The unit of a series with no past: the pool's usual residual, in proportion to the prediction.
-
-    Errors usually keep some size as predictions near zero. But in a pool that has never shown this, a tiny prediction
-    is more likely to come from a tiny series. `borrowing` calls this with arrays.
+    Errors keep some size as predictions near zero, if the pool has shown that. Otherwise a tiny prediction is more
+    likely to come from a tiny series. `borrowing` calls this with arrays.
     """
-    floor = NEAR_ZERO * residual
-    least = floor * (1e-9 + ((near_zero > 0.5) | (prediction == 0)))
-    return np.minimum(np.maximum(residual * np.minimum((abs(prediction) + least) / (level + floor), 1e6), TINY), HUGE)
+    floor = FLOOR * size + TINY
+    least = floor * (1e-9 + ((near_zero > 0) | (prediction == 0)))
+    return np.minimum(size * ((abs(prediction) + least) / (level + floor)), HUGE) + TINY
 
 
 @jit
-def scale_of(pool: Record, ticket: Record) -> float:
-    """The expected size of the error, in units, under the pool's present weights."""
-    signals, total = ticket.scale_signals.values, 0.0
-    for i in range(SCALE_SIZE):
-        total += (PRIOR[i] + pool.scale_fit.weights[i]) * signals[i]
-    return math.exp(min(max(total, SMALLEST_LOG_SCALE), LARGEST_LOG_SCALE) + ticket.log_factor)
-
-
-@jit
-def forecast(pool: Record, series: Record, nearest: Record, row: Record, ticket: Record, fresh: bool) -> None:
-    """Fill a ticket whose signals from the calendar and the inputs are set.
-
-    A ticket that is not `fresh` is being filled at settling, and leaves out the latest outcomes, which were unknown at
-    issue. It keeps the mean sizes: otherwise the fit's constant would absorb them, and they would later count twice.
-    """
-    shift, size, prediction = ticket.centre_signals, ticket.scale_signals, row.prediction
-    known = series.count > 0 and series.usual.mean > 0
-    unit = pooled = series_unit(pool, series, prediction)
-    own, prior_share = max(series.slow, LEAST_UNIT * series.usual.mean), 1.0
-    if known:
-        prior_share = 1 / (1 + series.count)
-        ratio = min(max(pooled / own, 1 / LARGEST_POOLED_RATIO), LARGEST_POOLED_RATIO)
-        unit = min(max(own * ratio**prior_share, TINY), HUGE)
-        shift.slow_bias = clip(series.slow_bias / unit, LARGEST_SIGNAL)
-        shift.mean_outcome = clip((series.mean_outcome - prediction) / unit, LARGEST_SIGNAL) if fresh else 0.0
-    ticket.unit, floor = unit, FLOOR * unit
-    if known:
-        size.fast = log_ratio(series.fast + floor, own + floor)
-        size.medium = log_ratio(series.medium + floor, own + floor)
-    size.constant, size.prior_share, size.pooled = 1.0, 3 * prior_share, log_ratio(pooled, unit)
-    if series.restarted:  # It has changed, and if the pool has not, the pool's size is no guide.
-        size.pooled /= 1 + 4 * (size.pooled * size.pooled)
-    ticket.log_factor = ticket.log_label_factor
+def read(pool: Record, family: Record, series: Record, row: Record, ticket: Record, fresh: bool) -> None:
+    """Fill a ticket. One that is not `fresh` is being filled at settling, and leaves out what was unknown at issue."""
+    regime, rank = regimes.issuing(series, ticket), pool.ranks[ticket.junior]
+    x, z = ticket.centre_signals, ticket.scale_signals
+    ticket.born, ticket.base = regime.born, signals.base_of(regime)
+    _choose_unit(pool, series, regime, row, ticket)
+    x.constant, z.constant = FLOOR, 1.0
+    z.youth = 2 / (1 + max(regime.count, series.plain_count - series.count))
+    signals.read_model(row, ticket)
+    if regime.count:
+        signals.read_means(pool, series, regime, row, ticket, fresh)
     if fresh:
-        size.recent_size = pool.recent_size
-        ticket.log_factor += _log_shortfall(pool)
-    if known and fresh:
-        _read_series(series, nearest, row, ticket, own)
-        half_hour = week_slot(row.time, series.log_gap)
-        if half_hour >= 0:
-            shift.week_residual = pool.week[half_hour]
-    _read_model(row, ticket)
+        x.shared, z.shared = rank.bias, rank.size
+        z.nearest = family.size if family.horizon < row.horizon and not family.aside else 0.0
 
-    centre = ticket.centre = vectors.dot(pool.centre_fit.weights, shift.values)
-    ticket.lead_excess = leads.excess(pool, series, row, ticket)
-    if ticket.lead_excess:
-        centre = ticket.centre = shift.slow_bias
-    size.correction_size, size.correction = math.log(1 + abs(centre)), clip(centre, 2.0) / 2
-    if known:
-        size.move_size = math.log(1 + abs(clip((series.outcome - prediction) / unit, LARGEST_SIGNAL) - centre)) / 2
-        size.level = log_ratio(abs(prediction + centre * unit) + floor, series.level + floor)
-    if known and fresh:
-        size.move = clip(shift.outcome - centre, 2.0) / 2
-        size.stretch, size.bias = clip(shift.mean_outcome - centre, 3.0) / 3, clip(shift.bias, 2.0) / 2
-    ticket.scale = ticket.plain_scale = scale_of(pool, ticket)
-    if known:
-        plain = series.plain_slow + (FAST_SHARE if fresh else 0.0) * (series.plain_fast - series.plain_slow)
-        ticket.plain_scale = min(plain / unit + FLOOR, FARTHEST) * math.exp(ticket.log_factor)
-    steady.read(series, ticket)
-    least = leads.stale_size(series, ticket.lead_excess) if ticket.lead_excess else regimes.shared_size(pool, series)
-    if least:
-        least = min(least / unit, FARTHEST)
-        ticket.log_factor += math.log(max(least / ticket.scale, 1.0))
-        ticket.scale, ticket.plain_scale = max(ticket.scale, least), max(ticket.plain_scale, least)
+    ticket.slow, ticket.quick = vectors.dot(pool.centre.weights, x.values), vectors.dot(rank.quick.weights, x.values)
+    quick, own = QUICK_ODDS * rank.rivals[0].odds, (1.0 if x.band else OWN_ODDS) * rank.rivals[1].odds
+    shift = (ticket.slow + quick * ticket.quick + own * _own_centre(ticket)) / (1 + quick + own)
+    ticket.centre = clip(row.prediction + ticket.base + shift * ticket.unit, HUGE)
+    if regime.count:
+        signals.read_sizes(regime, ticket, shift)
+
+    scale = _scale(pool, ticket) * (_catching_up(pool, rank) if fresh else 1.0)
+    ticket.scale, ticket.own_centre = ticket.unit * scale, (_own_centre(ticket) - shift) / scale
+    ticket.own_scale = math.exp(z.band) / scale if z.band else 0.0
+    ticket.urgency = math.exp(max(regime.misses - QUIET, 0.0)) - 1
+    for side in range(2):
+        ticket.arms[side] = max(vectors.dot(pool.arms.weights[side], z.values), FLOOR) / ARM
 
 
 @jit
-def _log_shortfall(pool: Record) -> float:
-    """The log of the factor by which the pool's latest errors exceed its series' own estimates.
+def _choose_unit(pool: Record, series: Record, regime: Record, row: Record, ticket: Record) -> None:
+    """The regime's usual error. A young series leans on the pool's, which has the weight of one outcome."""
+    unit = max(regime.slow, regimes.least_size(regime, series)) if regime.count else abs(row.prediction) + TINY
+    if series.plain_count > series.count:  # It came from an earlier release, which knew only its plain errors.
+        unit = (regime.count * unit + MEDIUM * series.plain) / (regime.count + MEDIUM) + TINY
+    elif pool.size.count and not (ticket.junior and regime.count):
+        pooled = pooled_size(pool.size.mean, pool.level.mean, row.prediction, pool.near_zero)
+        apart = math.log(pooled) - math.log(unit)
+        apart /= 1 + (apart / UNLIKE) ** 8
+        unit = unit * math.exp(apart / (1 + regime.count)) if regime.count else pooled
+        ticket.scale_signals.pooled = apart * regime.count / (1 + regime.count)
+    ticket.unit = min(unit, HUGE)
 
-    When outcomes come in batches of thousands, a series may get one outcome a batch, and the regression sees too few
-    batches to learn a shared change. A rise is amplified because it is measured after each series has learned its
-    error, which understates it. A fall is damped because intervals that are too narrow are the worse mistake.
+
+@jit
+def _own_centre(ticket: Record) -> float:
+    """The model's own centre, in units from the base: the middle of its band, or else its prediction."""
+    return float(ticket.centre_signals.band or -clip(ticket.base / ticket.unit, 1.0))
+
+
+@jit
+def _scale(pool: Record, ticket: Record) -> float:
+    """In units, under the pool's present weights."""
+    return math.exp(clip(vectors.dot(pool.scale.weights, ticket.scale_signals.values), CUT))
+
+
+@jit
+def _catching_up(pool: Record, rank: Record) -> float:
+    """The factor by which the pool's latest errors have all missed their scales, as far as that is unheard of.
+
+    In a large panel the pool knows of a change long before any one series does.
     """
-    if pool.delay < SMALL_BATCH:
-        return 0.0
-    shortfall = math.log(max(1 + pool.shortfall, 0.01))
-    weight: float = pool.delay**2 / (pool.delay**2 + LARGE_BATCH**2)
-    return weight * shortfall * (RISE_POWER if shortfall > 0 else FALL_POWER)
+    return math.exp(rank.shortfall**5 / (rank.shortfall**4 + min(SHORTFALL**2 * pool.swing, 2.0) ** 2))
 
 
 @jit
-def _read_series(series: Record, nearest: Record, row: Record, ticket: Record, own: float) -> None:
-    shift, size, unit, prediction = ticket.centre_signals, ticket.scale_signals, ticket.unit, row.prediction
-    floor, most = FLOOR * unit, LARGEST_SIGNAL
-    shift.residual, shift.surprise = clip(series.residual / unit, most), clip(series.surprise / unit, most)
-    shift.quick_bias, shift.bias = clip(series.quick_bias / unit, most), clip(series.bias / unit, most)
-    shift.outcome, shift.change = clip((series.outcome - prediction) / unit, most), clip(series.change / unit, most)
-    shift.error = clip(series.error / unit, most)
-    size.slow_level = log_ratio(abs(prediction) + floor, series.slow_level + floor)
-    if series.log_gap != 0 and row.time > series.time:
-        ticket.log_lead = math.log(1 + row.time - series.time)
-        size.lead = clip(ticket.log_lead - series.log_lead, 2.0) if series.leads else 0.0
-        beyond = min(ticket.log_lead - series.log_gap, 10.0)
-        shift.near_outcome = shift.outcome * (math.exp((1 - math.exp(beyond)) / NEAR_STEPS) if beyond > 0.01 else 1.0)
-    if nearest.slow > TINY and nearest.horizon < row.horizon:
-        shift.nearest = clip(nearest.residual / nearest.slow, most)
-        size.nearest = log_ratio(nearest.fast / nearest.slow + FLOOR, 1 + FLOOR)
-
-    short, long = slots(row.time, series.log_gap)
-    if short >= 0 and series.visits[short]:
-        slot, trust = series.short[short], series.visits[short] / (series.visits[short] + SLOT_PRIOR)
-        shift.slot_residual = clip(slot.residual * series.slot_unit / unit, most)
-        shift.slot_bias = clip(slot.bias * series.slot_unit / unit, most)
-        shift.slot_outcome = clip((slot.outcome * series.slot_unit + series.mean_outcome - prediction) / unit, most)
-        if slot.last:
-            last = series.origin + slot.last * series.slot_unit
-            growth = (abs(prediction) + unit) / (abs(last - slot.residual * series.slot_unit) + unit)
-            shift.season_change = clip(series.season_change / unit, most)
-            shift.season_outcome = clip((last + series.season_change - prediction) / unit, most)
-            shift.slot_growth = (min(growth, LARGEST_GROWTH) - 1) * shift.slot_bias
-            size.season_distance = math.log(1 + abs(shift.season_outcome)) - 0.6  # Which is about its mean.
-        shift.anomaly = clip(series.anomaly / unit, most)
-        size.slot = log_ratio(own + trust * (slot.error * series.slot_unit - own) + floor, own + floor)
-    if long >= 0 and series.visits[SHORT_SLOTS + long]:
-        wide, visits = series.long[long], series.visits[SHORT_SLOTS + long]
-        trust = visits / (visits + 2 * SLOT_PRIOR)
-        shift.long_slot_outcome = clip(wide.outcome * series.slot_unit / unit, most)
-        size.long_slot = log_ratio(own + trust * (wide.error * series.slot_unit - own) + floor, own + floor)
+def importance_of(pool: Record, ticket: Record) -> float:
+    relative = 1.0 if ticket.junior else min(ticket.scale / (pool.size.mean + TINY), LARGEST_RATIO)
+    return float(relative**IMPORTANCE + 1e-6)
 
 
 @jit
-def _read_model(row: Record, ticket: Record) -> None:
-    """What the model says of its own error. A band with one side is mirrored in the prediction."""
-    if row.scale > 0:
-        ticket.band_scale = min(row.scale / ticket.unit, FARTHEST) + BAND_FLOOR
-        ticket.scale_signals.prediction_scale = log_ratio(ticket.band_scale, 1.0)
-    if not (math.isnan(row.lower) and math.isnan(row.upper)):
-        below, above = (row.prediction - row.lower) / ticket.unit, (row.upper - row.prediction) / ticket.unit
-        below = clip(abs(above) if math.isnan(below) else below, FARTHEST)
-        above = clip(abs(below) if math.isnan(above) else above, FARTHEST)
-        ticket.band_scale = abs(below + above) / 4 + BAND_FLOOR  # A 90% band spans about four mean errors.
-        ticket.centre_signals.band = clip((above - below) / 2, LARGEST_SIGNAL)
-        ticket.scale_signals.band = log_ratio(ticket.band_scale, 1.0)
+def learn(pool: Record, series: Record, row: Record, ticket: Record, outcome: float) -> None:
+    """Errors are those of the present weights on the ticket's signals, so that late outcomes correct nothing twice."""
+    rank, z, crowd = pool.ranks[ticket.junior], ticket.scale_signals.values, min(1 + pool.delay, MOST_CROWDED)
+    importance, issued = importance_of(pool, ticket), clip((outcome - ticket.centre) / ticket.scale, 1e6)
+    scale, weight = _present_scale(pool, series, ticket) * _catching_up(pool, rank), importance / crowd**CROWDING
+    error, target = (
+        issued * ticket.scale / (ticket.unit * scale),
+        (outcome - row.prediction - ticket.base) / ticket.unit,
+    )
+    target = clip(target, 1e6)
+
+    _fit_centre(rank.quick, ticket, target, scale, weight, QUICK_PRIOR, QUICK_DRIFT / crowd)
+    loss, sharpness = _loss((target - ticket.slow) / scale), SHARPNESS / math.sqrt(math.sqrt(crowd))
+    for rival, centre, memory in (
+        (rank.rivals[0], 1.0 * ticket.quick, MEDIUM + 2 * pool.delay),
+        (rank.rivals[1], _own_centre(ticket), online.lengthened(SLOW, pool)),
+    ):
+        online.compare(rival, importance * clip(loss - _loss((target - centre) / scale), CUT), sharpness, memory)
+    rank.bias += (clip(issued, CUT) - rank.bias) / (FAST + pool.delay / 2)
+    rank.size += (min(abs(error) - 1, CUT) - rank.size) / (FAST + pool.delay / 2)
+    if ticket.junior:
+        return
+    _fit_centre(pool.centre, ticket, target, scale, weight, PRIOR, DRIFT / crowd)
+
+    # Fisher scoring: on the Laplace likelihood for the log scale, and on the pinball loss for the arms.
+    online.observe(pool.scale, z, weight, SCALE_PRIOR, DRIFT / crowd)
+    vectors.scale_and_add(pool.scale.weights, 1.0, pool.scale.gain, min(abs(error), LARGEST_SIZE) - 1)
+    online.observe(pool.arms, z, weight * DENSITY**2 / TAIL, ARM_PRIOR, DRIFT / crowd)
+    memory = online.lengthened(online.LONGEST, pool)
+    for side in range(2):
+        arm = vectors.dot(pool.arms.weights[side], z)
+        step = (((2 * side - 1) * error > arm) - TAIL) / DENSITY
+        vectors.scale_and_add(pool.arms.weights[side], 1.0, pool.arms.gain, step)
+        if side == (error > 0):
+            online.add(pool.shape, error * ARM / max(arm, FLOOR), importance, memory)
+    if ticket.own_scale:
+        online.add(pool.own, (issued - ticket.own_centre) / ticket.own_scale, importance, memory)
+
+
+@jit
+def _present_scale(pool: Record, series: Record, ticket: Record) -> float:
+    """In units. With many rows in flight, the series' own means will have caught up with a change since the issue."""
+    regime, z, since = regimes.issuing(series, ticket), ticket.scale_signals, 0.0
+    if regime.count and z.youth < 0.5:
+        usual, floor = regime.slow + TINY, FLOOR * regime.slow + TINY
+        recent = log_ratio(regime.medium + floor, usual + floor) - z.medium
+        since = log_ratio(usual, ticket.unit) + recent * vectors.dot(pool.scale.weights, _RECENT)
+    return _scale(pool, ticket) * math.exp(since * series.delay / (series.delay + LONG))
+
+
+@jit
+def _fit_centre(
+    fit: Record, ticket: Record, target: float, scale: float, weight: float, prior: float, drift: float
+) -> None:
+    """One Kalman step with Huber's weight."""
+    error = target - vectors.dot(fit.weights, ticket.centre_signals.values)
+    online.observe(fit, ticket.centre_signals.values, weight / (scale * max(scale, abs(error) / CUT)), prior, drift)
+    vectors.scale_and_add(fit.weights, 1.0, fit.gain, error)
+
+
+@jit
+def _loss(error: float) -> float:
+    """Squared near zero, and absolute further out."""
+    return math.sqrt(1 + error * error)
+
+
+@jit
+def learn_shortfall(pool: Record, series: Record, ticket: Record, error: float) -> None:
+    """Follow the mean log of the errors' sizes in scales, and how far that usually strays."""
+    rank, size = pool.ranks[ticket.junior], abs(error) / ticket.unit / _present_scale(pool, series, ticket)
+    size = math.log(min(size, LARGEST_RATIO) + 1 / LARGEST_RATIO) - pool.usual_log
+    rank.shortfall += (size - rank.shortfall) / (2 * MEDIUM + pool.round / 4 + pool.delay / LONG)
+    if not ticket.junior:
+        memory = online.lengthened(2 * SLOW, pool)
+        pool.swing += (min(rank.shortfall**2, 4 * pool.swing) + 0.005 - pool.swing) / memory
+        pool.usual_log += (size - math.log(_catching_up(pool, rank))) / memory
+
+
+@jit
+def learn_sizes(pool: Record, family: Record, regime: Record, row: Record, ticket: Record, outcome: float) -> None:
+    """Tell the pool and the series' other horizons of an ordinary row, before its regime takes it in."""
+    error, residual, level = abs(outcome - ticket.centre), abs(outcome - row.prediction), abs(row.prediction)
+    memory = online.lengthened(SLOW, pool)
+    for size, value in ((pool.size, error), (pool.residual, residual), (pool.level, level)):
+        online.track(size, value, memory)
+    pool.near_zero = max(pool.near_zero - 1, memory * (level < min(residual, pool.size.mean)))
+    if row.horizon >= 0 and regime.count and (not family.size or row.horizon <= family.horizon):
+        fast = regime.fast + (error - regime.fast) / FAST
+        family.horizon, family.size = row.horizon, log_ratio(fast / ticket.unit + FLOOR, 1 + FLOOR)
+
+
+@jit
+def learn_miss(series: Record, ticket: Record, error: float) -> None:
+    """Count a series' misses of its own arms, beyond their share. That widens it for a while, and never narrows it."""
+    regime, arm = regimes.issuing(series, ticket), ARM * ticket.arms[int(error > 0)] * ticket.scale
+    excess = (abs(error) > arm * (1 + ticket.urgency)) - 2 * TAIL
+    regime.misses = max(regime.misses + MISS_GAIN * excess / (1 + series.delay / 2) - regime.misses / LONG, 0.0)

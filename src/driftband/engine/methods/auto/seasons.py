@@ -9,12 +9,12 @@ import numpy as np
 
 from driftband.engine.arrays import Floats, Integers
 from driftband.engine.compiled import jit
-from driftband.engine.methods.auto.records import WEEK_SLOTS
+from driftband.engine.methods.auto.records import LONG_SLOTS
 from driftband.model.fields import NO_TIME
 
 HOUR, DAY, YEAR = 3600.0, 86_400.0, 365.2425 * 86_400
-# Logs of the spacing from which a series counts as daily, weekly and monthly. Each lies well between two usual ones.
-DAILY, WEEKLY, MONTHLY = math.log(15 * HOUR), math.log(4 * DAY), math.log(17 * DAY)
+# The spacing from which a series counts as daily, weekly and monthly. Each lies well between two usual ones.
+DAILY, WEEKLY, MONTHLY = 15 * HOUR, 4 * DAY, 17 * DAY
 _EARLIEST, _LATEST = (datetime(year, 1, 1, tzinfo=UTC).timestamp() for year in (2, 9999))
 
 
@@ -57,26 +57,28 @@ def _offset(moment: float, zone: str) -> float:
 
 
 @jit
-def part(time: float, cycle: float, parts: int) -> int:
+def _part(time: float, cycle: float, parts: int) -> int:
     """Which of the equal parts of a cycle the time falls in."""
     return math.floor(time * parts / cycle) % parts
 
 
 @jit
-def slots(time: float, log_gap: float) -> tuple[int, int]:
-    """The slot of a series' short season and of its long one, or -1 for none."""
-    if math.isnan(time) or log_gap == 0:
-        return -1, -1
-    if log_gap < DAILY:
-        return part(time, DAY, 48), part(time, 7 * DAY, 28)
-    if log_gap < WEEKLY:
-        return part(time, 7 * DAY, 7), part(time, YEAR, 26)
-    if log_gap < MONTHLY:
-        return part(time, YEAR, 52), part(time, YEAR, 13)
-    return part(time + 10 * DAY, YEAR, 12), -1  # Months are stamped at their start, middle or end, not on the 20th.
+def slots(time: float, gap: float) -> tuple[int, int, float]:
+    """The slots of a series' season and of its pool's longer one, or -1, and a series' rows in each visit to that."""
+    if math.isnan(time) or not gap:
+        return -1, -1, 1.0
+    if gap < DAILY:
+        return _part(time, DAY, 48), _part(time, 7 * DAY, LONG_SLOTS), max(HOUR / 2 / gap, 1.0)
+    week = _part(time + 3.5 * DAY, YEAR, 52)  # New Year is in the middle of one.
+    if gap < WEEKLY:
+        return _part(time, 7 * DAY, 7), week, 7 * DAY / gap
+    if gap >= MONTHLY:  # Months are stamped at their start, middle or end, and not on the 20th.
+        week = _part(time + 10 * DAY, YEAR, 12)
+    return week, week, 1.0
 
 
 @jit
-def week_slot(time: float, log_gap: float) -> int:
-    """The half hour of the week, or -1 unless the series has several rows a day."""
-    return part(time, 7 * DAY, WEEK_SLOTS) if 0 < log_gap < DAILY and not math.isnan(time) else -1
+def date_of(time: float) -> int:
+    """The day of the year, counted from 1 March so that a leap day comes last."""
+    day = (math.floor(time / DAY) - 790) % 1461  # Day 790 was 1 March 1972.
+    return day % 365 if day < 1460 else 365

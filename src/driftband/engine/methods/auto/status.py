@@ -1,67 +1,76 @@
 """What the status says of faults: the regimes that are held aside now, and the rows that were set aside."""
 
+import math
 from typing import Any
 
 import numpy as np
 
-from driftband.engine.methods.auto import records
-from driftband.engine.state import State, Table
+from driftband.engine.compiled import jit
+from driftband.engine.methods.auto.records import STRETCHES, Record
+from driftband.engine.state import Table
 from driftband.model.fields import NO_HORIZON
 
-STRETCHES = 20  # The latest that are kept.
 NAMED = 10  # Series that the status names.
+LEAST_STRETCH = 3  # Rows. Fewer are outliers, and not worth a mention.
 
 
-class SetAside:
-    def __init__(self, state: State, pools: Table, series: Table) -> None:
-        self._pools, self._series = pools, series
-        self._log = state.table("auto.set aside", records.STRETCH, (STRETCHES,))
+@jit
+def note(pool: Record, series: Record, aside: bool) -> None:
+    """Count the rows that a series sets aside. When that ends, they join the pool's latest stretch or start one."""
+    if aside:
+        if not series.aside:
+            series.first_aside, series.first_time = pool.learned, series.time
+            pool.aside += 1
+        series.aside, series.last_time = series.aside + 1, series.time
+    elif series.aside:
+        stretch = pool.stretches[pool.stretch_count % STRETCHES]
+        overlaps = series.first_time <= stretch.last_time if series.time else series.first_aside <= stretch.last
+        if not (overlaps and stretch.rows):
+            pool.stretch_count += stretch.rows >= LEAST_STRETCH
+            stretch = pool.stretches[pool.stretch_count % STRETCHES]
+            stretch.series = stretch.rows = stretch.last = 0.0
+            stretch.first, stretch.first_time, stretch.last_time = math.inf, math.inf, -math.inf
+        stretch.series, stretch.rows = stretch.series + 1, stretch.rows + series.aside
+        stretch.first, stretch.last = min(stretch.first, series.first_aside), max(stretch.last, series.last)
+        stretch.first_time = min(stretch.first_time, series.first_time)
+        stretch.last_time = max(stretch.last_time, series.last_time)
+        series.aside, pool.aside = 0.0, pool.aside - 1
 
-    def add(self, pool: int, series: int) -> None:
-        """Note an episode that is being rolled back. It joins a stretch of its pool that it overlaps."""
-        episode, slot = self._series.records[series]["episode"], self._log.slot((), write=True)
-        log, first, last = self._log.records[slot], episode["opened"], episode["last"]
-        times = episode["first_time"], episode["last_time"]
-        for number, of_pool, count, rows, start, end, start_time, end_time in log.tolist():
-            same_times = times[1] and times[0] <= end_time and start_time <= times[1]
-            if of_pool == pool and (same_times or (first <= end and start <= last)):
-                joined = min(first, start), max(last, end), min(times[0], start_time), max(times[1], end_time)
-                log[(number - 1) % STRETCHES] = number, pool, count + 1, rows + episode["rows"], *joined
-                return
-        number = log["number"].max()
-        log[number % STRETCHES] = number + 1, pool, 1, episode["rows"], first, last, *times
 
-    def describe(self) -> dict[str, object]:
-        """Each fact only if there is something to say."""
-        facts: dict[str, object] = {}
-        if self._pools.used["episode"]["series"].any():
-            episodes = self._series.used["episode"]
-            slots = np.flatnonzero(episodes["confirmed"])
-            names = list(dict.fromkeys(self._series.keys[slot + 1][0] for slot in slots.tolist()))
-            times = episodes["first_time"][slots]
+def faults(pools: Table, series: Table) -> dict[str, object]:
+    """Each fact only if there is something to say."""
+    facts: dict[str, object] = {}
+    if pools.used["aside"].any():
+        slots = np.flatnonzero(series.used["aside"])
+        rows, times = int(series.used["aside"][slots].sum()), series.used["first_time"][slots]
+        if rows >= LEAST_STRETCH:
+            names = list(dict.fromkeys(series.keys[slot + 1][0] for slot in slots.tolist()))
             facts["regime_held"] = {
                 "series": len(names),
                 "names": [name for name in names[:NAMED] if name],
-                "rows": int(episodes["rows"][slots].sum()),
+                "rows": rows,
                 "from": _shown(times[times != 0].min()) if times.any() else None,
             }
-        if len(self._log):
-            stretches = sorted(self._log.used[0].tolist(), reverse=True)
-            facts["set_aside"] = [self._stretch(*stretch[1:]) for stretch in stretches if stretch[0]]
-        return facts
+    places, turns = np.nonzero(pools.used["stretches"]["rows"] >= LEAST_STRETCH)
+    if len(places):
+        stretches = pools.used["stretches"][places, turns]
+        latest = np.lexsort((stretches["last"], stretches["last_time"]))[::-1][:STRETCHES]
+        facts["set_aside"] = [_stretch(pools.keys[1 + places[k]], *stretches[k].tolist()) for k in latest]
+    return facts
 
-    def _stretch(self, pool: int, series: int, rows: int, first: int, last: int, start: float, end: float) -> Any:
-        horizon, *group = self._pools.keys[pool]
-        return {
-            "from": _shown(start),
-            "to": _shown(end),
-            "rows": rows,
-            "series": series,
-            "horizon": None if horizon == NO_HORIZON else horizon,
-            "group": group,
-            "first_outcome": first,
-            "last_outcome": last,
-        }
+
+def _stretch(pool: Any, series: float, rows: float, first: float, last: float, start: float, end: float) -> Any:
+    horizon, *group = pool
+    return {
+        "from": _shown(start),
+        "to": _shown(end),
+        "rows": int(rows),
+        "series": int(series),
+        "horizon": None if horizon == NO_HORIZON else horizon,
+        "group": group,
+        "first_outcome": int(first),
+        "last_outcome": int(last),
+    }
 
 
 def _shown(seconds: float) -> str | None:
