@@ -143,18 +143,17 @@ class Monitor:
                 if not isinstance(total, Iterable) or tuple(total) not in self.settings.totals:
                     raise InputError(f"this monitor's totals are {list(self.settings.totals)}", field="total")
                 store = store.total(Span(*total))
-            head, levels = store.head, []
-            overdue = store.engine().overdue.figures() if head.kind else OverdueFigures(0, 0.0)
+            head, engine, levels = store.head, store.engine() if store.head.kind else None, []
+            overdue = engine.overdue.figures() if engine else OverdueFigures(0, 0.0)
             for level in self.settings.levels:
                 covered, recent = int(store.tallies[level].verdicts[COVERED]), store.tallies[level].recent()
                 judged = int(store.tallies[level].verdicts.sum())  # With joint bands, these are runs.
                 overall = {"level": level, "covered": covered, "coverage": share(covered, judged)}
                 overall["worst_case_coverage"] = overdue.worst_case(covered, judged)
                 levels.append(overall | {"recent_coverage": recent.coverage, "recent_width": recent.width})
-            firing = {change.alarm for change in store.engine().firing()} if head.kind else set()
-            tally = store.engine().quantiles if head.kind else None
+            firing = {change.alarm for change in engine.firing()} if engine else set()
+            tally, by_class = (engine.quantiles, engine.classes) if engine else (None, None)
             quantiles = {"quantiles": msgspec.to_builtins(tally and tally.figures())} if self.settings.quantiles else {}
-            by_class = store.engine().classes if head.kind else None
             classes = {"classes": by_class.classes(), "empty_sets": by_class.empty_sets()} if by_class else {}
             lacking = msgspec.to_builtins(incomplete_runs(store, store.settings))
             incomplete = {"incomplete": lacking} if store.settings.totals else {}
@@ -167,8 +166,8 @@ class Monitor:
                 "unmatched": head.unmatched,
                 "levels": levels,
                 "alarms": [name for name in ENGINE_ALARMS if name in firing],
-                "missing_labels": store.engine().latest().watch.missing_labels() if head.kind else [],
-                "calibration": store.engine().latest().calibrator.method.describe() if head.kind else {},
+                "missing_labels": engine.latest().watch.missing_labels() if engine else [],
+                "calibration": engine.latest().calibrator.method.describe() if engine else {},
                 **quantiles,
                 **msgspec.to_builtins(classes),
                 **incomplete,

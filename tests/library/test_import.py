@@ -11,6 +11,7 @@ from typer.testing import CliRunner
 import driftband
 from driftband.client import batches
 from driftband.model import limits
+from driftband.tables.order import Order
 from driftband_daemon.app.cli import app
 from tests.support.streams import ROLLING, hour
 from tests.tables.support import panel
@@ -202,3 +203,12 @@ def test_a_row_that_the_method_cannot_take_stops_the_import_before_it_starts(sta
     with pytest.raises(driftband.InputError, match="line 202, column 'prediction_upper'"):
         send(service, frame)
     assert service.get("/v1/streams")["items"] == []
+
+
+def test_the_times_of_all_events_are_not_worked_out_again_for_each_batch(monkeypatch):
+    passes, at = [], Order.at.fget
+    monkeypatch.setattr(Order, "at", property(lambda order: passes.append(1) or at(order)))
+    monkeypatch.setattr(limits, "BATCH_ROWS", 10)
+    frame = pl.DataFrame({"time": list(map(hour, range(100))), "prediction": 0, "outcome": range(100)})
+    assert driftband.Monitor(method="rolling").import_frame(frame).outcomes == 100
+    assert len(passes) == 1

@@ -312,7 +312,7 @@ class Calls:
 
     @call
     def accept(self, stream: str, *, alarm: str = "drift") -> Steps[list[Row]]:
-        """Take what `drift`, `overdue`, `stale` or `idle` has found as usual, and return the alerts that this ends."""
+        """Take what an alarm other than `coverage` has found as usual, and return the alerts that this ends."""
         return list((yield Request("POST", f"{stream_path(stream)}/accept", {"alarm": alarm}, b"{}"))["ended"])
 
     @call
