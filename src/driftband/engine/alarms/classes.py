@@ -22,7 +22,15 @@ _UNEVEN = 0.28  # A class may be missed this often, or 1.5 times what the level 
 def tests(levels: tuple[float, ...]) -> list[Test]:
     """For each level: missed more often than covered. Likewise: missed far more often than before. Then the share."""
     missed = Test(
-        "group", "", CLASS, shared=0.05, growth=1.2, fewest=10, extra=math.log(len(levels)), of_class=OF_TRUE_CLASS
+        "group",
+        "",
+        CLASS,
+        shared=0.05,
+        growth=1.2,
+        fewest=10,
+        odds=1.15,
+        extra=0.5 + math.log(len(levels)),
+        of_class=OF_TRUE_CLASS,
     )
     pairs = [(missed._replace(name=str(level)), 1 - level) for level in levels]
     return [
@@ -30,8 +38,8 @@ def tests(levels: tuple[float, ...]) -> list[Test]:
             test._replace(promised=min(max(_UNEVEN, 1.5 * alpha), 0.9), least=max(0.5, 2 * alpha))
             for test, alpha in pairs
         ),
-        *(test._replace(odds=1.5, least=min(3 * alpha, 0.5 + alpha / 2)) for test, alpha in pairs),
-        Test("drift", "share", CLASS, shared=0, growth=1.1, fewest=300, rarity=5, of_class=SHARE),
+        *(test._replace(odds=1.7, least=min(3 * alpha, 0.5 + alpha / 2)) for test, alpha in pairs),
+        Test("drift", "share", CLASS, odds=1.15, extra=0.5, shared=0, growth=1.1, fewest=300, rarity=5, of_class=SHARE),
     ]
 
 

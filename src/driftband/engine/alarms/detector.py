@@ -13,7 +13,7 @@ from driftband.engine.compiled import jit, kernel
 from driftband.engine.state import BLANK
 from driftband.model.fields import NO_TIME
 
-GROUP_ODDS, GROUP_EXTRA = 1.3, 1.0  # A group is tolerated more, as there are many.
+GROUP_ODDS, GROUP_EXTRA = 1.15, 0.5  # A group is tolerated more, as there are many.
 RECENT_ROWS = 250  # That the figures for the metrics are from.
 # A scale states each series' own noise, but not the blips that all share, as a service's metrics do. Where steps take
 # at most so many microseconds, waiting costs little, so a whole step of such rows counts as one target.

@@ -54,9 +54,10 @@ def score(
         # Skip rows whose prediction is about zero: an exact zero is no sign of a leak.
         if predicted > NEGLIGIBLE * reference.size > 1e-9 * predicted:
             scores[VANISHED] = abs(error) < NEGLIGIBLE * reference.size
+    # This score rises later than WIDER, and so also tells when rare, large errors grow.
     if reference.lent or reference.count >= FIRST:
         sizes[LARGER] = min(abs(error) / max(reference.lent or reference.size, 1e-9 * predicted, 1e-300), 1e6)
-        scores[LARGER] = _graded((sizes[LARGER] / WIDE) ** 3)
+        scores[LARGER] = _graded((sizes[LARGER] / (2 * WIDE)) ** 3)
     return shift
 
 
