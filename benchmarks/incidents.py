@@ -17,9 +17,9 @@ from rich.table import Table
 
 from driftband.engine.calibrator import Calibrator
 from driftband.model.config import stream_settings
-from driftband.tables.hints import NO_HINTS
 from driftband.tables.history import History, read_history
 from driftband.tables.reading import read_table
+from driftband.tables.table import NO_HINTS
 
 METHODS = ("auto", "rolling")
 FAULTS = {

@@ -27,9 +27,9 @@ from river import conf
 from driftband.analysis.simulation import simulate
 from driftband.engine.batch import absent
 from driftband.model.settings import StreamSettings
-from driftband.tables.hints import NO_HINTS
 from driftband.tables.history import History, read_history
 from driftband.tables.reading import read_table
+from driftband.tables.table import NO_HINTS
 
 LEVEL, WINDOW = 0.9, 500
 UNBOUNDED = (-np.inf, np.inf)

@@ -14,8 +14,8 @@ from driftband.model.errors import InputError
 from driftband.model.rows import is_frame, plain
 from driftband.model.settings import StreamSettings
 from driftband.tables.frames import like, result_names, with_results
-from driftband.tables.hints import OPTIONS
 from driftband.tables.history import History
+from driftband.tables.table import OPTIONS
 
 if TYPE_CHECKING:
     from driftband.monitor import Monitor

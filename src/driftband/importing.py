@@ -8,6 +8,7 @@ from typing import NoReturn
 import numpy as np
 from msgspec import Struct, structs
 
+from driftband.analysis.terminal_text import assumptions
 from driftband.client import batches
 from driftband.client.connection import ServiceError, Steps
 from driftband.engine.arrays import Flags, Integers, texts
@@ -28,7 +29,6 @@ from driftband.stream.times import format_times
 from driftband.tables.frames import warn_of_doubtful_model
 from driftband.tables.history import History
 from driftband.tables.outcomes import has_outcome
-from driftband.tables.terminal_text import assumptions
 from driftband.tables.timestamps import local_fields
 from driftband.tables.zones import local_texts
 

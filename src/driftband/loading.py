@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from driftband.analysis.terminal_text import figure
 from driftband.model.fields import NO_HORIZON, NO_TIME
 from driftband.model.settings import IRREGULAR, Step, StreamSettings
 from driftband.tables.columns import read_columns
@@ -17,7 +18,6 @@ from driftband.tables.history import History, history_of
 from driftband.tables.reading import from_records
 from driftband.tables.steps import length
 from driftband.tables.table import TableError
-from driftband.tables.terminal_text import figure
 from driftband.tables.zones import DAY, YEAR
 
 FEWEST_ROWS = 1_000

@@ -6,9 +6,8 @@ import polars as pl
 from driftband.model.config import stream_settings
 from driftband.stream.columns import from_batch
 from driftband.tables.frames import read_frame
-from driftband.tables.hints import to_hints
 from driftband.tables.history import read_history
-from driftband.tables.table import Table
+from driftband.tables.table import Table, to_hints
 
 
 def read(path, settings=None, **hints):

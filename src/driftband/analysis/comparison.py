@@ -14,13 +14,13 @@ from msgspec import Struct
 from driftband.analysis import counted
 from driftband.analysis.simulation import Progress, Simulation, simulate
 from driftband.analysis.summary import summarize_levels
+from driftband.analysis.terminal_text import align, figure
 from driftband.analysis.trend import window_for
 from driftband.engine.arrays import Flags, Floats, Integers, factorize
 from driftband.engine.issued import COVERED, UNJUDGED, Intervals
 from driftband.model.errors import InputError
 from driftband.model.settings import MethodName, percent
 from driftband.stream.tally import mean
-from driftband.tables.terminal_text import align, figure
 
 METHODS: tuple[MethodName, ...] = get_args(MethodName)
 _TITLES = {"given": "the model's own band", "naive": "naive ± z × RMSE"}  # noqa: RUF001

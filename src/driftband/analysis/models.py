@@ -14,11 +14,11 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from msgspec import Struct
 
+from driftband.analysis.terminal_text import align, figure, printable
 from driftband.engine.arrays import Array, Flags, Floats, Integers, factorize
 from driftband.model.errors import InputError
 from driftband.model.fields import NO_TIME
 from driftband.stream.tally import mean
-from driftband.tables.terminal_text import align, figure, printable
 
 _TURNS = 4  # In a traffic split, a cell ends once the model has changed this often from one row to the next.
 Verdict = Literal["better", "worse", "unclear"]

@@ -77,10 +77,8 @@ def worst_groups(values: Array, verdict: Verdicts) -> list[Group]:
     """Sorted by the upper end of Wilson's interval, so that small groups with bad luck do not come first."""
     settled = verdict != UNJUDGED
     codes, names = factorize(values[settled].tolist())
-    sizes, hits = (
-        np.bincount(codes).tolist(),
-        np.bincount(codes[verdict[settled] == COVERED], minlength=len(names)).tolist(),
-    )
+    sizes = np.bincount(codes).tolist()
+    hits = np.bincount(codes[verdict[settled] == COVERED], minlength=len(names)).tolist()
     groups = [
         Group(None if name in ("", NO_HORIZON) else name, size, covered / size, *wilson(covered, size))
         for name, size, covered in zip(names, sizes, hits, strict=True)

@@ -15,6 +15,7 @@ from driftband.analysis.models import ModelItem
 from driftband.analysis.sampling_band import wilson
 from driftband.analysis.segments import MOST_ROWS, Segment, find_segments
 from driftband.analysis.simulation import Simulation
+from driftband.analysis.terminal_text import align, assumptions, figure, printable, section
 from driftband.engine.answers.quantile_tally import QuantileCalibration, QuantileTally, ready_quantiles
 from driftband.engine.arrays import Array, Integers, factorize
 from driftband.engine.class_tally import ClassCoverage, ClassTally, EmptySets
@@ -27,7 +28,6 @@ from driftband.model.times import format_time
 from driftband.stream.tally import mean, share
 from driftband.tables.order import first_rows
 from driftband.tables.table import listed, quote
-from driftband.tables.terminal_text import align, assumptions, figure, printable, section
 
 _EPISODES_SHOWN = _CLASSES_SHOWN = 10
 _LEAST_PROBABILITY = 1e-15  # In a log loss, so that a class that the model ruled out leaves it finite.
@@ -108,11 +108,8 @@ class Summary(Struct, frozen=True, kw_only=True):
             title = f"Model {quote(entry.model)}" if entry.model else "With no model"
             lines += ["", f"{title}: {entry.settled:,} settled", *_level_table(entry.levels)]
         if self.comparison:
-            lines += [
-                "",
-                f"Models side by side, at {percent(self.levels[0].level)}%",
-                *models.table(self.comparison),
-            ]
+            title = f"Models side by side, at {percent(self.levels[0].level)}%"
+            lines += ["", title, *models.table(self.comparison)]
         episodes = [_episode(episode, self.timezone) for episode in self.episodes[:_EPISODES_SHOWN]]
         if more := len(self.episodes) - len(episodes):
             episodes.append(f"and {more:,} more, which --json lists")
@@ -206,10 +203,8 @@ def compare_models(result: Simulation) -> list[ModelItem]:
     issues = history.order.events[history.order.events >= 0]
     rows = issues[result.verdicts[issues, 0] != UNJUDGED]
     batch, outcomes, issued = history.predictions[rows], history.outcomes[rows], result.issued[rows]
-    pairs, steps = (
-        first_rows(history.target[rows], batch.horizon),
-        counted.steps_of(batch, np.arange(len(rows)), settings),
-    )
+    pairs = first_rows(history.target[rows], batch.horizon)
+    steps = counted.steps_of(batch, np.arange(len(rows)), settings)
     return models.compare(counted.score(batch, outcomes, issued, settings, 0, pairs, steps))
 
 

@@ -15,7 +15,6 @@ from driftband.model.settings import StreamSettings
 from driftband.model.times import SECOND
 from driftband.stream.times import format_times
 from driftband.tables.cells import NOT_A_NUMBER, Numbers, as_text, is_blank, joined, read_numbers
-from driftband.tables.hints import Hints
 from driftband.tables.libraries import (
     NIXTLA,
     fields_of,
@@ -26,7 +25,7 @@ from driftband.tables.libraries import (
     recognise,
     refuse_flag,
 )
-from driftband.tables.table import Table, alike, find, listed, nearest, plain, quote
+from driftband.tables.table import Hints, Table, alike, find, listed, nearest, plain, quote
 from driftband.tables.timestamps import Context, Timestamps, read_times
 
 _SINGLE = tuple(name for name in FIELDS if name not in MAPPINGS)  # The fields that have one column each.

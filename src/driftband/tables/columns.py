@@ -26,10 +26,9 @@ from driftband.tables.column_mapping import (
     respell,
     stack_models,
 )
-from driftband.tables.hints import NO_HINTS, Hints
 from driftband.tables.order import Clocks, first_rows
 from driftband.tables.outcomes import join_outcomes, present_only
-from driftband.tables.table import Table, quote
+from driftband.tables.table import NO_HINTS, Hints, Table, quote
 from driftband.tables.timestamps import Timestamps
 
 _CODES = {-99.9, -999, -999.9, -9999, -99999, 999.9, 9999.9}  # What weather files write for a blank.

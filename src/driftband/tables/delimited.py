@@ -13,8 +13,7 @@ from driftband.engine.arrays import Integers
 from driftband.tables.cells import distinct
 from driftband.tables.column_mapping import named_fields
 from driftband.tables.header import HEADER_WITHIN, count_remarks, find_header, skipped_notes, tidy
-from driftband.tables.hints import Hints
-from driftband.tables.table import Table, TableError, quote
+from driftband.tables.table import Hints, Table, TableError, quote
 
 DELIMITERS = ",;\t|"
 _SAMPLE_CHARACTERS = 20_000

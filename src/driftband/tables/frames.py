@@ -27,13 +27,12 @@ from driftband.stream.columns import from_batch, to_encodable, to_predictions
 from driftband.stream.totals import ADVICE
 from driftband.tables import libraries
 from driftband.tables.columns import Columns, Live, read_columns
-from driftband.tables.hints import Hints, to_hints
 from driftband.tables.hubverse import lengthen
 from driftband.tables.outcomes import read_outcomes
 from driftband.tables.reading import read_table
 from driftband.tables.results import CALIBRATED, nothing_issued, provisional_column, restated_frame, result_columns
 from driftband.tables.steps import infer_step
-from driftband.tables.table import Table, distinct_names, make_room, plain, quote
+from driftband.tables.table import Hints, Table, distinct_names, make_room, plain, quote, to_hints
 from driftband.tables.timestamps import Timestamps, local_fields
 from driftband.tables.zones import local_texts
 

@@ -12,8 +12,7 @@ import numpy as np
 import polars as pl
 
 from driftband.tables.column_mapping import named_fields
-from driftband.tables.hints import Hints
-from driftband.tables.table import Table, distinct_names, quote
+from driftband.tables.table import Hints, Table, distinct_names, quote
 
 HEADER_WITHIN = 100  # Rows. Titles and export details stand above the header, but not more than this.
 _PREDICTING = {"prediction", "probabilities", "ds", "cutoff", "output_type"}

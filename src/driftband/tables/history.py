@@ -14,11 +14,10 @@ from driftband.stream.deduplicate import differences
 from driftband.tables.cells import refuse_cells
 from driftband.tables.column_mapping import field_of
 from driftband.tables.columns import Columns, blank, read_columns
-from driftband.tables.hints import NO_HINTS, Hints, Issue
 from driftband.tables.order import Clocks, Order, arrange, first_rows, first_with_key, row_numbers
 from driftband.tables.outcomes import has_outcome
 from driftband.tables.steps import issue_times
-from driftband.tables.table import Table, TableError, listed, quote
+from driftband.tables.table import NO_HINTS, Hints, Issue, Table, TableError, listed, quote
 from driftband.tables.timestamps import holds_dates, read_time_cells
 from driftband.tables.zones import FIRST, YEAR
 

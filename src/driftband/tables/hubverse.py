@@ -13,10 +13,9 @@ from driftband.model.errors import ConflictError, InputError
 from driftband.model.settings import StreamSettings
 from driftband.tables.cells import as_text, is_blank, joined
 from driftband.tables.column_mapping import field_of
-from driftband.tables.hints import NO_HINTS, Hints
 from driftband.tables.libraries import NIXTLA, choose_band, fields_of, recognise
 from driftband.tables.order import first_rows
-from driftband.tables.table import Table, alike, find, is_nameless, make_room, plain, quote
+from driftband.tables.table import NO_HINTS, Hints, Table, alike, find, is_nameless, make_room, plain, quote
 
 OUTPUT = ("output_type", "output_type_id", "value")
 _EARLIER = ("type", "quantile", "value", "target", "target_end_date")  # The COVID-19 hubs' format.

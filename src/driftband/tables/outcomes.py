@@ -16,9 +16,8 @@ from driftband.stream.check import check_outcomes
 from driftband.stream.rejections import refuse
 from driftband.tables import cells, hubverse
 from driftband.tables.column_mapping import ColumnMapping, MappedTable, field_of, join_columns, map_columns, require
-from driftband.tables.hints import NO_HINTS, Hints
 from driftband.tables.order import first_rows
-from driftband.tables.table import Table, TableError, alike, find, is_nameless, listed, plain, quote
+from driftband.tables.table import NO_HINTS, Hints, Table, TableError, alike, find, is_nameless, listed, plain, quote
 from driftband.tables.timestamps import local_fields
 
 _FIELDS = tuple(field.name for field in OF_OUTCOME)

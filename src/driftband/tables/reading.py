@@ -18,8 +18,7 @@ import polars as pl
 from driftband.model import limits
 from driftband.model.fields import PREFIXES
 from driftband.tables.header import to_column
-from driftband.tables.hints import Hints
-from driftband.tables.table import Table, TableError
+from driftband.tables.table import Hints, Table, TableError
 
 PARQUET, JSON_LINES, EXCEL = (".parquet", ".pq"), (".jsonl", ".ndjson", ".json"), (".xlsx", ".xlsm")
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]

@@ -8,8 +8,8 @@ from driftband.model.errors import InputError
 from driftband.model.fields import NO_HORIZON, NO_TIME
 from driftband.model.settings import IRREGULAR, Step, StreamSettings
 from driftband.model.times import SECOND
-from driftband.tables.hints import Issue
 from driftband.tables.order import first_rows, times_between
+from driftband.tables.table import Issue
 from driftband.tables.timestamps import Timestamps
 from driftband.tables.zones import DAY, HOUR, YEAR, start_of_day, to_utc, to_wall
 

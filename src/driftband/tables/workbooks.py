@@ -16,8 +16,7 @@ from openpyxl.utils import range_boundaries
 from driftband.model.errors import DriftbandError
 from driftband.tables.cells import side_by_side
 from driftband.tables.header import HEADER_WITHIN, count_remarks, find_header, skipped_notes, tidy, to_column
-from driftband.tables.hints import Hints
-from driftband.tables.table import Table, TableError, quote
+from driftband.tables.table import Hints, Table, TableError, quote
 
 
 def read_workbook(data: bytes, name: str, hints: Hints) -> Table:

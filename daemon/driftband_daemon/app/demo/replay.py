@@ -11,9 +11,9 @@ from driftband.model.rows import Row
 from driftband.model.settings import StreamSettings
 from driftband.model.times import SECOND, parse_time
 from driftband.stream.columns import from_batch
-from driftband.tables.hints import NO_HINTS
 from driftband.tables.history import History, read_history
 from driftband.tables.reading import read_table
+from driftband.tables.table import NO_HINTS
 
 HOUR = 3600 * SECOND
 BEGINNING = parse_time("2013-04-01")

@@ -16,10 +16,9 @@ from driftband.stream.deduplicate import differences
 from driftband.tables import cells
 from driftband.tables.column_mapping import field_of
 from driftband.tables.columns import read_columns
-from driftband.tables.hints import Hints
 from driftband.tables.order import Clocks, first_rows, first_with_key
 from driftband.tables.outcomes import read_outcomes
-from driftband.tables.table import Table
+from driftband.tables.table import Hints, Table
 from driftband.tables.timestamps import Timestamps, local_fields, read_times
 from driftband_daemon.sources.source import SourceError
 from driftband_daemon.sources.sql.faults import Faults

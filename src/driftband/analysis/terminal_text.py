@@ -1,4 +1,4 @@
-"""What was assumed about a table, as lines for a terminal."""
+"""Figures, tables and what was assumed in reading, as lines for a terminal."""
 
 from collections.abc import Sequence
 
