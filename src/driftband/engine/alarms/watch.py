@@ -28,7 +28,7 @@ from driftband.model.fields import Kind
 from driftband.model.settings import Span, StreamSettings, percent
 
 _GRADED = Test("drift", "wider", odds=1.15, rows_per_flip=0.5, apart=True)  # It tolerates errors about 10% wider.
-_BIAS = _GRADED._replace(name="biased", odds=1.4)  # About 0.4 usual errors.
+_BIAS = _GRADED._replace(name="biased", odds=1.4)  # About 0.3 usual errors.
 _GROSS = Test("drift", "gross", odds=1.2, slack=0.002, shared=0, growth=1, gross=True, apart=True)
 # In the order of the scores in `reference`.
 _DRIFT = [
