@@ -198,3 +198,12 @@ def test_a_monitor_keeps_a_total_for_as_long_as_its_steps():
     after = monitor.status(total=(1, 2))
     assert (after["predictions"], after["settled"]) == (before["predictions"], before["settled"])
     assert after["levels"][0]["covered"] == before["levels"][0]["covered"] - 2 * len(models)
+
+
+def test_a_step_that_a_monitor_has_forgotten_can_come_again():
+    monitor = Monitor(method="rolling", totals=[[1, 2]], remember=1)
+    monitor.predict(run(1, 1) + run(1, 1, today=2))
+    monitor.observe([{"time": day(step), "outcome": 1} for step in (1, 2, 3, 4)])
+    monitor.predict(run(1, today=2))
+    assert monitor.observe(time=day(3), outcome=5)["stored"] == 1
+    assert monitor.status(total=(1, 2))["settled"] == 2

@@ -109,6 +109,10 @@ def test_a_monitor_refuses_to_correct_what_it_has_forgotten(tmp_path):
     restated = pl.DataFrame({"series": "a", "time": [hour(40), hour(3)], "prediction": 0, "outcome": 9})
     with pytest.raises(ConflictError, match=r"row 1.*forgotten.*nothing was imported"):
         monitor.import_frame(restated, revise=True)
+    monitor.predict(id=1, prediction=0)
+    with pytest.raises(ConflictError, match="earlier row"):
+        monitor.observe([{"id": 1, "outcome": value} for value in (5, 6)], revise=True)
+    assert monitor.status()["pending"] == 1
     assert monitor.observe(rows([40])[1], revise=True) == {"stored": 1, "duplicates": 0, "unmatched": 1}
 
 

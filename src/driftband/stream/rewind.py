@@ -1,6 +1,7 @@
 """Applies corrections to a monitor's memory: go back to a checkpoint, and replay the remembered rows as they stand."""
 
 from collections.abc import Iterable, Iterator
+from typing import Self
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from driftband.engine.batch import Batch, Outcomes, Predictions
 from driftband.engine.calibrator import Tickets
 from driftband.model.errors import ConflictError
 from driftband.model.fields import NO_TIME
+from driftband.model.settings import Span
 from driftband.model.times import format_time
 from driftband.model.voids import Bounds, Void
 from driftband.stream import ingest, runs, totals
@@ -27,6 +29,12 @@ class MonitorStore(MemoryStore):
     """A store in memory that can unlearn."""
 
     _changed_from: int | None = None  # The first position that must be learned again.
+    _is_total = False
+
+    def total(self, span: Span) -> Self:
+        total = super().total(span)
+        total._is_total = True
+        return total
 
     def feed_totals(self, new: Stored, settled: Stored, issues: Flags | None = None, live: bool = True) -> None:
         totals.feed(self, new, settled, issues, live)
@@ -81,7 +89,10 @@ class MonitorStore(MemoryStore):
 
     def check_revisions(self, batch: Outcomes) -> None:
         """Nothing can be rolled back, so revisions that reach too far are refused before any row is stored."""
-        unknown = np.array([key not in self.targets for key in batch.targets()], bool)
+        keys = batch.targets()
+        if not self.checkpoints and len(set(zip(keys, batch.outcome.tolist(), strict=True))) > len(set(keys)):
+            raise ConflictError(f"this monitor cannot go back, even to an earlier row of this batch; {_CURE}")
+        unknown = np.array([key not in self.targets for key in keys], bool)
         self._refuse_forgotten(np.where(unknown, batch.time, NO_TIME), "time")
         found = self.find_outcomes(batch)
         self._refuse_out_of_reach(self.by_target(batch[found.rows[batch.outcome[found.rows] != found.outcome]])[1])
@@ -107,7 +118,10 @@ class MonitorStore(MemoryStore):
 
     def revise(self, batch: Outcomes, before: Found, revised_at: Integers) -> None:
         self.flush()
-        self._refuse_out_of_reach(numbers := self.by_target(batch)[1])
+        numbers = self.by_target(batch)[1]
+        if self._is_total:  # It never refuses a step, as when one that was forgotten comes again with another outcome.
+            numbers = numbers[~self.out_of_reach(numbers)]
+        self._refuse_out_of_reach(numbers)
         self._relearn_from({self.entries[number].position for number in numbers.tolist()} - {PENDING})
         columns = (before.outcome, batch.outcome, batch.known_at)
         for (_, target), old, new, at in zip(self._find(batch), *map(np.ndarray.tolist, columns), strict=True):
