@@ -78,7 +78,8 @@ def test_corrected_probabilities_are_never_much_worse_and_learn_each_class(histo
     assert max(ratios.values()) < 1.01
     assert ratios["60 classes, each biased"] < 0.85
     size, coverage, *_ = figures(histories["a class never seen"])
-    assert (size < 3.2, coverage) == (True, pytest.approx(0.9, abs=0.005))
+    # The model tells nothing of that class, so even the true chances, given what it does tell, need sets of 3.46.
+    assert (size < 3.46, coverage) == (True, pytest.approx(0.9, abs=0.005))
 
 
 @pytest.mark.parametrize("per_class", [False, True])

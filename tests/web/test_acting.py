@@ -44,7 +44,7 @@ def test_exactly_the_rows_on_screen_are_voided(start):
         page.get_by_role("button", name="Take back").click()
         page.goto(f"{service.url}/#/streams/s/audit")
         expect(page.get_by_role("dialog")).to_have_count(0)
-        expect(page.get_by_role("table")).to_contain_text("void 1, 50 predictions, 50 outcomes")
+        expect(page.locator(".card", has_text="Audit trail")).to_contain_text("void 1, 50 predictions, 50 outcomes")
 
 
 def test_void_accept_adopt_and_sign_out(start, postgres_url, tmp_path):
