@@ -412,6 +412,7 @@ def test_the_prediction_follows_a_blip_but_not_an_outage_until_it_has_lasted_a_d
     assert lasting[outage].all()
     assert np.abs(predictions - usual)[outage].max() < 5
     assert lasting[19 * day + 18 * hour]
+    assert np.nanmin(predictions) >= 0
     assert not lasting[day : 15 * day].any()
     assert not lasting[15 * day + 13 * hour : 19 * day].any()  # It has no echo on the next days,
     assert not lasting[20 * day :].any()  # and nor has the new level.

@@ -38,6 +38,7 @@ _STATE = np.dtype(
     [
         ("seen", "i8"),  # Values so far.
         ("last", "f8"),
+        ("least", "f8"),  # No prediction is lower: zero, until the series has been negative.
         ("baseline", "f8"),
         ("mean", "f8"),  # Of the values' sizes.
         ("swing", "f8"),  # Their mean distance from that.
@@ -93,18 +94,20 @@ def _run(states: Array, past: Array, step: int, first: int, values: Floats, pred
             state.baseline, state.seen, state.unusual, state.held = state.last, 1, 0, False
         state.baseline += change * step / slot
         trend = state.trend if abs(state.trend) > TREND * state.usual_error else 0.0
-        followed = state.last + agreed * step / slot + trend
+        followed = max(state.last + agreed * step / slot + trend, state.least)
         if state.seen:
-            predicted[index], scales[index] = state.baseline if state.held else followed, _scale(state)
+            predicted[index] = max(state.baseline, state.least) if state.held else followed
+            scales[index] = _scale(state)
         elif not math.isnan(value):
             state.baseline = followed = value
         if not math.isnan(value):
+            state.least = -math.inf if value < 0 else state.least
             unit = (abs(usual) / state.mean + FLOOR) if state.mean and not math.isnan(usual) else 1 + FLOOR
             distance = (value - state.baseline) / unit
             limit = math.inf
             if state.seen >= day and not math.isnan(usual):
-                least = min(state.swing, LEAST_LIMIT * abs(usual)) + ROUNDING * abs(value)
-                limit = max(unit * state.limits[int(distance > 0)], least)
+                floor = min(state.swing, LEAST_LIMIT * abs(usual)) + ROUNDING * abs(value)
+                limit = max(unit * state.limits[int(distance > 0)], floor)
             if _judge(state, past, step, time, value, usual, limit):
                 _learn(state, value, value - followed, trend, hour, day)
             state.seen, state.last, state.error = state.seen + 1, value, abs(value - followed)
