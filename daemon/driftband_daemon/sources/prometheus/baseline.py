@@ -43,7 +43,7 @@ _STATE = np.dtype(
         ("mean", "f8"),  # Of the values' sizes.
         ("swing", "f8"),  # Their mean distance from that.
         ("error", "f8"),  # The size of the last one-step error,
-        ("usual_error", "f8"),  # and the geometric mean of those that were not zero, over half an hour.
+        ("usual_error", "f8"),  # and the geometric mean of the recent ones that were not zero.
         ("moves", "i8"),  # How many those were.
         ("trend", "f8"),  # The mean change that like days did not foresee.
         ("unusual", "i8"),  # Steps in a row.
@@ -149,12 +149,13 @@ def _learn(state: Record, value: float, error: float, trend: float, hour: int, d
     state.mean += (abs(value) - state.mean) / min(state.seen + 1, day)
     state.swing += (abs(abs(value) - state.mean) - state.swing) / min(state.seen + 1, day)
     # Neither blips nor rests may change the usual error much, or scaled errors would seem to drift.
-    memory = min(1 + state.moves * YOUNG, hour / 2)
+    steps = max(hour / 2, 30.0)
+    memory = min(1 + state.moves * YOUNG, steps)
     if abs(error) > ROUNDING * abs(value):
         ratio = min(max(abs(error) / state.usual_error, 1 / CUT), CUT) if state.moves else 1.0
         state.usual_error, state.moves = (state.usual_error or abs(error)) * ratio ** (1 / memory), state.moves + 1
     cut = CUT * state.usual_error
-    state.trend += (min(max(error, -cut), cut) + trend - state.trend) / (hour / 2)
+    state.trend += (min(max(error, -cut), cut) + trend - state.trend) / steps
 
 
 @jit
