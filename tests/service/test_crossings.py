@@ -265,6 +265,8 @@ def test_a_keyless_table_is_recognised_after_its_void_row_is_corrected(either):
     either.void(first=0, last=0)
     imported = either.import_frame(table.with_columns(prediction=0.0))
     assert (imported.predictions, imported.outcomes, either.status()["settled"]) == (1, 0, 20)
+    either.void(first=0)
+    assert either.import_frame(table.with_columns(pl.col("prediction") / 100)).predictions == 20  # Zeros too.
 
 
 def test_an_erased_model_that_was_out_of_use_leaves_no_name(served):

@@ -37,8 +37,9 @@ def earlier_name(
     ours = ours[np.array([row_at[id[NAME_LENGTH:]] for id in theirs.id.tolist()], np.int64)]
     unlike = _unlike_predictions(ours, theirs) | _unlike_outcomes(store, ours, first.outcomes, theirs)
 
-    # A void row was a mistake, which the table may have corrected since. It counts only if it agrees.
-    telling = ~unlike | (stored.void[stored.seed == seed] == 0)
+    # A table may have corrected its void rows. If they are all void, its correction is another table.
+    names, live = np.array([id[:NAME_LENGTH] for id in theirs.id.tolist()]), stored.void[stored.seed == seed] == 0
+    telling = ~unlike | live | ~np.isin(names, names[live])
     tables: defaultdict[str, dict[str, bool]] = defaultdict(dict)
     for id, agrees in zip(theirs.id[telling].tolist(), (~unlike[telling]).tolist(), strict=True):
         places = tables[id[:NAME_LENGTH]]
