@@ -278,3 +278,14 @@ def test_an_erased_model_that_was_out_of_use_leaves_no_name(served):
     assert sql(service, "SELECT content FROM notes WHERE name = 'out of use'") == [('["for-Acme"]',)]
     client.erase("s", series="Acme")
     assert b"Acme" not in everything(service)
+
+
+def test_a_revision_that_retain_passes_is_still_learned(served):
+    service, client = served
+    events = [{"prediction": {"id": id, "time": hour(id), "prediction": 0}} for id in range(30)]
+    events += [{"at": hour(id), "outcome": {"id": id, "outcome": 1 if id > 20 else 0.5}} for id in range(30)]
+    client.replay("s", events)
+    client.observe("s", [{"id": id, "outcome": 1.01} for id in range(21, 30)], revise=True, wait=False)
+    cut(service, 100)
+    service.catch_up("s")
+    assert (client.history("s"), bounds(client.predict("s", prediction=0))) == ([], [[-1.01, 1.01]])

@@ -36,6 +36,7 @@ def move_cut(stream: StreamTransaction, before: int) -> bool:
         stream.save_state()
     if cut is None or cut.edition != head.edition or not rebuild.is_whole(stream, cut):
         cut = rebuild.start_replay(stream, "cut", head.edition)
+    cut.as_revised = True  # A small revision may still be waiting for its rebuild, which will start from here.
     rebuild.advance_replay(stream, cut, first + passed)
     settlements.delete_before(connection, stream.id, cut.settled)
     journal.delete_revisions(connection, stream.id, cut.settled)
