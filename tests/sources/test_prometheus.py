@@ -431,3 +431,15 @@ def test_an_outage_is_named_within_ten_minutes_and_a_blip_that_all_series_share_
     started, ended = (parse_time(alert[name]) // (60 * SECOND) - steps[-300] for name in ("started_at", "ended_at"))
     assert 0 < started < 10
     assert ended >= outages.OUTAGE
+
+
+def test_rare_errors_raise_nothing_by_the_hour_and_an_outage_of_a_constant_is_named():
+    steps = outages.START + np.arange(16 * DAY)
+    for seed in range(6):
+        rate = 0.1 * (1 - 0.8 * np.cos(steps / DAY * 2 * np.pi))  # The stored rows begin in the quiet of the night.
+        errors = outages.over_5m(np.random.default_rng(seed).poisson(rate) / 60)
+        assert not outages.alerts(outages.rows({"s0": errors}, steps, 14 * DAY))
+    up = 1.0 * ((steps < steps[-300]) | (steps >= steps[-300] + outages.OUTAGE))
+    delay, lag = outages.named(outages.alerts(outages.rows({"s0": up}, steps, 14 * DAY)), steps[-300])
+    assert delay <= 10
+    assert 0 <= lag < 60

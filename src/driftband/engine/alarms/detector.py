@@ -234,6 +234,16 @@ def _score(
         own.centre = own.scale = own.recent = own.size = own.lent = 0.0
         own.count, own.epoch = 0, board.epoch + epoch
     shift = reference.score(own, error, predicted, board.scale, scores, sizes)
+    # A scale says how large errors are, but not how often there are any, as in a count of failures.
+    tie = rows.scaled[row] and abs(error) < 1e-6 and own.count >= reference.FIRST
+    if tie and not (drifting or board.drifting):
+        if own.size < 1e-6:  # Nothing but zeros so far, so the scale is taken at its word. Errors are in eighths.
+            own.scale = own.size = own.recent = 1 / 16
+            own.count = int(reference.RECENT)
+        for index in range(reference.SCORES):
+            if index != reference.GROSS and index != reference.HUGE:
+                scores[index] = np.nan
+        return shift
     gross = gross or board.gross > 0
     distance = reference.learn(own, error, predicted, rows.centred, drifting or board.drifting > 0, gross)
     if not math.isnan(scores[0]):
