@@ -131,10 +131,15 @@ def test_lasting_drift_ends_only_after_a_day_and_enough_outcomes(spacing, lasts)
 def test_a_gross_fault_just_after_a_new_reference_or_during_an_episode_is_not_adopted():
     errors = np.r_[noise(2_000), 2.5 * noise(3_000, 1)]
     _, expired = changes(watch(PLAIN.settle(errors)), "drift")
-    for start in (expired.row - 20, expired.row + 30):
+    for start in (expired.row - 20, expired.row + 1, expired.row + 30):
         broken = errors.copy()
         broken[start : start + 200] *= 100
         assert flags(watch(PLAIN.settle(broken)), "drift")[start + 25 : start + 200].all()
+
+
+def test_gross_errors_that_last_become_the_reference_once():
+    fired, adopted = changes(watch(PLAIN.settle(np.r_[noise(2_000), 100 * noise(4_000, 1)])), "drift")
+    assert (fired.firing, "has lasted a day" in adopted.summary) == (True, True)
 
 
 def widened(alarm, factor, rows=3_000):

@@ -30,7 +30,7 @@ TABLES = {
 }
 _SERIES = np.dtype([("centre", "f8"), ("scale", "f8"), ("count", "i2"), ("last", "i2"), ("epoch", "i4")])
 _DETECTOR_WORDS, _FIRING, _OUTCOMES, _EPOCH = 258, 257, 248, 258  # The misses follow the outcomes.
-_USUAL_WIDER = 0.27  # The mean of that score for Gaussian errors.
+_USUAL_WIDER = 0.3  # The mean of that score for Gaussian errors.
 _RECENT = 200  # Outcomes that the old figures of `drift` were from.
 
 

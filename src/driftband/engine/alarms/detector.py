@@ -231,7 +231,7 @@ def _score(
     """Score a row's error and learn from it. Returns its shift or, for a loss, the loss itself."""
     error, predicted = rows.errors[row], rows.predicted[row]
     if own.epoch != board.epoch + epoch:
-        own.centre = own.scale = own.recent = own.size = own.lent = 0.0
+        own.scale = own.size = own.lent = 0.0  # The first error replaces the centre.
         own.count, own.epoch = 0, board.epoch + epoch
     shift = reference.score(own, error, predicted, board.scale, scores, sizes)
     # A scale says how large errors are, but not how often there are any, as in a count of failures.

@@ -287,6 +287,8 @@ class Detector:
             if other[1] in renewed and (other[0] == slot or (not slot and index < self._of_errors)):
                 self._end(other, ending)
         is_series = index < self._of_errors and self.groups.heads.keys[slot][:1] == ("series",)
+        if any(finding.test.gross for finding in self._ended.values()) and (is_series or not slot):
+            self._forget_recent(self.groups.heads.keys[slot][1:])
         if is_series:
             self.groups.heads.records["epoch"][slot] += 1
         elif not slot and index < self._of_errors:
@@ -304,6 +306,14 @@ class Detector:
                 _forget(self.groups.tracks.records[:, self._columns[other_test]], slots)
             if not is_series:
                 _forget(self._stream.records[:, other_test], np.array([1]))
+
+    def _forget_recent(self, series: Key) -> None:
+        """Gross errors have become usual for this series or, with an empty key, for all."""
+        slots = np.array(
+            [at for at, key in enumerate(self.references.keys) if at and key[: len(series)] == series], int
+        )
+        self.references.touch(slots)
+        self.references.records["recent"][slots] = 0
 
     def _end(self, place: Place, ending: str) -> None:
         finding = self._ended[place] = self._finding(place, ending)

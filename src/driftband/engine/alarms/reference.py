@@ -54,6 +54,11 @@ def score(
         # Skip rows whose prediction is about zero: an exact zero is no sign of a leak.
         if predicted > NEGLIGIBLE * reference.size > 1e-9 * predicted:
             scores[VANISHED] = abs(error) < NEGLIGIBLE * reference.size
+    elif reference.recent:  # A new reference must not adopt a gross fault, so the last one's recent errors stand in.
+        shift = min(max((error - reference.centre) / reference.recent, -1e6), 1e6)
+        sizes[GROSS] = sizes[HUGE] = abs(shift)
+        scores[GROSS] = _graded((shift / FAR) ** 4)
+        scores[HUGE] = _graded((shift / VERY_FAR * (reference.recent / max(reference.recent, stream_scale))) ** 4)
     # This score rises later than WIDER, and so also tells when rare, large errors grow.
     if reference.lent or reference.count >= FIRST:
         sizes[LARGER] = min(abs(error) / max(reference.lent or reference.size, 1e-9 * predicted, 1e-300), 1e6)
@@ -72,6 +77,8 @@ def learn(reference: Record, error: float, predicted: float, centred: bool, drif
         pull = min(max(distance, -2 * scale), 2 * scale)  # The centre is near the median, whatever the tails.
         if reference.scale:
             distance = min(max(distance, -FAR * scale), FAR * scale)
+    elif reference.recent and (gross or abs(distance) > FAR * reference.recent):
+        return 0.0
     if reference.count < (FIRST if drifting else MATURE):
         reference.count += 1
         reference.size += (abs(reference.centre + distance) - reference.size) / reference.count
