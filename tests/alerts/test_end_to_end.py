@@ -52,7 +52,7 @@ def test_a_broken_model_reaches_a_person_and_the_dashboard(start, inbox, run, tm
     model(200, 200, error=3)
     (fired,) = eventually(lambda: arrivals(person))
     assert (fired["status"], fired["labels"]["stream"], fired["labels"]["severity"]) == ("firing", "demand", "critical")
-    assert re.search(r"Recent coverage is [\d.]+% at level 0\.9\.$", fired["annotations"]["summary"])
+    assert re.search(r"coverage was [\d.]+% over \d+ outcomes\. It began", fired["annotations"]["summary"])
 
     model(400, 500, error=0.5)
     eventually(lambda: [alert["status"] for alert in arrivals(person)] == ["firing", "resolved"])

@@ -318,8 +318,9 @@ class Detector:
     def _end(self, place: Place, ending: str) -> None:
         finding = self._ended[place] = self._finding(place, ending)
         one = self._write(place)
-        # A brief episode may have been chance, so what led up to it stays learned. A longer one was a fault.
-        if one["mild"]["sums"]["rows"] - one["sharp"]["sums"]["rows"] >= AFTER_A_DAY:
+        # A brief episode may have been chance, so what led up to it stays learned, unless it would outweigh all else.
+        faulty = one["mild"]["sums"]["rows"] - one["sharp"]["sums"]["rows"]
+        if faulty >= min(one["mild"]["before"]["seen"] * one["width"], AFTER_A_DAY):
             one["baseline"] = one["mild"]["before"]
         if ending == "recovered" and one["state"] == RELEASED:
             one["baseline"]["size"] = finding.size

@@ -234,6 +234,8 @@ def _compare_numbers(finding: Finding) -> tuple[str, Evidence]:
             f"the errors are biased: outcomes lie further {side} the predictions, by {_times(shift)} the usual error"
         )
         return change, evidence | {"direction": "biased"}
+    if ratio < 1:  # Where most errors are zero, a few early ones can dominate the usual size.
+        return "large errors are more frequent than before", {"direction": "wider"}
     return f"the errors are {_times(ratio)} as wide as before", evidence | {"direction": "wider"}
 
 
