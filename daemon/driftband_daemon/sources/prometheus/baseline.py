@@ -30,7 +30,7 @@ ADOPT = 0.9  # Days after which a change is the new normal. `drift` must see tha
 FLOOR = 0.25  # A size that varies with the time of day never falls below this share of its mean.
 YOUNG = 0.2  # A young series' errors are averaged over this share of its life, since a process starts busy.
 CUT = 6.0  # In usual errors: the most that one error teaches.
-TREND = 0.4  # Likewise, the least trend that is believed.
+TREND = 0.25  # Likewise, the least trend that is believed.
 ROUNDING = 1e-6  # The history is kept in single precision.
 
 Record = Any  # One element of an array of `_STATE`, whose fields compiled code reads as attributes.
@@ -151,7 +151,7 @@ def _learn(state: Record, value: float, error: float, trend: float, hour: int, d
     # Neither blips nor rests may change the usual error much, or scaled errors would seem to drift.
     steps = max(hour / 2, 30.0)
     memory = min(1 + state.moves * YOUNG, steps)
-    if abs(error) > ROUNDING * abs(value):
+    if abs(error) > 1e-12 * abs(value):  # Less is only the rounding in `rate`.
         ratio = min(max(abs(error) / state.usual_error, 1 / CUT), CUT) if state.moves else 1.0
         state.usual_error, state.moves = (state.usual_error or abs(error)) * ratio ** (1 / memory), state.moves + 1
     cut = CUT * state.usual_error
