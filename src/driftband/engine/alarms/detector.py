@@ -259,7 +259,7 @@ def _score(
             board.changes += ((scores[reference.HIGHER] - own.last) ** 2 - board.changes) / min(
                 board.scored, track.YOUNG / 2
             )
-            shared = min(max(1 - board.changes / (2 * board.squares + 1e-12), 0.0) ** 2, 0.8)
+            shared = min(max(1 - board.changes / (2 * board.squares + 1e-12), 0.0) ** 2, 0.85)
             board.persistence = (1 + shared) / (1 - shared)
         own.last = scores[reference.HIGHER]
     return shift if rows.centred else float(error)
