@@ -27,6 +27,7 @@ def test_every_view_draws_and_a_drag_zooms(start, tmp_path):
             text = "document.querySelector('main[aria-busy=false]')?.innerText ?? ''"
             eventually(lambda shown=shown, text=text: shown in browser.evaluate(text))
         assert browser.evaluate("document.querySelectorAll('.plot .point').length") > 40
+        browser.evaluate("document.querySelector('.plot').scrollIntoView({ block: 'center' })")
         box = browser.evaluate("document.querySelector('.plot').getBoundingClientRect().toJSON()")
         browser.drag((box["x"] + 300, box["y"] + 60), (box["x"] + 600, box["y"] + 60))
         eventually(lambda: "from=2026-01-0" in browser.evaluate("location.hash"))

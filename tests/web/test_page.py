@@ -126,7 +126,8 @@ def test_a_failing_group_or_segment_leads_to_its_rows(page, site):
     expect(page.get_by_role("heading", level=2)).to_have_text(
         ["Weak segments", "Coverage by horizon", "Coverage by offer", "Coverage by series"]
     )
-    expect(page.locator(".card", has_text="Coverage by offer").get_by_role("link")).to_have_text(["yes", "no"])
+    offers = page.locator(".card", has_text="Coverage by offer")
+    expect(offers.get_by_role("link")).to_have_text(["yes", "no", "6"])  # The last one leads to the pending rows.
     page.get_by_role("link", name="yes", exact=True).click()
     expect(page.locator("tbody tr", has_text="offer yes")).to_have_count(25)
     page.go_back()
