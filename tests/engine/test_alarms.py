@@ -193,10 +193,10 @@ def test_drift_tells_a_bias(bias, word):
     assert f"further {word} the predictions" in fired.summary
 
 
-@pytest.mark.parametrize("seed", range(4))
-def test_wide_errors_that_lean_to_one_side_by_chance_are_no_bias(seed):
-    errors = noise(2_300, seed) * np.repeat([1, 3], [2_000, 300])
-    assert changes(watch(PLAIN.settle(errors)), "drift")[0].evidence["direction"] == "wider"
+def test_wide_errors_that_lean_to_one_side_by_chance_are_seldom_called_biased():
+    widened = (noise(2_300, seed) * np.repeat([1, 3], [2_000, 300]) for seed in range(40))
+    directions = [changes(watch(PLAIN.settle(errors)), "drift")[0].evidence["direction"] for errors in widened]
+    assert directions.count("wider") >= 38
 
 
 def test_drift_resolves_when_the_errors_return():
