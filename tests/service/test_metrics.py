@@ -34,6 +34,7 @@ def test_the_scrape_is_exact_and_survives_a_restart(database_url, start):
         'driftband_pending_predictions{stream="s"}': 1,
         'driftband_backlog_predictions{stream="s"}': 0,
         'driftband_unmatched_outcomes{stream="s"}': 1,
+        'driftband_served_ratio{stream="s"}': 0,
     }
 
 
