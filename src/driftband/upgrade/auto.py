@@ -83,7 +83,7 @@ def _pool(pool: Array, was: dict[str, float], data: bytes) -> None:
     pool["scale"]["weights"] *= 1 - records.by_signal(records.SCALE_SIGNALS, band=1)
     centre, scale = (17, 22) if len(data) < _FIRST_POOL else (23, 23)
     weights = np.frombuffer(data, count=centre, offset=8 * (len(_POOL.split()) + centre**2 + scale**2))
-    carried = np.zeros((), records.CENTRE_SIGNALS)
+    carried: Any = np.zeros((), records.CENTRE_SIGNALS)
     for names, weight in zip(_SIGNALS.split(","), weights.tolist(), strict=False):
         for name in names.split():
             functools.reduce(operator.getitem, name.split("."), carried)[...] += weight
@@ -138,7 +138,8 @@ def _beside_a_named_method(old: dict[str, OldTable], tables: Any, settings: Stre
         if was := by_horizon.get(key[1:]) or by_group.get(key[2:]):
             pool, start, count = (
                 _record(tables, "pools", key[1:]),
-                *record[0, [windows.START, windows.COUNT]].astype(int),
+                int(record[0, windows.START]),
+                int(record[0, windows.COUNT]),
             )
             pool["learned"], pool["negative"] = was["seen"], was["negative"]
             scores, error = tables["scores"].values[start : start + min(count, settings.window)], was["error"]

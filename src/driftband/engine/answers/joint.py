@@ -21,6 +21,7 @@ from driftband.engine.state import State
 from driftband.model.settings import Span, StreamSettings
 
 SHORTEST_ARM = 0.1  # Of the expected error: an arm of no length could not be stretched.
+STEADINESS = 0.45  # A run's worst error is the one that was least expected, so the arms lean on the usual one.
 FIRST_GAIN, FIRST_RUNS = 0.3, 20.0  # The feedback starts with larger steps, which fall as 1 / runs.
 
 RUNS, DELAY, WIDENINGS = range(3)  # A pool's record has a widening for each level.
@@ -51,9 +52,10 @@ class Joint:
         Rows of other horizons keep the intervals that they have in `out`.
         """
         events = events[steps_in(self._span, predictions.horizon[rows_of(events)]) >= 0]
-        new, settings, (_, sizes, floors) = events[events >= 0], self._settings, expected
+        new, settings, (_, sizes, floors, usual) = events[events >= 0], self._settings, expected
         centre, ends = quantiles[new, :1, None], quantiles[new, 1:].reshape(len(new), len(self._goals), 2)
         arms = np.maximum(np.abs(ends - centre), SHORTEST_ARM * sizes[new, None, None] + TINY)
+        arms *= usual[new, None, None] ** STEADINESS
         tickets["centre"][new], tickets["arms"][new] = centre[:, 0, 0], arms
 
         settling = np.flatnonzero(events < 0)

@@ -132,11 +132,16 @@ class Auto(Method):
 
     @np.errstate(all="ignore")
     def expected(self, tickets: Array) -> Floats:
-        """Each row's centre, the size of its error, and the floor of its bounds. NaN where the pool knew nothing."""
+        """Each row's centre, its error's size, its floor, and its usual error over this one. NaN where the pool knew nothing."""
         held = tickets.view(self._layout)[:, 0]["head"]
         chance, centre = held["lump"].astype(float), held["centre"] + held["scale"] * held["shift"]
         size = (1 - chance) * (held["scale"] * held["factor"] + 2 * chance * np.abs(centre - held["atom"]))
-        values = centre + chance * (held["atom"] - centre), size, np.where(held["positive"], 0.0, -np.inf)
+        values = (
+            centre + chance * (held["atom"] - centre),
+            size,
+            np.where(held["positive"], 0.0, -np.inf),
+            held["unit"] / held["scale"],
+        )
         return np.where(held["stamp"] == records.FILLED, values, np.nan)
 
     def borrow(self, donor: Self) -> None:

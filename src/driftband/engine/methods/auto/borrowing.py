@@ -124,7 +124,8 @@ class Borrowing:
         highest = np.where(unproven, np.maximum(predictions, known["highest"]), predictions)[:, None] + radii
         if not (pools["negative"].any() or pool["negative"]):
             lowest = np.where(predictions[:, None] >= 0, np.maximum(lowest, 0), lowest)
-        return np.select([self._asked < 0.5, self._asked > 0.5], [lowest, highest], predictions[:, None])
+        values: Floats = np.select([self._asked < 0.5, self._asked > 0.5], [lowest, highest], predictions[:, None])
+        return values
 
     def _radii(self, mass: Array) -> Floats:
         """At each probability, the further of a histogram's two tails. A lender's bias says nothing of this pool's."""

@@ -38,7 +38,7 @@ MISS_GAIN, QUIET = 0.14, 0.4  # Of the fading feedback on a series' own misses, 
 SHAPE_ROWS = 400.0  # The weight of the logistic law in the histogram of standardised errors.
 # Errors cluster, follow their seasons, and grow with the lead, with the level and with the model's own band.
 _STARTS = dict.fromkeys(("pooled", "level", "near_level", "medium", "short", "long", "shared"), 0.25)
-_STARTS |= dict.fromkeys(("fast", "date"), 0.125) | {"lead": 0.4, "band": 0.5}
+_STARTS |= dict.fromkeys(("fast", "date"), 0.125) | {"lead": 0.45, "band": 0.5}
 _RECENT = by_signal(SCALE_SIGNALS, fast=1.0, medium=1.0)
 
 
@@ -48,7 +48,9 @@ def start(pool: Record) -> None:
     online.start(pool["scale"], SCALE_PRIOR)
     online.start(pool["arms"], ARM_PRIOR)
     online.start(pool["ranks"]["quick"], QUICK_PRIOR)
-    pool["scale"]["covariance"] += ARM_PRIOR * np.diag(by_signal(SCALE_SIGNALS, lead=1.0))  # The least sure of them.
+    lead = ARM_PRIOR * np.diag(by_signal(SCALE_SIGNALS, lead=1.0))  # It is for the scale to learn, and quickly.
+    pool["scale"]["covariance"] += lead
+    pool["arms"]["covariance"] -= lead
     pool["scale"]["weights"], pool["arms"]["weights"][:, 0] = by_signal(SCALE_SIGNALS, **_STARTS), ARM
     pool["shape"]["mass"] = SHAPE_ROWS * online.LOGISTIC
     pool["plain"]["mass"] = pool["own"]["mass"] = MEDIUM * online.LOGISTIC
@@ -91,9 +93,11 @@ def read(pool: Record, family: Record, series: Record, row: Record, ticket: Reco
     if regime.count:
         signals.read_sizes(regime, ticket, shift)
 
-    scale = _scale(pool, ticket) * (_catching_up(pool, rank) if fresh else 1.0)
+    scale = _scale(pool, ticket) * (_catching_up(pool, ticket) if fresh else 1.0)
     ticket.scale, ticket.own_centre = ticket.unit * scale, (_own_centre(ticket) - shift) / scale
     ticket.own_scale = math.exp(z.band) / scale if z.band else 0.0
+    relative = 1.0 if ticket.junior else min(ticket.scale / (pool.size.mean + TINY), LARGEST_RATIO)
+    ticket.importance = relative**IMPORTANCE + 1e-6
     ticket.urgency = math.exp(max(regime.misses - QUIET, 0.0)) - 1
     for side in range(2):
         ticket.arms[side] = max(vectors.dot(pool.arms.weights[side], z.values), FLOOR) / ARM
@@ -127,26 +131,22 @@ def _scale(pool: Record, ticket: Record) -> float:
 
 
 @jit
-def _catching_up(pool: Record, rank: Record) -> float:
+def _catching_up(pool: Record, ticket: Record) -> float:
     """The factor by which the pool's latest errors have all missed their scales, as far as that is unheard of.
 
-    In a large panel the pool knows of a change long before any one series does.
+    In a large panel the pool knows of a change long before any one series does. A young one follows a fall by itself.
     """
-    return math.exp(rank.shortfall**5 / (rank.shortfall**4 + min(SHORTFALL**2 * pool.swing, 2.0) ** 2))
-
-
-@jit
-def importance_of(pool: Record, ticket: Record) -> float:
-    relative = 1.0 if ticket.junior else min(ticket.scale / (pool.size.mean + TINY), LARGEST_RATIO)
-    return float(relative**IMPORTANCE + 1e-6)
+    shortfall = pool.ranks[ticket.junior].shortfall
+    share = 1.0 if shortfall > 0 or ticket.junior else max(1 - ticket.scale_signals.youth, 0.0)
+    return math.exp(share * shortfall**5 / (shortfall**4 + min(SHORTFALL**2 * pool.swing, 2.0) ** 2))
 
 
 @jit
 def learn(pool: Record, series: Record, row: Record, ticket: Record, outcome: float) -> None:
     """Errors are those of the present weights on the ticket's signals, so that late outcomes correct nothing twice."""
     rank, z, crowd = pool.ranks[ticket.junior], ticket.scale_signals.values, min(1 + pool.delay, MOST_CROWDED)
-    importance, issued = importance_of(pool, ticket), clip((outcome - ticket.centre) / ticket.scale, 1e6)
-    scale, weight = _present_scale(pool, series, ticket) * _catching_up(pool, rank), importance / crowd**CROWDING
+    importance, issued = ticket.importance, clip((outcome - ticket.centre) / ticket.scale, 1e6)
+    scale, weight = _present_scale(pool, series, ticket) * _catching_up(pool, ticket), importance / crowd**CROWDING
     error, target = (
         issued * ticket.scale / (ticket.unit * scale),
         (outcome - row.prediction - ticket.base) / ticket.unit,
@@ -217,7 +217,7 @@ def learn_shortfall(pool: Record, series: Record, ticket: Record, error: float) 
     if not ticket.junior:
         memory = online.lengthened(2 * SLOW, pool)
         pool.swing += (min(rank.shortfall**2, 4 * pool.swing) + 0.005 - pool.swing) / memory
-        pool.usual_log += (size - math.log(_catching_up(pool, rank))) / memory
+        pool.usual_log += (size - math.log(_catching_up(pool, ticket))) / memory
 
 
 @jit

@@ -121,6 +121,8 @@ def learn(pool: Record, series: Record, row: Record, ticket: Record) -> None:
     if slot >= 0:
         series.slot_zeros[slot] += (zero - series.zero_share - series.slot_zeros[slot]) / MEDIUM
     chance = _chance(pool, ticket)
+    if zero and chance < SURPRISING:  # It may be an outage. If it recurs, the shares will come to expect it.
+        return
     variance = max(chance * (1 - chance), SURPRISING if abs(zero - chance) > 0.5 else 0.0)
     online.observe(pool.lump, signals, variance / crowd**CROWDING, LUMP_PRIOR, LUMP_DRIFT / crowd)
     vectors.scale_and_add(pool.lump.weights, 1.0, pool.lump.gain, (zero - chance) / variance)

@@ -5,7 +5,6 @@ import math
 from driftband.engine.arrays import Array, Floats
 from driftband.engine.compiled import jit
 from driftband.engine.methods.auto import online
-from driftband.engine.methods.auto.forecast import importance_of
 from driftband.engine.methods.auto.online import CUT, HUGE, LONGEST, MEDIUM, TINY, clip
 from driftband.engine.methods.auto.records import BY_SERIES, EDGES, EXPERTS, FITTED, GIVEN, POOLED, Record
 
@@ -134,7 +133,7 @@ def judge(
     pool: Record, levels: Array, ticket: Record, answers: Array, asked: Floats, outcome: float, trusted: bool
 ) -> None:
     """Move each level's feedback by its verdict, and its experts' odds too if the row is `trusted`."""
-    importance, error = importance_of(pool, ticket), _standardised(ticket, outcome)
+    importance, error = ticket.importance, _standardised(ticket, outcome)
     sharpness, memory = (1 + pool.delay) ** -0.1, online.lengthened(LONGEST / 2, pool)
     for k in range(len(asked)):
         side, tail = _tail(asked[k])
@@ -143,7 +142,7 @@ def judge(
             # A tie at zero counts as the share of the lump that lies in the tail, and any other as the tail itself.
             # So rows that cannot miss earn no credit.
             missed = tail
-            if outcome == ticket.atom == 0 and ticket.lump and not pool.negative:
+            if outcome == ticket.atom == 0 and ticket.lump and trusted and not pool.negative:
                 missed = min(max((tail - (side > 0) * (1 - ticket.lump)) / ticket.lump, 0.0), 1.0)
         step = GAIN * (missed - tail) / math.sqrt(tail) / (1 + pool.delay / GAIN_DELAY)
         levels[k].feedback = max(levels[k].feedback + step, -1.0)

@@ -137,7 +137,7 @@ TICKET = np.dtype(
     [
         ("stamp", "i8"),  # FILLED, unless the pool knew nothing at issue or an earlier release wrote the ticket.
         *_fields("learned series_learned born unit base centre scale plain atom"),
-        *_fields("lump lead slow quick shift factor own_centre own_scale textbook urgency", "f4"),
+        *_fields("lump lead slow quick shift factor own_centre own_scale textbook urgency importance", "f4"),
         ("arms", "f4", 2),
         ("centre_signals", CENTRE_SIGNALS),
         ("scale_signals", SCALE_SIGNALS),

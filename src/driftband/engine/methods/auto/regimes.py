@@ -16,7 +16,7 @@ GROSS = 6.0  # Sizes, where errors are normal. A longer tail moves it out in pro
 RARE, NORMAL_TAIL, LONGEST_TAIL = 0.002, 3.5, 2.5  # A tail's length is read at RARE, where the normal law's is 3.5.
 HINTED = 1.5  # Spreads that are gross enough once the series' shortest horizon has changed.
 URN = 2.0  # After a streak of n rows in one regime, the next is drawn afresh with probability URN / (n + URN).
-FIRST_MASS = 1.5  # The first regime's start, so that a new series does not adopt one gross row.
+FIRST_MASS = 6.0  # The first regime's start, so that a new series does not adopt a few gross rows.
 BURST = 0.08  # The share of gross rows, beyond twice the usual one, that are no longer lone outliers.
 
 
@@ -140,9 +140,10 @@ def take(pool: Record, series: Record) -> int:
         series.regimes[regime].mass += (regime == senior ^ away) - series.regimes[regime].mass / SLOW
     pool.away += (away - pool.away) / MEDIUM
     if senior_of(series) != senior:
+        series.regimes[senior].mass /= 2  # Or the next gross row would swap them again.
         pool.aside -= series.aside > 0
         series.belief = series.patience = series.aside = series.plain_count = 0.0
-    return senior ^ away
+    return int(senior ^ away)
 
 
 @jit

@@ -5,7 +5,7 @@ import math
 from driftband.engine.arrays import Array, Flags, Floats, Integers
 from driftband.engine.compiled import jit, kernel
 from driftband.engine.methods.auto import effects, forecast, lump, quantiles, records, regimes, signals, status
-from driftband.engine.methods.auto.online import CUT, FAST, HUGE, MEDIUM, SLOW, clip, gain
+from driftband.engine.methods.auto.online import CUT, FAST, HUGE, LONG, MEDIUM, SLOW, clip, gain
 from driftband.engine.methods.auto.records import FILLED, Record
 
 _TICKET_BYTES = records.TICKET.itemsize
@@ -102,7 +102,7 @@ def _count(pool: Record, series: Record, row: Record, ticket: Record) -> None:
     if ticket.stamp == FILLED:
         pool.fitted += 1
         late, own = max(pool.learned - ticket.learned, 0.0), max(series.learned - ticket.series_learned, 0.0)
-        pool.delay += (late - pool.delay) * gain(pool.fitted, SLOW + pool.delay)
+        pool.delay += (late - pool.delay) * gain(pool.fitted, LONG + 2 * pool.delay)
         series.delay += (own - series.delay) * gain(series.learned + 1, MEDIUM + series.delay)
         series.lead += (ticket.lead - series.lead) * gain(min(series.count + 1, pool.fitted), SLOW + CUT * series.delay)
     pool.learned, series.learned = pool.learned + 1, series.learned + 1

@@ -149,7 +149,7 @@ def read_means(pool: Record, series: Record, regime: Record, row: Record, ticket
     x.outcome, x.change = _in_units(regime.outcome - origin, ticket), _in_units(regime.change, ticket)
     steps = max((row.time - regime.time) / series.gap, 1.0) if series.gap and row.time > regime.time else 1.0
     x.error, x.near_outcome = _in_units(regime.error, ticket), x.outcome * math.exp((1 - steps) / FAST)
-    ticket.lead = math.log(steps)
+    ticket.lead = math.log(max((row.time - series.time) / series.gap, 1.0)) if steps > 1 else 0.0
     z.lead = clip(ticket.lead - series.lead, math.log(MEDIUM)) if pool.fitted > MEDIUM else 0.0
     growth, size = row.prediction - regime.prediction, abs(regime.prediction) + ticket.unit
     x.growth = _in_units(growth * clip(regime.bias / size, 1.0), ticket)  # A bias in proportion to the prediction.
