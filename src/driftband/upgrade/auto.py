@@ -11,7 +11,7 @@ from driftband.engine import windows
 from driftband.engine.answers.joint import RUNS
 from driftband.engine.arrays import Array
 from driftband.engine.methods.auto import records
-from driftband.engine.methods.auto.online import EDGE_VALUES, MEDIUM, SLOW
+from driftband.engine.methods.auto.online import EDGE_VALUES, HUGE, MEDIUM, SLOW
 from driftband.engine.methods.auto.quantiles import NEGATIVE_MEMORY
 from driftband.engine.state import Key, State
 from driftband.model.settings import StreamSettings
@@ -57,6 +57,9 @@ def convert(old: dict[str, OldTable], state: State, settings: StreamSettings) ->
         tables["joint.widenings"].records[slot, RUNS] = was["runs"]
     if settings.method != "auto":
         _beside_a_named_method(old, tables, settings)
+    if TABLES & old.keys():
+        plain = tables["distribution.series"].used["plain"].max(initial=0)
+        tables["distribution.pools"].used["largest"] = min(MEDIUM * float(plain), HUGE)
 
 
 def _read(old: dict[str, OldTable], table: str, names: str) -> Iterator[tuple[Key, dict[str, float], bytes]]:

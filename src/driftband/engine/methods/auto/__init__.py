@@ -132,7 +132,7 @@ class Auto(Method):
 
     @np.errstate(all="ignore")
     def expected(self, tickets: Array) -> Floats:
-        """Each row's centre, its error's size, its floor, and its usual error over this one. NaN where the pool knew nothing."""
+        """Each row's centre, its error's size, its floor, and its usual error over this one; or NaN."""
         held = tickets.view(self._layout)[:, 0]["head"]
         chance, centre = held["lump"].astype(float), held["centre"] + held["scale"] * held["shift"]
         size = (1 - chance) * (held["scale"] * held["factor"] + 2 * chance * np.abs(centre - held["atom"]))

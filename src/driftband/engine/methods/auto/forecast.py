@@ -21,7 +21,7 @@ from driftband.engine.methods.auto.online import (
     log_ratio,
 )
 from driftband.engine.methods.auto.records import SCALE_SIGNALS, Record, by_signal
-from driftband.engine.methods.auto.signals import FLOOR, LARGEST_SIZE
+from driftband.engine.methods.auto.signals import FLOOR
 
 # A weight starts with the variance PRIOR, and its variance returns there at the rate DRIFT.
 PRIOR, SCALE_PRIOR, DRIFT = 0.025, 0.01, 1e-5
@@ -34,11 +34,13 @@ QUICK_ODDS, OWN_ODDS = 0.5, 0.3  # Of the quick centre and of the model's own, a
 SHARPNESS = 1.0  # See `online.compare`.
 UNLIKE = 4.5  # The log of the ratio between a series' size and the pool's guess, beyond which the pool is no guide.
 SHORTFALL = 4.0  # A shortfall counts from this many times its usual size.
-MISS_GAIN, QUIET = 0.14, 0.4  # Of the fading feedback on a series' own misses, and the part of it that is chance.
+MISS_GAIN, QUIET = 0.3, 0.8  # Of the fading feedback on a series' own misses, and the part of it that is chance.
+LARGE, SOONER = 1000.0, 12.0  # Rows in flight from which a shortfall counts sooner, and by how much if it is a fall.
+DEPENDENT = 0.15  # The mean square of the shortfall in a pool whose errors come in swings.
 SHAPE_ROWS = 400.0  # The weight of the logistic law in the histogram of standardised errors.
 # Errors cluster, follow their seasons, and grow with the lead, with the level and with the model's own band.
 _STARTS = dict.fromkeys(("pooled", "level", "near_level", "medium", "short", "long", "shared"), 0.25)
-_STARTS |= dict.fromkeys(("fast", "date"), 0.125) | {"lead": 0.45, "band": 0.5}
+_STARTS |= dict.fromkeys(("fast", "date"), 0.125) | {"lead": 0.5, "band": 0.5}
 _RECENT = by_signal(SCALE_SIGNALS, fast=1.0, medium=1.0)
 
 
@@ -83,7 +85,7 @@ def read(pool: Record, family: Record, series: Record, row: Record, ticket: Reco
     if regime.count:
         signals.read_means(pool, series, regime, row, ticket, fresh)
     if fresh:
-        x.shared, z.shared = rank.bias, rank.size
+        x.shared, z.shared = rank.bias, rank.size * pool.fitted / (pool.fitted + MEDIUM)
         z.nearest = family.size if family.horizon < row.horizon and not family.aside else 0.0
 
     ticket.slow, ticket.quick = vectors.dot(pool.centre.weights, x.values), vectors.dot(rank.quick.weights, x.values)
@@ -93,7 +95,10 @@ def read(pool: Record, family: Record, series: Record, row: Record, ticket: Reco
     if regime.count:
         signals.read_sizes(regime, ticket, shift)
 
-    scale = _scale(pool, ticket) * (_catching_up(pool, ticket) if fresh else 1.0)
+    factor = _catching_up(pool, ticket) if fresh else 1.0
+    if not ticket.junior:  # A young series follows a change by itself, and too narrow a batch is the worse mistake.
+        factor **= max(1 - z.youth, 0.0) * (1 - _large(pool) * (factor < 1))
+    scale = _scale(pool, ticket) * factor
     ticket.scale, ticket.own_centre = ticket.unit * scale, (_own_centre(ticket) - shift) / scale
     ticket.own_scale = math.exp(z.band) / scale if z.band else 0.0
     relative = 1.0 if ticket.junior else min(ticket.scale / (pool.size.mean + TINY), LARGEST_RATIO)
@@ -134,11 +139,19 @@ def _scale(pool: Record, ticket: Record) -> float:
 def _catching_up(pool: Record, ticket: Record) -> float:
     """The factor by which the pool's latest errors have all missed their scales, as far as that is unheard of.
 
-    In a large panel the pool knows of a change long before any one series does. A young one follows a fall by itself.
+    In a large panel the pool knows of a change long before any one series does. With thousands of rows in flight it
+    counts sooner: otherwise the regressions would learn a change that the series' own means then make up again.
     """
-    shortfall = pool.ranks[ticket.junior].shortfall
-    share = 1.0 if shortfall > 0 or ticket.junior else max(1 - ticket.scale_signals.youth, 0.0)
-    return math.exp(share * shortfall**5 / (shortfall**4 + min(SHORTFALL**2 * pool.swing, 2.0) ** 2))
+    shortfall, chance = pool.ranks[ticket.junior].shortfall, min(SHORTFALL**2 * pool.swing, 2.0)
+    return math.exp(
+        shortfall**5 / (shortfall**4 + (chance / (1 + (SOONER if shortfall < 0 else 1.0) * _large(pool))) ** 2)
+    )
+
+
+@jit
+def _large(pool: Record) -> float:
+    """Near 1 where batches hold thousands of rows, and near 0 elsewhere."""
+    return float(pool.delay**2 / (pool.delay**2 + LARGE**2))
 
 
 @jit
@@ -161,14 +174,14 @@ def learn(pool: Record, series: Record, row: Record, ticket: Record, outcome: fl
     ):
         online.compare(rival, importance * clip(loss - _loss((target - centre) / scale), CUT), sharpness, memory)
     rank.bias += (clip(issued, CUT) - rank.bias) / (FAST + pool.delay / 2)
-    rank.size += (min(abs(error) - 1, CUT) - rank.size) / (FAST + pool.delay / 2)
+    rank.size += (min(abs(error) - 1, CUT) - rank.size) / (FAST + max(pool.delay / 2, pool.round - 1))
     if ticket.junior:
         return
     _fit_centre(pool.centre, ticket, target, scale, weight, PRIOR, DRIFT / crowd)
 
     # Fisher scoring: on the Laplace likelihood for the log scale, and on the pinball loss for the arms.
     online.observe(pool.scale, z, weight, SCALE_PRIOR, DRIFT / crowd)
-    vectors.scale_and_add(pool.scale.weights, 1.0, pool.scale.gain, min(abs(error), LARGEST_SIZE) - 1)
+    vectors.scale_and_add(pool.scale.weights, 1.0, pool.scale.gain, min(abs(error), 2 * CUT) - 1)
     online.observe(pool.arms, z, weight * DENSITY**2 / TAIL, ARM_PRIOR, DRIFT / crowd)
     memory = online.lengthened(online.LONGEST, pool)
     for side in range(2):
@@ -212,11 +225,15 @@ def _loss(error: float) -> float:
 def learn_shortfall(pool: Record, series: Record, ticket: Record, error: float) -> None:
     """Follow the mean log of the errors' sizes in scales, and how far that usually strays."""
     rank, size = pool.ranks[ticket.junior], abs(error) / ticket.unit / _present_scale(pool, series, ticket)
-    size = math.log(min(size, LARGEST_RATIO) + 1 / LARGEST_RATIO) - pool.usual_log
-    rank.shortfall += (size - rank.shortfall) / (2 * MEDIUM + pool.round / 4 + pool.delay / LONG)
+    size = math.log(min(size / math.exp(rank.shortfall), LARGEST_RATIO) + 1 / LARGEST_RATIO) - pool.usual_log
+    size = clip(size + rank.shortfall, CUT + 1)
+    memory = 2 * MEDIUM + (2 * pool.round + pool.delay) / 8
+    rank.shortfall += (size - rank.shortfall) / memory
     if not ticket.junior:
         memory = online.lengthened(2 * SLOW, pool)
-        pool.swing += (min(rank.shortfall**2, 4 * pool.swing) + 0.005 - pool.swing) / memory
+        pool.swing += (min(rank.shortfall**2, 4 * pool.swing) + 0.005 - pool.swing) / min(
+            pool.fitted + 2 * LONG, memory
+        )
         pool.usual_log += (size - math.log(_catching_up(pool, ticket))) / memory
 
 
@@ -234,8 +251,10 @@ def learn_sizes(pool: Record, family: Record, regime: Record, row: Record, ticke
 
 
 @jit
-def learn_miss(series: Record, ticket: Record, error: float) -> None:
+def learn_miss(pool: Record, series: Record, ticket: Record, error: float) -> None:
     """Count a series' misses of its own arms, beyond their share. That widens it for a while, and never narrows it."""
     regime, arm = regimes.issuing(series, ticket), ARM * ticket.arms[int(error > 0)] * ticket.scale
     excess = (abs(error) > arm * (1 + ticket.urgency)) - 2 * TAIL
-    regime.misses = max(regime.misses + MISS_GAIN * excess / (1 + series.delay / 2) - regime.misses / LONG, 0.0)
+    # Where errors come in swings, late misses tell of one that may be over by now.
+    late = series.delay * (min((pool.swing / DEPENDENT) ** 2, 0.5) + 1 / LONG)
+    regime.misses = max(regime.misses + MISS_GAIN * excess / (1 + late) - regime.misses / LONG, 0.0)

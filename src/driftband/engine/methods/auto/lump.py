@@ -89,7 +89,8 @@ def follow(series: Record, row: Record, ticket: Record) -> tuple[bool, bool]:
         series.exact_value, series.exact_rows, series.inexact = row.prediction, 0.0, 0.0
     if row.prediction == series.exact_value:
         series.exact_rows += 1 - series.exact_rows / SLOW
-        series.inexact += (not exact) - series.inexact / SLOW
+        series.inexact_streak = 0.0 if exact else series.inexact_streak + 1  # Several in a row are no accident.
+        series.inexact = min(series.inexact + series.inexact_streak - series.inexact / SLOW, series.exact_rows)
     if exact and was_exact:
         return True, False
 

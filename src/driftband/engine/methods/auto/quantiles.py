@@ -4,15 +4,16 @@ import math
 
 from driftband.engine.arrays import Array, Floats
 from driftband.engine.compiled import jit
-from driftband.engine.methods.auto import online
-from driftband.engine.methods.auto.online import CUT, HUGE, LONGEST, MEDIUM, TINY, clip
+from driftband.engine.methods.auto import online, regimes
+from driftband.engine.methods.auto.online import CUT, HUGE, LONGEST, MEDIUM, TINY, clip, log_ratio
 from driftband.engine.methods.auto.records import BY_SERIES, EDGES, EXPERTS, FITTED, GIVEN, POOLED, Record
 
 GAIN, GAIN_DELAY = 0.0005, 30.0  # Of the feedback, and the outcomes in flight that halve it.
-SATURATION = 0.05  # From this sum of its steps, the widening grows as their cube.
+SATURATION = 0.07  # From this sum of its steps, the widening grows as its fifth power.
 TEXTBOOK_ODDS, GIVEN_ODDS = 0.4, 3.0  # Against the fitted expert, before there is evidence.
 AGREEMENT = 0.7  # Rows where the regressions and the textbook differ by less are judged apart from the others.
-YOUNG_SERIES, YOUNG_POOL, YOUNG_ROWS = 0.25, 0.2, 50.0  # Few errors understate the next, as in Student's law.
+YOUNG_SERIES, YOUNG_POOL, YOUNG_ROWS = 0.42, 0.35, 25.0  # Few errors understate the next, as in Student's law.
+BEYOND_LARGEST = 1.5  # Times the largest residual so far, unless the row gives a reason for more.
 NEGATIVE_MEMORY = 1000.0  # Outcomes without a negative one, after which quantiles stop at zero again.
 
 
@@ -22,7 +23,9 @@ def compare_with_textbook(series: Record, row: Record, ticket: Record) -> None:
     ticket.plain = series.plain + (ticket.scale - series.plain) / (1 + series.plain_count) + TINY
     distance = abs(math.log(ticket.scale / ticket.plain)) + abs(ticket.centre - row.prediction) / (2 * ticket.plain)
     ticket.textbook = TEXTBOOK_ODDS * math.exp(-CUT * min(distance, 2 * CUT))
-    ticket.context = 2 if ticket.junior else distance > AGREEMENT
+    # Its record in steady times says nothing of it after a change, so the experts are judged apart in four contexts.
+    stale = abs(log_ratio(regimes.issuing(series, ticket).medium + TINY, ticket.plain)) > AGREEMENT
+    ticket.context = 3 if ticket.junior else 0 if distance < AGREEMENT else 1 + stale
 
 
 @jit
@@ -81,14 +84,14 @@ def issue(
     ticket.positive = not pool.negative and row.prediction > -scale
     floor = 0.0 if ticket.positive else -HUGE
     lowest, highest = min(max(floor, limits.minimum), limits.maximum), min(limits.maximum, HUGE)
-    reach = pool.largest if ticket.junior else math.inf  # After a jump, several estimates overshoot together.
-    doubt = 1 + YOUNG_SERIES * ticket.scale_signals.youth * min(ticket.scale_signals.youth, 1.0) + ticket.urgency
+    reach = _reach(pool, row, ticket)
+    doubt = 1 + YOUNG_SERIES * min(ticket.scale_signals.youth, 1.0) ** 2 + ticket.urgency
     doubt += YOUNG_POOL / (1 + pool.learned / (YOUNG_ROWS * math.sqrt(1 + pool.delay)))
     least, most = _standardised(ticket, lowest), _standardised(ticket, highest)
     for k in range(len(asked)):
         side, tail = _tail(asked[k])
         total, own, value = levels[k].feedback, given[k] if len(given) else math.nan, ticket.atom
-        widening = min(total * (1 + (max(total, 0.0) / SATURATION) ** 2 / math.sqrt(1 + pool.delay)), 600.0)
+        widening = min(total * (1 + (max(total, 0.0) / SATURATION) ** 4 / (1 + pool.delay)), 600.0)
         stretch = math.exp(widening) - 1 if widening > 0 else widening
         if lump:  # The feedback must also be able to move a quantile off the atom.
             tail = min(tail * math.exp(-2 * lump * widening) + TINY, 0.999)
@@ -98,7 +101,7 @@ def issue(
                 share = beyond if side < 0 else 1 - beyond
                 found = _blend(pool, series, row, ticket, levels[k].rivals[ticket.context], share, own, experts)
                 moved = min(max(centre + scale * found * doubt, row.prediction - reach), row.prediction + reach)
-                moved = clip(moved, HUGE) + side * min(scale * max(abs(found), 1.0), HUGE) * stretch
+                moved = clip(moved, HUGE) + side * min(scale * max(abs(found), 1.0), reach or HUGE, HUGE) * stretch
                 if not lump or outward * side * (moved - ticket.atom) > 0:
                     value = moved
                     for e in range(EXPERTS):
@@ -106,6 +109,17 @@ def issue(
                     break
         answers[k].value = min(max(value, lowest), highest)
     _order(answers, asked)
+
+
+@jit
+def _reach(pool: Record, row: Record, ticket: Record) -> float:
+    """How far from the prediction a quantile may lie before feedback. After a jump, several estimates overshoot."""
+    if ticket.junior:
+        return float(pool.largest)
+    z, growth = ticket.scale_signals, abs(row.prediction) / (max(pool.largest_prediction, pool.largest) + TINY)
+    reasons = max(growth, 1.0) * max(ticket.factor, 1.0) * math.exp(max(z.lead / 2, 0.0))
+    claimed = 2 * CUT * ticket.own_scale * ticket.scale
+    return float(max(BEYOND_LARGEST * pool.largest * reasons, claimed) + abs(ticket.shift) * ticket.scale)
 
 
 @jit
@@ -144,6 +158,8 @@ def judge(
             missed = tail
             if outcome == ticket.atom == 0 and ticket.lump and trusted and not pool.negative:
                 missed = min(max((tail - (side > 0) * (1 - ticket.lump)) / ticket.lump, 0.0), 1.0)
+                if side < 0 and levels[k].feedback > 0:  # It can go no lower, so the sum must not wind up.
+                    missed = min(missed, tail)
         step = GAIN * (missed - tail) / math.sqrt(tail) / (1 + pool.delay / GAIN_DELAY)
         levels[k].feedback = max(levels[k].feedback + step, -1.0)
         experts, rivals = answers[k].experts, levels[k].rivals[ticket.context]

@@ -15,7 +15,7 @@ FEATURES, KNOTS, SAMPLE = 64, 6, 24  # Features used; cells for each; values kep
 STRETCHES = 20
 FILLED = 0x7FF9_D157_B07E_0001  # No float that a ticket has ever held has these bits.
 FITTED, POOLED, BY_SERIES, GIVEN, EXPERTS = range(5)
-CONTEXTS = 3  # In which experts are judged apart; see `quantiles.compare_with_textbook`.
+CONTEXTS = 4  # In which experts are judged apart; see `quantiles.compare_with_textbook`.
 
 
 def _fields(names: str, kind: str = "f8") -> list[tuple[str, str]]:
@@ -76,7 +76,7 @@ SERIES = np.dtype(
         *_fields("belief streak patience calm"),  # See `regimes`.
         *_fields("aside first_aside first_time last_time"),
         *_fields("outcome repeats repeat_rate surprise"),  # See `lump`.
-        *_fields("zero_rows zero_share recent_zeros onsets chances exact_value exact_rows inexact"),
+        *_fields("zero_rows zero_share recent_zeros onsets chances exact_value exact_rows inexact inexact_streak"),
         ("slot_zeros", "f4", SHORT_SLOTS),
         *_fields("plain plain_count"),
         ("histogram", HISTOGRAM),
@@ -95,7 +95,7 @@ POOL = np.dtype(
     [
         *_fields("learned fitted"),  # Outcomes, and those of them that were forecast at issue.
         *_fields("delay round"),  # Outcomes from a row's issue to its settling, and from one of a series' to its next.
-        *_fields("negative near_zero largest usual_log swing"),  # See `quantiles` and `forecast`.
+        *_fields("negative near_zero largest largest_prediction usual_log swing"),  # See `quantiles` and `forecast`.
         *_fields("gross usual_gross away aside"),  # See `regimes` and `status`.
         *_fields("zero_share shared_zeros mean_error mean_size labelled"),  # See `lump` and `effects`.
         *[(name, SIZE) for name in ("size", "residual", "level")],

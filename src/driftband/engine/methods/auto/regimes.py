@@ -150,6 +150,6 @@ def take(pool: Record, series: Record) -> int:
 def is_burst(pool: Record, gross: bool) -> bool:
     """Whether this is one of more gross rows than the pool is used to. Lone ones belong to its tails."""
     pool.gross += (gross - pool.gross) / (2 * MEDIUM)
-    pool.usual_gross += (gross - pool.usual_gross) / online.lengthened(SLOW, pool)
+    pool.usual_gross += (gross - pool.usual_gross) / (SLOW + 2 * pool.round)
     burst: bool = gross and pool.gross > BURST + 2 * pool.usual_gross
     return burst

@@ -110,6 +110,7 @@ def _count(pool: Record, series: Record, row: Record, ticket: Record) -> None:
         pool.round += (pool.learned - series.last - pool.round) / MEDIUM
     pool.negative = quantiles.NEGATIVE_MEMORY if row.outcome < 0 else max(pool.negative - 1, 0.0)
     pool.largest = max(pool.largest, abs(row.outcome - row.prediction))
+    pool.largest_prediction = max(pool.largest_prediction, abs(row.prediction))
     signals.keep_time(series, row.time)
 
 
@@ -167,7 +168,7 @@ def _learn_value(pool: Record, family: Record, series: Record, row: Record, tick
             forecast.learn(pool, series, row, ticket, outcome)
         if trusted or barely:
             forecast.learn_shortfall(pool, series, ticket, error)
-            forecast.learn_miss(series, ticket, error)
+            forecast.learn_miss(pool, series, ticket, error)
     if barely:
         signals.remember_size(senior, series, abs(error))
 

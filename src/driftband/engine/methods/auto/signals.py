@@ -66,7 +66,7 @@ def remember(regime: Record, series: Record, row: Record, outcome: float, error:
     regime.slow = min(_mean(regime.slow, size, slow), CUT * regime.medium)  # So that it follows a lasting fall.
     regime.bias, regime.slow_bias = _mean(regime.bias, residual, medium), _mean(regime.slow_bias, residual, slow)
     regime.variation = _mean(regime.variation, abs(outcome - regime.mean) if known else size, slow)
-    regime.mean = _mean(regime.mean, outcome, gain(count, 2 * LONG))
+    regime.mean = _mean(regime.mean, outcome, slow)
     regime.level = _mean(regime.level, abs(outcome), slow)
     regime.near_level = _mean(regime.near_level, abs(outcome - error), medium)
     regime.prediction = _mean(regime.prediction, row.prediction, medium)
@@ -151,6 +151,8 @@ def read_means(pool: Record, series: Record, regime: Record, row: Record, ticket
     x.error, x.near_outcome = _in_units(regime.error, ticket), x.outcome * math.exp((1 - steps) / FAST)
     ticket.lead = math.log(max((row.time - series.time) / series.gap, 1.0)) if steps > 1 else 0.0
     z.lead = clip(ticket.lead - series.lead, math.log(MEDIUM)) if pool.fitted > MEDIUM else 0.0
+    if z.lead < 0:  # That a short lead means small errors is believed only after several batches.
+        z.lead *= pool.fitted / (pool.fitted + CUT * pool.delay)
     growth, size = row.prediction - regime.prediction, abs(regime.prediction) + ticket.unit
     x.growth = _in_units(growth * clip(regime.bias / size, 1.0), ticket)  # A bias in proportion to the prediction.
 
