@@ -3,7 +3,7 @@
 import pytest
 
 SHORT = {
-    "test_ordinary_errors_after_a_huge_fault_are_not_taken_for_exact_ones",
+    "test_a_lasting_change_to_some_rows_of_a_panel_is_followed",
 }
 
 

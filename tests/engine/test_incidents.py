@@ -31,11 +31,7 @@ def new_watch():
 @pytest.mark.parametrize("in_flight", [100, 500])
 @pytest.mark.parametrize("name", INCIDENTS)
 @pytest.mark.slow
-def test_a_young_stream_of_orders_raises_the_right_alarm_once(name, in_flight, request):
-    if (name, in_flight) == ("cutover-as-good", 500):
-        request.applymarker(
-            pytest.mark.xfail(reason="`auto` learns from the new model's quickest outcomes, and covers 80%")
-        )
+def test_a_young_stream_of_orders_raises_the_right_alarm_once(name, in_flight):
     episodes = driftband.backtest(simulate(name, 1_200, 3_000, in_flight, seed=1).frame()).summary.episodes
     assert all(episode.started > 1_100 for episode in episodes)
     found = [episode.alarm for episode in episodes if INCIDENTS[name].is_told_by(episode)]

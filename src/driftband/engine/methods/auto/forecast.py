@@ -25,18 +25,18 @@ from driftband.engine.methods.auto.signals import FLOOR
 
 # A weight starts with the variance PRIOR, and its variance returns there at the rate DRIFT.
 PRIOR, SCALE_PRIOR, DRIFT = 0.025, 0.01, 1e-5
-QUICK_PRIOR, QUICK_DRIFT = 0.4, 3e-4
+QUICK_PRIOR, QUICK_DRIFT = 0.4, 0.0007
 ARM_PRIOR = 0.05
 TAIL, ARM, DENSITY = 0.05, 2.2, 0.08  # An arm ends where TAIL lies beyond: typically so far out, at this density.
 CROWDING, MOST_CROWDED = 0.45, 200.0  # Each of n rows in flight together counts as n ** -CROWDING, up to a limit.
 IMPORTANCE = 0.7  # A row weighs as this power of its scale, since wide intervals make up more of the loss.
-QUICK_ODDS, OWN_ODDS = 0.5, 0.3  # Of the quick centre and of the model's own, against the slow one.
+QUICK_ODDS, OWN_ODDS = 0.5, 0.4  # Of the quick centre and of the model's own, against the slow one.
 SHARPNESS = 1.0  # See `online.compare`.
 UNLIKE = 4.5  # The log of the ratio between a series' size and the pool's guess, beyond which the pool is no guide.
 SHORTFALL = 4.0  # A shortfall counts from this many times its usual size.
-MISS_GAIN, QUIET = 0.3, 0.8  # Of the fading feedback on a series' own misses, and the part of it that is chance.
+MISS_GAIN, QUIET = 0.34, 0.9  # Of the fading feedback on a series' own misses, and the part of it that is chance.
 LARGE, SOONER = 1000.0, 12.0  # Rows in flight from which a shortfall counts sooner, and by how much if it is a fall.
-DEPENDENT = 0.15  # The mean square of the shortfall in a pool whose errors come in swings.
+DEPENDENT = 0.14  # The mean square of the shortfall in a pool whose errors come in swings.
 SHAPE_ROWS = 400.0  # The weight of the logistic law in the histogram of standardised errors.
 # Errors cluster, follow their seasons, and grow with the lead, with the level and with the model's own band.
 _STARTS = dict.fromkeys(("pooled", "level", "near_level", "medium", "short", "long", "shared"), 0.25)

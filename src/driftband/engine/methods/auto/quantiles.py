@@ -8,12 +8,13 @@ from driftband.engine.methods.auto import online, regimes
 from driftband.engine.methods.auto.online import CUT, HUGE, LONGEST, MEDIUM, TINY, clip, log_ratio
 from driftband.engine.methods.auto.records import BY_SERIES, EDGES, EXPERTS, FITTED, GIVEN, POOLED, Record
 
-GAIN, GAIN_DELAY = 0.0005, 30.0  # Of the feedback, and the outcomes in flight that halve it.
-SATURATION = 0.07  # From this sum of its steps, the widening grows as its fifth power.
+GAIN, GAIN_DELAY = 0.0004, 30.0  # Of the feedback, and the outcomes in flight that halve it.
+SATURATION = 0.066  # From this sum of its steps, the widening grows as its fifth power.
 TEXTBOOK_ODDS, GIVEN_ODDS = 0.4, 3.0  # Against the fitted expert, before there is evidence.
 AGREEMENT = 0.7  # Rows where the regressions and the textbook differ by less are judged apart from the others.
-YOUNG_SERIES, YOUNG_POOL, YOUNG_ROWS = 0.42, 0.35, 25.0  # Few errors understate the next, as in Student's law.
+YOUNG_SERIES, YOUNG_POOL, YOUNG_ROWS = 0.42, 0.45, 15.0  # Few errors understate the next, as in Student's law.
 BEYOND_LARGEST = 1.5  # Times the largest residual so far, unless the row gives a reason for more.
+FIRST_OUTCOMES = 4.0  # Of the widening while a pool has had few rounds of feedback.
 NEGATIVE_MEMORY = 1000.0  # Outcomes without a negative one, after which quantiles stop at zero again.
 
 
@@ -87,6 +88,7 @@ def issue(
     reach = _reach(pool, row, ticket)
     doubt = 1 + YOUNG_SERIES * min(ticket.scale_signals.youth, 1.0) ** 2 + ticket.urgency
     doubt += YOUNG_POOL / (1 + pool.learned / (YOUNG_ROWS * math.sqrt(1 + pool.delay)))
+    doubt += FIRST_OUTCOMES * min(pool.delay / (1 + pool.learned), 0.5) ** 3  # The quickest may be the smallest.
     least, most = _standardised(ticket, lowest), _standardised(ticket, highest)
     for k in range(len(asked)):
         side, tail = _tail(asked[k])
@@ -114,8 +116,8 @@ def issue(
 @jit
 def _reach(pool: Record, row: Record, ticket: Record) -> float:
     """How far from the prediction a quantile may lie before feedback. After a jump, several estimates overshoot."""
-    if ticket.junior:
-        return float(pool.largest)
+    if ticket.junior or ticket.urgency > 1:
+        return float(pool.largest if ticket.junior else (1 + BEYOND_LARGEST) / 2 * pool.largest)
     z, growth = ticket.scale_signals, abs(row.prediction) / (max(pool.largest_prediction, pool.largest) + TINY)
     reasons = max(growth, 1.0) * max(ticket.factor, 1.0) * math.exp(max(z.lead / 2, 0.0))
     claimed = 2 * CUT * ticket.own_scale * ticket.scale

@@ -147,9 +147,13 @@ def take(pool: Record, series: Record) -> int:
 
 
 @jit
-def is_burst(pool: Record, gross: bool) -> bool:
-    """Whether this is one of more gross rows than the pool is used to. Lone ones belong to its tails."""
+def is_burst(pool: Record, gross: bool, again: bool) -> bool:
+    """Whether this is one of more gross rows than the pool is used to. Lone ones belong to its tails.
+
+    A panel gets used to them sooner if they come `again` in series that had gone back.
+    """
+    memory = SLOW / min(max(pool.round, 1.0), CUT) if gross and again else SLOW + 2 * CUT * pool.round
     pool.gross += (gross - pool.gross) / (2 * MEDIUM)
-    pool.usual_gross += (gross - pool.usual_gross) / (SLOW + 2 * pool.round)
+    pool.usual_gross += (gross - pool.usual_gross) / memory
     burst: bool = gross and pool.gross > BURST + 2 * pool.usual_gross
     return burst

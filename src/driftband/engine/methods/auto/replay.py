@@ -123,7 +123,7 @@ def _learn(
     aside, trusted = stuck, False
     if not (exact or stuck):
         if row.outcome == 0:
-            aside = regimes.is_burst(pool, ticket.stamp != 0 and ticket.lump < lump.SURPRISING)
+            aside = regimes.is_burst(pool, ticket.stamp != 0 and ticket.lump < lump.SURPRISING, False)
             trusted = not aside
         else:
             aside, trusted = _learn_value(pool, family, series, row, ticket)
@@ -157,7 +157,9 @@ def _learn_value(pool: Record, family: Record, series: Record, row: Record, tick
     # and that a row which is barely gross may be the first of larger errors.
     trusted, barely = own, False
     if not ticket.junior:
-        trusted = not regimes.is_burst(pool, gross) and (own or (gross and not series.aside))
+        trusted = not regimes.is_burst(pool, gross, regime.mass > 1.5 and not series.aside) and (
+            own or (gross and not series.aside)
+        )
         barely = aside and gross and abs(error) < 2 * regimes.GROSS * ticket.scale
         if trusted:
             quantiles.learn_textbook(pool, series, ticket, residual, not own)
