@@ -4,6 +4,7 @@ import pytest
 
 SHORT = {
     "test_a_lasting_change_to_some_rows_of_a_panel_is_followed",
+    "test_a_change_to_a_whole_panel_is_followed_from_the_next_day",
 }
 
 

@@ -73,6 +73,8 @@ def _fit(
     if not regime.count:
         return -math.log(abs(residual) + TINY) - GROSS, True
     distance, width = residual - regime.slow_bias, max(regime.spread, least_size(regime, series))
+    if abs(ticket.centre + surprise - residual) > CUT * LARGEST_RATIO * (regime.magnitude + width):
+        return -1e3, True  # The prediction is in another unit, even if it happens to be right.
     size = distance / width
     if regime.born == ticket.born:  # What its own forecast foresaw is no surprise, and what it ruled out is one.
         width = max(width, min(ticket.scale, CUT * width))
