@@ -197,7 +197,8 @@ def test_in_a_request_path_a_refused_token_degrades_and_spools(kind, start, tmp_
         assert [record.levelname for record in caplog.records if "refuses the token" in record.message] == ["ERROR"]
     with kind(service.url, token="withdrawn", deadline=PATIENCE) as client, pytest.raises(ServiceError, match="token"):
         client.predict("s", prediction=0)
-    kind(service.url, token="new,withdrawn", spool=tmp_path / "spool").close()
+    with kind(service.url, token="new,withdrawn", spool=tmp_path / "spool"):
+        pass  # Closing delivers the spool.
     eventually(lambda: service.status("s")["settled"] == service.status("a")["predictions"] == 2)
 
 
