@@ -3,7 +3,8 @@
 They run without numba's memory manager, so they cannot allocate: Python passes in every array. There is no fast-math,
 because its results would vary with the processor.
 
-This module uses numba's private classes, which is why `pyproject.toml` caps numba's version.
+This module uses numba's private classes, which is why `pyproject.toml` caps numba's version. With its public
+options alone, compiling took twice as long, loading five times as long, and the loops ran about a tenth slower.
 """
 
 import contextlib
