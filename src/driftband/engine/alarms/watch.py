@@ -229,7 +229,7 @@ def _compare_numbers(finding: Finding) -> tuple[str, Evidence]:
     ratio, shift = finding.size / (finding.usual_size or 1), finding.shift
     evidence = Evidence(ratio=ratio, shift=shift)
     # A few wide errors often lean to one side by chance. A bias leaves no more than the usual size unexplained.
-    if finding.test.name == "biased" or abs(shift) > max(0.6 * finding.size, finding.size - finding.usual_size):
+    if finding.test.name == "biased" or abs(shift) > max(0.6 * finding.size, 0.99 * finding.size - finding.usual_size):
         side = "above" if shift > 0 else "below"
         change = (
             f"the errors are biased: outcomes lie further {side} the predictions, by {_times(shift)} the usual error"
