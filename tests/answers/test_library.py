@@ -201,7 +201,7 @@ def test_a_total_comes_with_its_last_missing_step_and_settles_with_its_last_outc
 
 @pytest.mark.slow
 def test_a_total_is_tighter_than_a_stream_of_sums():
-    frame = forecasts(days=400, series=3, horizons=3)
+    frame = forecasts(days=1_000, series=3, horizons=3)
     total = backtest(frame, total="1:3")
     assert total.frame.columns[:5] == ["series", "issued_at", "time", "prediction", "outcome"]
     assert total.frame["outcome"][0] == pytest.approx(frame["outcome"][:3].sum())
