@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from driftband.monitor import Monitor
     from driftband.tables.frames import to_hubverse
 
+__version__ = "0.3.0"
 __all__ = [
     "AsyncClient",
     "Backtest",

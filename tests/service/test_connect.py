@@ -209,4 +209,4 @@ def test_silence_is_judged_by_the_mornings_and_not_by_the_nights(sqlite_url, tmp
 
 
 def test_the_version_is_printed():
-    assert command("--version").stdout.startswith("driftband 0.")
+    assert command("--version").stdout == f"driftband {driftband.__version__}\n"

@@ -3,11 +3,11 @@
 import inspect
 import re
 from collections.abc import Sequence
-from importlib.metadata import version
 from typing import Any
 
 import msgspec
 
+from driftband import __version__
 from driftband.model.settings import STREAM_NAME
 from driftband_daemon.http.problems import MEDIA_TYPE, Problem
 from driftband_daemon.http.routes import Route
@@ -25,7 +25,7 @@ def document(routes: Sequence[Route]) -> Schema:
         paths.setdefault(route.path, {})[route.method.lower()] = _operation(route, schemas)
     return {
         "openapi": "3.1.0",
-        "info": {"title": "driftband", "version": version("driftband"), "license": {"name": "MIT"}},
+        "info": {"title": "driftband", "version": __version__, "license": {"name": "MIT"}},
         "paths": paths,
         "components": {"schemas": components, "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}}},
     }

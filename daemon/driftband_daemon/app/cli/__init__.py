@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from driftband import __version__
 from driftband.model.errors import DriftbandError
 from driftband_daemon.app.cli import changes, files, ingest, ledger, queries, service
 
@@ -42,9 +43,7 @@ for command in (
 
 def _print_version(asked: bool) -> None:
     if asked:
-        from importlib.metadata import version
-
-        print(f"driftband {version('driftband')}")
+        print(f"driftband {__version__}")
         raise typer.Exit
 
 
