@@ -7,13 +7,14 @@ from functools import partial
 import pytest
 from typer.testing import CliRunner
 
+import driftband
 from driftband.model.errors import DriftbandError
 from driftband_daemon.app.cli import app
 from driftband_daemon.ledger import copy, schema
 from driftband_daemon.ledger.database import Database
 from tests.release.support import check_next_intervals, check_retries, restore, settle_waiting_rows
 from tests.support.services import ThreadService
-from tests.support.streams import ROLLING, teach
+from tests.support.streams import teach
 
 pytestmark = pytest.mark.slow
 
@@ -38,9 +39,9 @@ def test_a_ledger_goes_to_postgresql_and_back(sqlite_url, postgres_url, tmp_path
         awkward = {"id": 'tab\t"quote" \\N \n\\.\n é😀', "prediction": -0.0, "weight": 5e-324, "labels": {"a": "\\"}}
         live.predict("awkward", [awkward, {"id": "huge", "prediction": 1.7976931348623157e308}])
         expected = everything(live)
-        report = json.loads(run("copy", sqlite_url, postgres_url, "--json"))
     finally:
         live.stop()
+    report = json.loads(run("copy", sqlite_url, postgres_url, "--json"))
     assert report["rows"].keys() == schema.metadata.tables.keys()
     assert "checked" in run("copy", postgres_url, tmp_path / "back.db")
 
@@ -63,8 +64,10 @@ def test_a_ledger_goes_to_postgresql_and_back(sqlite_url, postgres_url, tmp_path
             service.stop()
 
 
-def test_nothing_is_kept_of_a_copy_that_differs_and_nothing_is_overwritten(start, postgres_url, tmp_path, monkeypatch):
-    teach(start(ROLLING), range(5))
+def test_nothing_is_kept_of_a_copy_that_differs_and_nothing_is_overwritten(postgres_url, tmp_path, monkeypatch):
+    with driftband.connect(postgres_url) as client:
+        client.predict("s", id=1, prediction=1)
+        client.observe("s", id=1, outcome=2)
     target, write = tmp_path / "copy.db", copy._write
 
     def write_wrongly(connection, table, rows):
@@ -88,3 +91,18 @@ def test_nothing_is_kept_of_a_copy_that_differs_and_nothing_is_overwritten(start
         with pytest.raises(DriftbandError, match=words):
             run("copy", source, other)
     assert not (tmp_path / "new.db").exists()
+
+
+@pytest.mark.parametrize("source", ["sqlite_url", "postgres_url"])
+def test_a_ledger_that_is_in_use_or_written_meanwhile_is_refused(source, request, tmp_path):
+    source, target = request.getfixturevalue(source), f"sqlite:///{tmp_path / 'copy.db'}"
+    with driftband.connect(source) as client:
+        client.predict("s", id=1, prediction=1)
+        with pytest.raises(DriftbandError, match="in use by another driftband"):
+            run("copy", source, target)
+
+        with closing(Database(source)) as reading, closing(Database(target)) as written:
+            with pytest.raises(DriftbandError, match="written during the copy"):
+                copy.copy(reading, written, lambda rows: client.observe("s", id="early", outcome=2))
+            assert copy.count_rows(written) == 0
+    assert "outcomes: 1" in run("copy", source, target)

@@ -3,6 +3,7 @@
 import os
 import sqlite3
 import tempfile
+import time
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from pathlib import Path
@@ -10,12 +11,13 @@ from pathlib import Path
 from sqlalchemy import Connection, Table, func, select
 
 from driftband.model.errors import DriftbandError
-from driftband_daemon.ledger import bulk, schema
+from driftband_daemon.ledger import bulk, schema, streams
 from driftband_daemon.ledger.database import Database
 from driftband_daemon.ledger.migrate import migrate
 from driftband_daemon.ledger.sqlite import create_private
 
 _ROWS_AT_ONCE = 2_000  # A checkpoint's page is up to 16 kB.
+_STOP = "stop its services and jobs first"
 
 
 def count_rows(database: Database) -> int:
@@ -26,6 +28,7 @@ def count_rows(database: Database) -> int:
 def copy(source: Database, target: Database, advance: Callable[[int], None] = lambda rows: None) -> dict[str, int]:
     """Copy one snapshot, and commit it only if it reads back the same. Returns the number of rows in each table.
 
+    A source that is written meanwhile is refused, as the copy would lack rows that were acknowledged.
     `advance` is told of each row twice: when it is written, and when it is checked.
     """
     migrate(target)
@@ -35,6 +38,7 @@ def copy(source: Database, target: Database, advance: Callable[[int], None] = la
             bulk.run(writing, f"LOCK {', '.join(table.name for table in tables)} IN EXCLUSIVE MODE")
         if _count(writing, schema.streams):
             raise DriftbandError(f"{target} already holds streams; copy into an empty database")
+        heads = streams.read_all(reading)
         for table in tables:
             writing.execute(table.delete())  # A service that has only idled there has left a few rows.
             count = checksum = 0
@@ -49,7 +53,24 @@ def copy(source: Database, target: Database, advance: Callable[[int], None] = la
             if count or checksum:
                 raise DriftbandError(f"the table {table.name} differs in {target} after the copy, so nothing was kept")
             _continue_numbering(writing, table)
+        with source.read() as later:
+            if streams.read_all(later) != heads:
+                raise DriftbandError(f"{source} was written during the copy, so nothing was kept; {_STOP}")
     return counts
+
+
+def refuse_if_served(database: Database) -> None:
+    """A service on PostgreSQL would go on writing there after the copy. One behind a pooler cannot be seen."""
+    others = (
+        "SELECT FROM pg_stat_activity"
+        " WHERE datname = current_database() AND application_name = 'driftband' AND pid <> pg_backend_pid()"
+    )
+    for _ in range(20):  # A connection that was just closed takes a moment to leave.
+        with database.read() as connection:
+            if not (connection.info["direct"] and connection.exec_driver_sql(f"SELECT EXISTS ({others})").scalar()):
+                return
+        time.sleep(0.1)
+    raise DriftbandError(f"{database} is in use by another driftband, whose later writes would be lost; {_STOP}")
 
 
 def _count(connection: Connection, table: Table) -> int:

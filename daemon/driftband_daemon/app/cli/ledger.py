@@ -1,5 +1,6 @@
 """Commands that look after the ledger."""
 
+import os
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
@@ -58,7 +59,7 @@ def copy(
 ) -> None:
     """Copy a whole ledger, between SQLite and PostgreSQL or within either, and check the result.
 
-    The copy is of one moment. To move a service, stop it first.
+    It refuses a ledger that is in use, so stop the service first.
     """
     from driftband_daemon.ledger import copy as copying
     from driftband_daemon.ledger import database as ledger
@@ -68,7 +69,10 @@ def copy(
     with closing(ledger.Database(source)) as reading, closing(ledger.Database(target)) as written:
         if reading.url == written.url:
             raise DriftbandError("FROM and TO are the same database")
-        with _owned(written), progress_bar("Copying", total=2 * copying.count_rows(reading)) as advance:
+        if not reading.path:
+            copying.refuse_if_served(reading)
+        total = 2 * copying.count_rows(reading)
+        with _owned(reading), _owned(written), progress_bar("Copying", total=total) as advance:
             rows = copying.copy(reading, written, advance)
     if as_json:
         print_json({"from": str(reading), "to": str(written), "rows": rows, "checked": True})
@@ -82,6 +86,6 @@ def _owned(opened: "Ledger") -> Iterator[None]:
     from driftband_daemon.ledger.sqlite import Ownership
 
     with ExitStack() as stack:
-        if opened.path:
+        if opened.path and os.access(opened.path.parent, os.W_OK):  # A backup may lie in a folder that is read-only.
             stack.callback(Ownership(opened.path).release)
         yield
