@@ -7,10 +7,12 @@ from contextlib import contextmanager
 import polars as pl
 import pytest
 import sqlalchemy as sql
+from typer.testing import CliRunner
 
 import driftband
 from driftband import DriftbandError, SettingsError
 from driftband.model.config import parse
+from driftband_daemon.app.cli import app
 from driftband_daemon.jobs import sink_table, sinks
 from driftband_daemon.writes.arrival_pattern import DAY
 from tests.alerts.conftest import clock  # noqa: F401
@@ -209,3 +211,29 @@ def test_a_sink_that_cannot_be_used_is_named(sqlite_url, tmp_path, url, words):
 def test_bad_settings_name_their_key(document, words):
     with pytest.raises(SettingsError, match=words):
         parse(document)
+
+
+def test_check_tries_the_sink_and_leaves_nothing_in_it(job, sink_url, sqlite_url, tmp_path):
+    def check(url=sink_url, ledger=sqlite_url):
+        (config := tmp_path / "tried.toml").write_text(SETTINGS.format(url=url, more=""))
+        arguments = ["check", "--config", str(config), "--database", ledger]
+        return CliRunner().invoke(app, arguments, catch_exceptions=False).stdout
+
+    assert "can write the table bands" in check()
+    assert not (tmp_path / "planning.db").exists()
+    execute(sink_url, "CREATE TABLE bands (mine INTEGER)")
+    with pytest.raises(DriftbandError, match=r"streams\.s\.sink.*did not make it"):
+        check()
+    execute(sink_url, "DROP TABLE bands")
+    check()
+    for table in ("bands", "driftband_sinks"):
+        with pytest.raises(sql.exc.DBAPIError):
+            execute(sink_url, f"SELECT * FROM {table}")
+
+    with job() as client:
+        day(client, 1)
+    check()
+    with pytest.raises(DriftbandError, match="another ledger"):
+        check(ledger=f"sqlite:///{tmp_path / 'other.db'}")
+    with pytest.raises(DriftbandError, match="cannot be written"):
+        check(url=f"sqlite:///{tmp_path / 'no folder' / 'planning.db'}")

@@ -4,6 +4,7 @@ Beside it stands a small table of marks, `driftband_sinks`. It says which tables
 far each stream has been written. A mark changes in the same transaction as its rows.
 """
 
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -37,17 +38,27 @@ _OPTIONS: dict[str, dict[str, Any]] = {
 
 
 @contextmanager
-def open_table(sink: SinkSettings, ledger: str, ledger_file: Path | None) -> Iterator["SinkTable"]:
-    """One transaction, on a connection of its own: a DuckDB file takes no reader while a writer has it open."""
+def open_table(sink: SinkSettings, ledger: str, ledger_file: Path | None, trial: bool = False) -> Iterator["SinkTable"]:
+    """One transaction, on a connection of its own: a DuckDB file takes no reader while a writer has it open.
+
+    A `trial` is rolled back, and makes no file.
+    """
     url = read_url(sink)
     if (options := _OPTIONS.get(url.get_backend_name())) is None:
         raise DriftbandError("a sink is on SQLite, PostgreSQL or DuckDB")
     if url.get_backend_name() == "sqlite" and Path(url.database or "").resolve() == ledger_file:
         raise DriftbandError("the ledger's file takes no second writer; give the sink a file of its own")
+    file = Path(url.database or "")
+    if trial and url.get_backend_name() != "postgresql" and not file.exists() and os.access(file.parent, os.W_OK):
+        url = url.set(database=":memory:")
     try:
         engine = sql.create_engine(url, poolclass=NullPool, connect_args=options, hide_parameters=True)
         with engine.begin() as connection:
+            if trial and connection.dialect.name == "sqlite":
+                connection.exec_driver_sql("BEGIN")  # The driver would commit CREATE TABLE at once.
             yield SinkTable(connection, sink.table, ledger)
+            if trial:
+                connection.rollback()
     except sql.exc.NoSuchModuleError:
         raise DriftbandError("the sink's driver is missing; for DuckDB, install `duckdb-engine`") from None
     except sql.exc.SQLAlchemyError as error:

@@ -5,13 +5,17 @@ the rows that have changed between two positions in those three orders. So it do
 """
 
 import secrets
+from collections.abc import Mapping
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import polars as pl
 from msgspec import Struct
+from sqlalchemy import Connection
 
 from driftband.engine.arrays import Integers
+from driftband.model.errors import DriftbandError
 from driftband.model.settings import SinkSettings, parent_of
 from driftband_daemon.base.tasks import Task
 from driftband_daemon.jobs.sink_table import SinkTable, open_table
@@ -55,8 +59,7 @@ class Sinks:
             state = sink, [(head.stream, head.issued, head.settled, head.journal) for head in heads.values()]
             if self._written.get(name) == state:
                 return False
-            # A copy or a backup of the ledger keeps this time, and no other ledger has it.
-            ledger = str(stored_settings.files(connection)[-1].at)
+            ledger = ledger_name(connection)
         with open_table(sink, ledger, self._database.path) as table:
             more = [self._follow(table, sink, own) for own, head in heads.items() if head.kind]
             for own in table.marks:
@@ -114,6 +117,24 @@ class Sinks:
     def _erased(self, stream: int, names: set[journal.Names]) -> set[journal.Names]:
         with self._database.read() as connection:
             return journal.erased_names(connection, stream, names)
+
+
+def ledger_name(connection: Connection) -> str:
+    """When it adopted its first settings file. A copy or a backup keeps that time, and no other ledger has it."""
+    return "".join(str(file.at) for file in stored_settings.files(connection)[-1:])
+
+
+def try_sinks(sinks: Mapping[str, SinkSettings], ledger: str, ledger_file: Path | None) -> None:
+    """Open or create each table, and undo that. Raises one error that names every sink that fails."""
+    failures = []
+    for name, sink in sinks.items():
+        try:
+            with open_table(sink, ledger, ledger_file, trial=True):
+                pass
+        except DriftbandError as error:
+            failures.append(f"`streams.{name}.sink`: {error}")
+    if failures:
+        raise DriftbandError("; ".join(failures))
 
 
 def _plan(key: str, mark: str | None, stream: StreamTransaction) -> tuple[Position, Position, bool]:

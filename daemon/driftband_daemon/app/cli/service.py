@@ -121,7 +121,7 @@ def precompile(config: Config = None) -> None:
 
 
 def check(config: Config = None, database: Database = None, as_json: Json = False) -> None:
-    """Validate the settings, say what they would change and delete, and try each source. Changes nothing."""
+    """Validate the settings, say what they would change and delete, and try each source and sink. Changes nothing."""
     settings = load_settings(config, database)
     from msgspec import to_builtins
 
@@ -129,6 +129,7 @@ def check(config: Config = None, database: Database = None, as_json: Json = Fals
     from driftband_daemon.base import clock
     from driftband_daemon.http.tokens import Tokens
     from driftband_daemon.jobs.settings import content_of, why_outdated
+    from driftband_daemon.jobs.sinks import ledger_name, try_sinks
     from driftband_daemon.ledger import database as ledger
     from driftband_daemon.ledger import migrate, stored_settings, streams
     from driftband_daemon.sources.pull import try_sources
@@ -139,17 +140,20 @@ def check(config: Config = None, database: Database = None, as_json: Json = Fals
         if opened.path and not os.access(opened.path.parent, os.W_OK):
             raise DriftbandError(f"the database {opened} cannot be opened: its folder is missing or not writable")
         migrate.check_can_hold(opened)
-        revision, kinds, outdated, changes = migrate.revision(opened), {}, None, None
+        revision, kinds, outdated, changes, owner = migrate.revision(opened), {}, None, None, ""
         if revision == migrate.latest():
             with opened.read() as connection:
                 kinds = {name: head.kind for name, head in streams.read_all(connection).items()}
+                owner = ledger_name(connection)
                 if settings.has_file:
                     changes = effects(connection, content, clock.now())
                     outdated = why_outdated(content, stored_settings.files(connection))
     trials = try_sources(settings, kinds)
+    try_sinks(settings.sinks, owner, opened.path)
     if as_json:
         report = {"settings": "ok", "database": str(opened), "schema": revision, "latest_schema": migrate.latest()}
-        print_json(report | {"sources": to_builtins(trials), "outdated": outdated, "changes": to_builtins(changes)})
+        tried = {"sources": to_builtins(trials), "sinks": {name: sink.table for name, sink in settings.sinks.items()}}
+        print_json(report | tried | {"outdated": outdated, "changes": to_builtins(changes)})
     else:
         state = {None: "is empty; `serve` will set it up", migrate.latest(): "is reachable and up to date"}
         say(f"The settings are valid.\nThe database {opened} {state.get(revision, 'will be migrated by `serve`')}.")
@@ -171,6 +175,8 @@ def check(config: Config = None, database: Database = None, as_json: Json = Fals
             say(f"The source of {name} answers. Its first rows hold {found}.")
             for problem in trial.bad_rows:
                 say(f"  {problem}")
+        for name, sink in settings.sinks.items():
+            say(f"The sink of {name} can write the table {sink.table}.")
 
 
 def rules(
