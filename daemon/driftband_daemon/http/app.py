@@ -14,9 +14,8 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from driftband_daemon.base.errors import UnavailableError
-from driftband_daemon.http import openapi, operations, problems, reads, settings, undo, writes
+from driftband_daemon.http import openapi, operations, page, problems, reads, settings, undo, writes
 from driftband_daemon.http.guard import Guard
-from driftband_daemon.http.page import assets
 from driftband_daemon.http.routes import Call, Route, Service, json_response
 from driftband_daemon.http.tokens import Tokens
 from driftband_daemon.ledger import journal
@@ -45,7 +44,7 @@ def create_app(service: Service, tokens: Tokens) -> Guard:
     readers = _Readers(tokens)
     endpoints = [_endpoint(service, readers, path, by_method) for path, by_method in by_path.items()]
     app = Starlette(
-        routes=endpoints + assets.routes(needs_token=bool(tokens)),
+        routes=endpoints + page.routes(needs_token=bool(tokens)),
         exception_handlers={HTTPException: problems.respond},
     )
     app.router.redirect_slashes = False  # The guard has already removed a trailing slash.

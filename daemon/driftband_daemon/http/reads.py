@@ -5,9 +5,8 @@ from starlette.responses import StreamingResponse
 
 from driftband.client.connection import ARROW
 from driftband_daemon.http.routes import Call, Route
-from driftband_daemon.reads import alerts, audit, coverage, history, models, outline, overview, status, timeline, whatif
-from driftband_daemon.reads.alerts import AlertsPage, AlertsQuery
-from driftband_daemon.reads.audit import AuditPage, AuditQuery
+from driftband_daemon.reads import audit, coverage, history, models, outline, overview, status, timeline, whatif
+from driftband_daemon.reads.audit import AlertsPage, AlertsQuery, AuditPage, AuditQuery
 from driftband_daemon.reads.coverage import CoverageItems, CoverageQuery
 from driftband_daemon.reads.filters import Query
 from driftband_daemon.reads.history import Chances, ExceedanceQuery, HistoryPage, HistoryQuery
@@ -62,7 +61,7 @@ def get_models(call: Call[ModelsQuery]) -> Models:
 
 def get_alerts(call: Call[AlertsQuery]) -> AlertsPage:
     """Alerts, newest first. Each is one episode of an alarm."""
-    return alerts.read(call.service.database, call.query, None if call.grant.sees_all else call.grant.sees)
+    return audit.read_alerts(call.service.database, call.query, None if call.grant.sees_all else call.grant.sees)
 
 
 def get_audit(call: Call[AuditQuery]) -> AuditPage:

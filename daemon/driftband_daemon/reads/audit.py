@@ -1,4 +1,4 @@
-"""What the journal shows: who did what to which stream, and a stream's voids."""
+"""What has happened to streams: their alerts, who did what to them, and their voids."""
 
 import json
 from collections.abc import Callable
@@ -10,14 +10,39 @@ from sqlalchemy import Connection, func, select, tuple_
 from driftband.model.settings import STREAM_NAME
 from driftband.model.times import format_time
 from driftband.model.voids import Void
-from driftband_daemon.ledger import journal, schema, stored_settings, streams
+from driftband_daemon.ledger import alerts, journal, schema, stored_settings, streams
 from driftband_daemon.ledger.database import Database
 from driftband_daemon.ledger.journal import VoidRecord
+from driftband_daemon.notify.notifications import Episode, episode
 from driftband_daemon.reads.filters import Query
 from driftband_daemon.reads.settings import differences, shown
 
+_ALERT_CURSOR = r"^-?[0-9]{1,18}_[0-9]{1,9}_[0-9]{1,18}$"
 _CURSOR = r"^[0-9]{1,18}_[0-9]{1,9}_[0-9]{1,18}_[a-z]{1,10}$"
 Action = Literal["delete", "erase", "void", "unvoid", "accept", "settings", "retain"]
+
+
+class AlertsQuery(Query, kw_only=True):
+    stream: Annotated[str, Meta(pattern=f"^{STREAM_NAME}$")] | None = None
+    firing: Annotated[bool | None, Meta(description="Only those that still fire, or only those that ended.")] = None
+    limit: Annotated[int, Meta(ge=1, le=10_000)] = 100
+    cursor: Annotated[str, Meta(pattern=_ALERT_CURSOR, description="The last page's `next_cursor`.")] | None = None
+
+
+class AlertsPage(Struct):
+    items: list[Episode]
+    next_cursor: str | None
+
+
+def read_alerts(database: Database, query: AlertsQuery, sees: Callable[[str], bool] | None = None) -> AlertsPage:
+    """Of all streams, or of those whose names `sees` takes."""
+    before = tuple(map(int, query.cursor.split("_"))) if query.cursor else None
+    with database.read() as connection:
+        stream = streams.read(connection, query.stream).stream if query.stream else None
+        among = [head.stream for name, head in streams.read_all(connection).items() if sees(name)] if sees else None
+        found = alerts.page(connection, stream, query.firing, query.limit + 1, before, among)
+    cursor = "_".join(map(str, found[-2][1].place)) if len(found) > query.limit else None
+    return AlertsPage([episode(name, alert) for name, alert in found[: query.limit]], cursor)
 
 
 class AuditQuery(Query, kw_only=True):

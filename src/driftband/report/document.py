@@ -38,7 +38,6 @@ from driftband.report import STATIC, plotly_script
 from driftband.tables.atomic import replacing
 
 _IMPORT = re.compile(r'^import \{[^}]*\} from "\./(.+)";\n', re.MULTILINE)
-_STYLES = ("theme.css", "parts.css", "report.css")
 MOST_BANDS = 300  # Combinations of series and horizon.
 MOST_ROWS = 50_000  # Kept in full over all bands and levels, at about 100 bytes each.
 MOST_RUNS = 300  # Over all series.
@@ -56,7 +55,7 @@ def write_report(path: Path, name: str, result: Simulation, summary: Summary, co
         title=html.escape(name),
         hashes=" ".join(map(_hash, (plotly, script))),
         icon=base64.b64encode(_read("icon.svg").encode()).decode(),
-        style="".join(map(_read, _STYLES)),
+        style=_read("style.css"),
         text=html.escape("\n\n".join(text)),
         content=msgspec.json.encode(shown).decode().replace("<", "\\u003c"),  # So no text can close the element.
         plotly=plotly,

@@ -1,8 +1,7 @@
-// The band with its predictions and outcomes. For classes: the probability that the true class was given.
-import { fanLegend, fanText, fanTraces } from "./fan.js";
-import { amount, interval, place, plural } from "./format.js";
-import { centred, hatched, lifted, outline, padded, stroke, toAxis, tooltip, withoutOutliers } from "./marks.js";
-import { colour } from "./theme.js";
+// The band with its predictions, outcomes and fan of quantiles. For classes: the probability that the true class was given.
+import { amount, interval, levelText, place, plural } from "./format.js";
+import { colour } from "./parts.js";
+import { centred, hatched, lifted, outline, padded, stroke, toAxis, tooltip, withoutOutliers } from "./plot.js";
 
 const [PENDING, COVERED, MISSED] = [0, 1, 2];
 
@@ -169,4 +168,30 @@ function pointText(points, index, view) {
           ...(points.quantiles.length ? fanText(points.quantiles[index], view) : []),
         ];
   return tooltip(heading, id && `Id ${id}`, ...lines);
+}
+
+/** `view.quantiles` are the levels of the values that each row of `band.quantiles` holds. */
+function fanTraces({ at, quantiles }, view, hue) {
+  const count = view.quantiles.length;
+  const column = (index) => quantiles.map((row) => row[index]);
+  const traces = [];
+  for (let index = 0; index < count >> 1; index++) {
+    const [low, high] = [column(index), column(count - 1 - index)];
+    const area = outline(at, low, high, view, (row) => low[row] != null && high[row] != null);
+    traces.push({ ...area, name: `fan ${view.quantiles[index]}`, fillcolor: colour(hue, 0.16) });
+  }
+  const middle = () => stroke(...lifted(at, view.axis, column(count >> 1)), colour(hue), 1.4, { name: "middle" });
+  return count % 2 ? [...traces, middle()] : traces;
+}
+
+function fanLegend({ quantiles }, hue) {
+  const names = quantiles.map(levelText);
+  return [
+    names.length > 1 && [`area.${hue}`, `Quantiles ${names[0]} to ${names.at(-1)}`],
+    names.length % 2 === 1 && [`stroke.${hue}`, `${names[names.length >> 1]} quantile`],
+  ];
+}
+
+function fanText(values, { quantiles }) {
+  return quantiles.map((level, index) => values[index] != null && `${levelText(level)} quantile ${amount(values[index], 5)}`);
 }

@@ -1,10 +1,8 @@
 // One run: recent outcomes, then its bands over the coming steps, with its totals in words.
 import { bandFigure } from "./band.js";
-import { h, refill } from "./dom.js";
 import { amount, levelText, period, place } from "./format.js";
-import { lifted, stroke, toAxis, tooltip } from "./marks.js";
-import { Panel } from "./panel.js";
-import { colour } from "./theme.js";
+import { colour, h, refill } from "./parts.js";
+import { Panel, lifted, stroke, toAxis, tooltip } from "./plot.js";
 import { onAxis, rangeOf } from "./timeline.js";
 
 export class RunChart {

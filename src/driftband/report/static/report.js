@@ -1,15 +1,9 @@
 // The backtest report. `document.py` joins this module and those it imports into one script.
-import { comparisonCard } from "./comparison.js";
-import { h, refill } from "./dom.js";
-import { alarmCard, markCard } from "./events.js";
-import { groupCard, quantileCard, segmentCard } from "./failures.js";
-import { amount, bandName, levelText, place, plural, share, whole, widthName } from "./format.js";
-import { modelsCard } from "./models.js";
+import { groupCard, modelsCard, quantileCard, segmentCard } from "./cards.js";
+import { amount, bandName, change, levelText, place, plural, setZone, share, whole, widthName, zoneName } from "./format.js";
 import { RunChart } from "./outlook.js";
-import { card, choices, figures, sentence, withCode } from "./parts.js";
-import { startTheme } from "./theme.js";
-import { Timeline, rangeOf } from "./timeline.js";
-import { setZone, zoneName } from "./zone.js";
+import { card, choices, figures, h, refill, sentence, startTheme, table, withCode } from "./parts.js";
+import { Timeline, alarmCard, markCard, rangeOf } from "./timeline.js";
 
 const MOST_DETAIL = 2000; // Points that are drawn one by one.
 const LATEST = 400; // Points.
@@ -145,3 +139,36 @@ setZone(report.timezone);
 startTheme();
 document.querySelector("main").append(opening, controls, runChart.element, timeline.element, closing);
 pick({ level: 0 });
+
+function comparisonCard({ level, chosen, classes, stretch, entries }) {
+  const measure = classes ? "set size" : "interval score";
+  const longest = Math.min(Math.max(...entries.map(({ relative }) => 1 + relative)), 4);
+  const bar = ({ relative }) =>
+    relative != null && h("i", { style: `width:${Math.min((1 + relative) / longest, 1) * 140}px` });
+  const row = (entry) => {
+    const isChosen = entry.method === chosen;
+    const isShort = entry.is_short;
+    const against = h("span.against", bar(entry), h("span", isChosen ? "–" : change(entry.relative)));
+    return h(
+      isChosen ? "tr.chosen" : "tr",
+      h("td.method.lead", entry.title, isChosen && h("span.badge", "this report")),
+      h(isShort ? "td.number.bad.toned" : "td.number", { "data-name": "Coverage" }, isShort && "▾ ", share(entry.coverage, level)),
+      h("td.number", { "data-name": classes ? "Set size" : "Width" }, amount(entry.width)),
+      !classes && h("td.number", { "data-name": "Interval score" }, amount(entry.interval_score)),
+      h("td.number", { "data-name": `Against ${chosen}` }, against),
+      h("td.number", { "data-name": "Worst stretch" }, share(entry.worst_stretch, level)),
+      h("td.number.muted", { "data-name": "Unbounded" }, share(entry.unbounded)),
+    );
+  };
+  const sizes = classes ? ["Set size#"] : ["Width#", "Interval score#"];
+  const headings = ["Method", "Coverage#", ...sizes, `Against ${chosen}#`, "Worst stretch#", "Unbounded#"];
+  const notes = [
+    !classes && "The interval score is the width plus a penalty for each miss; lower is better. ",
+    `Means leave out unbounded rows, so “against ${chosen}” compares the ${measure} on the rows that both bounded. `,
+    `The worst stretch is the lowest coverage of ${whole(stretch)} outcomes in a row. `,
+    "▾ marks over a fifth more misses than the level allows.",
+  ];
+  const last = classes ? ", and those that fall short last" : "";
+  const note = `The same rows in the same order, at ${levelText(level)}. Lowest ${measure} first${last}.`;
+  return card("Methods compared", note, h("div.stacks", table(headings, entries.map(row))), h("footer", notes));
+}

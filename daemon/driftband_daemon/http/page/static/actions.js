@@ -1,9 +1,7 @@
 // What a token that writes allows: voiding rows, accepting an alarm and adopting settings. Each asks first.
 import { access, send } from "./api.js";
-import { fill, h } from "./report/dom.js";
-import { moment, place, plural } from "./report/format.js";
-import { withCode } from "./report/parts.js";
-import { zoneName } from "./report/zone.js";
+import { moment, place, plural, zoneName } from "./report/format.js";
+import { fill, h, withCode } from "./report/parts.js";
 
 /** A dialog whose main button runs `act`. It stays open, with the reason, if the service refuses. */
 function confirmation(title, body, verb, act) {

@@ -1,10 +1,8 @@
 // Shows the view that the address names, and keeps it fresh.
 // A view has `element`, `close()` and `update(route, signal, isRefresh)`, which fetches and draws.
-import { Refusal, token } from "./api.js";
+import { Refusal, currentRoute, token } from "./api.js";
 import { overview } from "./overview.js";
-import { fill } from "./report/dom.js";
-import { startTheme } from "./report/theme.js";
-import { currentRoute } from "./route.js";
+import { fill, startTheme } from "./report/parts.js";
 import { failure, tokenForm } from "./states.js";
 import { streamPage } from "./stream.js";
 

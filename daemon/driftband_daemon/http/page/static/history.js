@@ -1,11 +1,8 @@
 // The tab with the rows themselves, newest first, by the page or as a CSV file.
-import { get, request, token, url } from "./api.js";
-import { h, icon, refill } from "./report/dom.js";
-import { segmentText } from "./report/failures.js";
-import { amount, interval, levelText, moment } from "./report/format.js";
-import { badge, choices, table } from "./report/parts.js";
-import { zoneName } from "./report/zone.js";
-import { choose } from "./route.js";
+import { choose, get, request, token, url } from "./api.js";
+import { segmentText } from "./report/cards.js";
+import { amount, interval, levelText, moment, zoneName } from "./report/format.js";
+import { badge, choices, h, icon, refill, table } from "./report/parts.js";
 import { skeleton } from "./states.js";
 
 const PAGE = 25;

@@ -1,13 +1,9 @@
 // All streams, worst first.
-import { get } from "./api.js";
-import { firstStep, nextStep } from "./guide.js";
-import { shortfall, totalName } from "./opening.js";
-import { fill, h, refill, renew, svg } from "./report/dom.js";
-import { ago, amount, levelText, moment, plural, share, whole } from "./report/format.js";
-import { alarmBadge, badge, choices, linkedRow, table } from "./report/parts.js";
-import { setZone, zoneName } from "./report/zone.js";
-import { address, choose } from "./route.js";
-import { skeleton, state } from "./states.js";
+import { address, choose, get } from "./api.js";
+import { ago, amount, levelText, moment, plural, setZone, share, whole, zoneName } from "./report/format.js";
+import { alarmBadge, badge, choices, fill, h, linkedRow, refill, renew, svg, table } from "./report/parts.js";
+import { firstStep, nextStep, skeleton, state } from "./states.js";
+import { shortfall, totalName } from "./stream.js";
 
 const PAGE = 50;
 const HEADINGS = ["Stream", "Status", "Recent coverage#", "Trend", "Width#", "Pending#", "Last outcome#"];

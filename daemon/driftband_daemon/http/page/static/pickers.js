@@ -1,12 +1,59 @@
-// The pickers for series, horizon, model, level and range.
+// The pickers for series, horizon, model, level and range, and what their choices ask of the service.
 import { voidButton } from "./actions.js";
-import { h, refill } from "./report/dom.js";
-import { levelText } from "./report/format.js";
-import { choices } from "./report/parts.js";
-import { fromLocal, localText } from "./report/zone.js";
-import { choose, currentRoute } from "./route.js";
-import { filterRange, presetChoice, presets, rangeChoice, select } from "./selection.js";
-import { seriesPicker } from "./series.js";
+import { choose, currentRoute, get } from "./api.js";
+import { fromLocal, levelText, localText } from "./report/format.js";
+import { choices, fill, h, refill } from "./report/parts.js";
+
+const HOUR = 3_600_000;
+const PERIODS = { "1h": HOUR, "1d": 24 * HOUR, "7d": 7 * 24 * HOUR, "30d": 30 * 24 * HOUR, "1y": 365 * 24 * HOUR };
+const LIMITS = ["from", "to", "first", "last"];
+const SHARED = ["series", "horizon", "model", "level", "range", "errors", ...LIMITS];
+
+const pick = (params, names) => Object.fromEntries(names.map((name) => [name, params[name]]));
+
+/**
+ * The route and the outline, and: `level`, with its entry of the outline as `own`; `range`, a preset's name or
+ * "custom"; `shared`, the choices that apply to all tabs; and `filter`, the query that selects the rows.
+ */
+export function select(outline, route, usualLevel) {
+  const { params, tab } = route;
+  const own = [Number(params.level), usualLevel, outline.worst]
+    .map((level) => outline.levels.find(({ status }) => status.level === level))
+    .find(Boolean);
+  const { level } = own.status;
+  const isCustom = LIMITS.some((name) => name in params);
+  const offered = presets(outline, tab).map(([name]) => name);
+  const range = isCustom ? "custom" : offered.includes(params.range) ? params.range : tab ? "all" : "recent";
+  const period = range in PERIODS && { from: new Date(outline.span[1] - PERIODS[range]).toISOString() };
+  const filter = { ...pick(params, ["series", "horizon", "model", ...LIMITS]), level, ...period };
+  return { ...route, outline, own, level, range, shared: pick(params, SHARED), filter };
+}
+
+/** Periods count back from the stream's newest row, and are offered if it spans more. */
+function presets({ axis, span }, tab) {
+  const periods = Object.keys(PERIODS).filter((name) => axis === "time" && PERIODS[name] < span[1] - span[0]);
+  return [...(tab ? [] : [["recent", "Recent"]]), ...periods.slice(-4).map((name) => [name, name]), ["all", "All"]];
+}
+
+export function presetChoice(range) {
+  return { ...pick({}, LIMITS), range };
+}
+
+/** The choices for a range on the axis. */
+export function rangeChoice([start, stop], axis) {
+  const second = (time) => new Date(time * 1000).toISOString().replace(".000", "");
+  const limits =
+    axis === "time"
+      ? { from: second(Math.floor(start / 1000)), to: second(Math.floor(stop / 1000) + 1) }
+      : { first: Math.max(Math.ceil(start), 0), last: Math.max(Math.floor(stop), Math.ceil(start), 0) };
+  return { ...presetChoice(null), ...limits };
+}
+
+/** The range on the axis that a filter asks for, within the stream's own where it leaves an end open. */
+export function filterRange({ from, to, first, last }, { axis, span }) {
+  const ends = axis === "time" ? [from, to].map(Date.parse) : [first, last].map(parseFloat);
+  return ends.map((end, side) => (Number.isNaN(end) ? span[side] : end));
+}
 
 export function pickers(stream) {
   const series = seriesPicker(stream, (name) => choose({ series: name }));
@@ -87,4 +134,80 @@ function rangePicker(selection) {
     choices("Range", [...presets(outline, tab), ["custom", "Custom"]], range, pick),
     range === "custom" && [input(0), input(1), !tab && voidButton(selection, current)],
   ];
+}
+
+function seriesPicker(stream, choose) {
+  let [chosen, names, active, searching] = [null, [], 0, null];
+  const list = h("ul.card", {
+    id: "series-list",
+    role: "listbox",
+    "aria-label": "Series found",
+    hidden: true,
+    onmousedown: (event) => event.preventDefault(),
+  });
+  const input = h("input.field.drops", {
+    role: "combobox",
+    "aria-label": "Series",
+    "aria-controls": list.id,
+    "aria-expanded": "false",
+    "aria-autocomplete": "list",
+    autocomplete: "off",
+    placeholder: "All series",
+    onfocus: () => input.select(),
+    onclick: () => search(""),
+    oninput: () => search(input.value),
+    onblur: close,
+    onkeydown: press,
+  });
+  const element = h("div.combo", input, list);
+
+  async function search(text) {
+    searching?.abort();
+    const { signal } = (searching = new AbortController());
+    const found = await get(`page/${stream}/series`, { search: text }, signal).catch((error) => ({ items: [], error }));
+    if (signal.aborted) return;
+    names = text ? found.items : [null, ...found.items];
+    const note =
+      found.error?.message ?? (found.more ? "Type to find the others" : !names.length && "No series matches");
+    const option = (name, index) =>
+      h("li", { id: `series-${index}`, role: "option", onclick: () => accept(name) }, name ?? "All series");
+    fill(list, names.map(option), note && h("li.small.muted", { role: "presentation" }, note));
+    [list.hidden, input.ariaExpanded] = [false, true];
+    highlight(Math.max(names.indexOf(text || chosen), 0));
+  }
+
+  function highlight(index) {
+    active = index;
+    names.forEach((_, place) => (list.children[place].ariaSelected = place === active));
+    input.setAttribute("aria-activedescendant", names.length ? `series-${active}` : "");
+    list.children[active].scrollIntoView({ block: "nearest" });
+  }
+
+  function press(event) {
+    const step = { ArrowDown: 1, ArrowUp: -1 }[event.key];
+    if (step && list.hidden) search("");
+    else if (step && names.length) highlight((active + step + names.length) % names.length);
+    else if (event.key === "Enter" && !list.hidden && names.length) accept(names[active]);
+    else if (event.key === "Escape") close();
+    else return;
+    event.preventDefault();
+  }
+
+  function accept(name) {
+    choose((chosen = name));
+    close();
+  }
+
+  function close() {
+    searching?.abort();
+    [list.hidden, input.ariaExpanded, input.value] = [true, false, chosen ?? ""];
+  }
+
+  function update(name, isOffered) {
+    [chosen, element.hidden] = [name ?? null, !isOffered];
+    input.placeholder = name === "" ? "Rows with no series" : "All series";
+    if (list.hidden) input.value = chosen ?? "";
+  }
+
+  return { element, update };
 }

@@ -1,17 +1,12 @@
 // The tab that replays the stream with another method or level, beside a replay with its present settings.
 import { adoptButton } from "./actions.js";
-import { Refusal, get } from "./api.js";
-import { curl } from "./guide.js";
+import { Refusal, choose, get } from "./api.js";
 import { bandFigure, bandTitle } from "./report/band.js";
-import { fill, h, refill } from "./report/dom.js";
 import { amount, bandName, change, levelText, moment, plural, share, whole, widthName } from "./report/format.js";
-import { Panel } from "./report/panel.js";
-import { card, choices, figures } from "./report/parts.js";
-import { onAxis, rangeOf } from "./report/timeline.js";
-import { coverageFigure, coverageLine, coverageTitle } from "./report/trend.js";
-import { choose } from "./route.js";
-import { scoresFigure } from "./scores.js";
-import { skeleton, snippet, state } from "./states.js";
+import { card, choices, colour, figures, fill, h, refill } from "./report/parts.js";
+import { Panel, centred, tooltip } from "./report/plot.js";
+import { coverageFigure, coverageLine, coverageTitle, onAxis, rangeOf } from "./report/timeline.js";
+import { curl, skeleton, snippet, state } from "./states.js";
 
 const SETTLE = 120; // Milliseconds that the slider must rest before a replay.
 const SLOW = 1500;
@@ -172,4 +167,51 @@ function comparison({ present, tried, settled }, width, picked) {
     ["Unbounded", share(tried.unbounded), `against ${share(present.unbounded)} now`, "trial-tone"],
     [tried.runs != null ? "Runs compared" : "Outcomes compared", whole(tried.runs ?? settled), picked ? `of ${picked}` : "of the whole stream"],
   );
+}
+
+function scoresFigure({ edges, counts, lower, upper, count }, level) {
+  const centres = counts.map((_, index) => edges[index] / 2 + edges[index + 1] / 2);
+  const isInside = (centre) => (lower == null || centre >= lower) && (upper == null || centre <= upper);
+  const marks = [lower, upper].filter((mark) => mark != null);
+  const bars = {
+    type: "bar",
+    name: "scores",
+    x: centres,
+    y: counts,
+    marker: { color: centres.map((centre) => (isInside(centre) ? colour("trial", 0.55) : colour("muted", 0.4))) },
+    hovertext: counts.map((size, index) =>
+      tooltip(plural(size, "score"), `${amount(edges[index])} to ${amount(edges[index + 1])}`),
+    ),
+    hoverinfo: "text",
+  };
+  const label = (mark) => {
+    const side = mark > edges[edges.length >> 1] ? { xanchor: "right", xshift: -4 } : { xanchor: "left", xshift: 4 };
+    return {
+      x: mark,
+      y: 1,
+      yref: "paper",
+      yanchor: "top",
+      text: `<b>${amount(mark)}</b>`,
+      showarrow: false,
+      font: { color: colour("text") },
+      ...side,
+    };
+  };
+  return {
+    traces: [bars],
+    y: { nticks: 4, range: [0, Math.max(1, ...counts) * 1.15] },
+    shapes: marks.map((x) => ({
+      type: "line",
+      name: "quantile",
+      x0: x,
+      x1: x,
+      yref: "paper",
+      y0: 0,
+      y1: 1,
+      line: { color: colour("text"), width: 1.5, dash: "4px,3px" },
+    })),
+    annotations: marks.length ? marks.map(label) : [centred(count ? "Too few scores for this level" : "No scores yet")],
+    description: `Histogram of ${plural(count, "score")}, whose ${levelText(level)} quantile is ${amount(upper)}`,
+    legend: [["dashes.grey", `${levelText(level)} quantile`]],
+  };
 }
