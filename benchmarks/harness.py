@@ -8,7 +8,7 @@ import sqlite3
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
@@ -143,3 +143,11 @@ def timed(function, *arguments) -> float:
     started = time.perf_counter()
     function(*arguments)
     return time.perf_counter() - started
+
+
+def run_chosen(*benchmarks: Callable[[], None]) -> None:
+    """Run those that the command line names, or else all."""
+    by_name = {benchmark.__name__: benchmark for benchmark in benchmarks}
+    for name in [word for word in sys.argv[1:] if not word.startswith("--")] or by_name:
+        print(f"{name}: {by_name[name].__doc__}", flush=True)
+        by_name[name]()

@@ -1,6 +1,8 @@
 """Kills services, or jobs that use `connect`, at random moments. Then checks that the ledger and a sink lost nothing.
 
-A long run: uv run python -m tests.support.kills [--postgres] [--kills 200] [--replicas 3 | --jobs]
+A long run: uv run python -m tests.support.kills [--postgres] [--kills 1000]
+
+It goes in rounds, each on a new ledger and with its own check, since a later rebuild would hide a wrong checkpoint.
 """
 
 import argparse
@@ -12,7 +14,8 @@ import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 import httpx
@@ -23,7 +26,7 @@ from driftband_daemon.base import logs
 from driftband_daemon.ledger import history, settlements, streams
 from driftband_daemon.writes import rebuild
 from tests.support import replica
-from tests.support.postgres import Postgres
+from tests.support.postgres import Postgres, empty_ledger
 from tests.support.programs import eventually, free_port
 from tests.support.services import ThreadService
 from tests.support.sinks import assert_follows
@@ -32,6 +35,7 @@ from tests.support.streams import checkpoint, hour
 SETTINGS = '[defaults]\nlevels = [0.8, 0.95]\n[worker]\nsettle_every = "20ms"\n'
 STREAMS = ("a", "b")
 CLIENTS = 4
+ROUND = 50  # Kills.
 
 
 def start(target, *arguments):
@@ -113,7 +117,7 @@ class Load:
                 self._observe(rng, stream, owed.pop(rng.randrange(len(owed))))
             if rng.random() < 0.003:
                 self._send(rng, f"{stream}/rebuild", {})
-            if rng.random() < 0.03:
+            if rng.random() < 0.1:
                 self._correct(rng, stream, f"c{number}-{step}")
 
     def _correct(self, rng, stream, series):
@@ -292,28 +296,33 @@ def verify(service, stream, load):
     assert checkpoint(service, stream) == before
 
 
+@contextmanager
+def sqlite_ledger():
+    with tempfile.TemporaryDirectory() as folder:
+        yield f"sqlite:///{folder}/ledger.db"
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--postgres", action="store_true")
-    parser.add_argument("--kills", type=int, default=200)
-    parser.add_argument("--replicas", type=int, default=1)
-    parser.add_argument("--jobs", action="store_true")
-    parser.add_argument("--seed", type=int, default=0)
-    options = parser.parse_args()
+    parser.add_argument("--kills", type=int, default=1000)
+    parser.add_argument("--seed", type=int, default=0, help="of the first round; each next one adds 1")
+    options, counts = parser.parse_args(), Counter()
     logs.configure(logs.QUIET)
     with ExitStack() as stack:
+        new_ledger, victims = sqlite_ledger, {"a service": run, "jobs": run_jobs}
         if options.postgres:
-            url = stack.enter_context(closing(Postgres())).url
-        else:
-            url = f"sqlite:///{stack.enter_context(tempfile.TemporaryDirectory())}/ledger.db"
-        if options.jobs:
-            load = run_jobs(url, options.kills, options.seed)
-        else:
-            load = run(url, options.kills, options.replicas, options.seed)
-    print(
-        f"Nothing lost in {options.kills} kills: {len(load.intervals):,} predictions, {len(load.outcomes):,} outcomes, "
-        f"{load.corrections.total():,} corrections, {load.retries:,} requests retried."
-    )
+            new_ledger = partial(empty_ledger, stack.enter_context(closing(Postgres())).url)
+            victims["three replicas"] = partial(run, replicas=3)
+        rounds = zip(range(0, options.kills, ROUND), itertools.cycle(victims), itertools.count(options.seed))
+        for done, victim, seed in rounds:
+            kills = min(ROUND, options.kills - done)
+            print(f"{kills} kills of {victim}, seed {seed}", flush=True)
+            with new_ledger() as url:
+                load = victims[victim](url, kills, seed=seed)
+            counts.update(predictions=len(load.intervals), outcomes=len(load.outcomes))
+            counts.update(corrections=load.corrections.total(), retries=load.retries)
+    print(f"Nothing lost in {options.kills:,} kills:", ", ".join(f"{n:,} {name}" for name, n in counts.items()))
 
 
 if __name__ == "__main__":

@@ -86,7 +86,8 @@ class LocalClient(Client):
             return self.service.finish() if finish and not self._read_only else []
 
     def _open(self) -> None:
-        self._http = httpx.Client(**self._connection.options, trust_env=False)  # It only builds the requests.
+        # It only builds the requests, so it need not load a transport.
+        self._http = httpx.Client(**self._connection.options, trust_env=False, transport=httpx.BaseTransport())
         self._process = os.getpid()
 
     def _attempt(self, attempt: Attempt) -> httpx.Response | Exception:

@@ -8,6 +8,7 @@ import copy
 import math
 import random
 import re
+import ssl
 from collections.abc import Callable, Generator, Mapping
 from time import monotonic
 from typing import Any, NamedTuple, Self, TypeVar
@@ -85,7 +86,9 @@ class Connection:
         headers = {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {token}"} if token else {})
         self.options: dict[str, Any] = {"base_url": address, "headers": headers}
         # Loading certificates takes longer than some deadlines allow, so all of a client's connections share them.
-        self.options["verify"] = httpx.create_ssl_context()
+        # Plain HTTP needs none, and gets a context that trusts nobody.
+        is_secure = address.scheme == "https"
+        self.options["verify"] = httpx.create_ssl_context() if is_secure else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         self.shown = f"{address.scheme}://{address.netloc.decode()}"  # Without any password.
         self.deadline, self.closed = deadline, False
         self.outage: ServiceError | None = None  # While it is set, every request fails at once.

@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from benchmarks.engine_speed import mapie_aci
+from benchmarks.library import mapie_aci
 
 SERIES = 100
 
