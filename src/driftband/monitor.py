@@ -22,7 +22,7 @@ from driftband.model.voids import to_void, with_void
 from driftband.stream import corrections, ingest, totals
 from driftband.stream.columns import from_structs, to_outcomes, to_predictions
 from driftband.stream.deduplicate import Revise
-from driftband.stream.entries import to_stored
+from driftband.stream.memory import to_stored
 from driftband.stream.replies import Reply, chances, incomplete_runs, replies
 from driftband.stream.rewind import MonitorStore
 from driftband.stream.single import SingleRows

@@ -15,7 +15,7 @@ from driftband.model.errors import DriftbandError
 from driftband.model.settings import StreamSettings
 from driftband.stream import ingest
 from driftband.stream.columns import from_structs
-from driftband.stream.entries import Checkpoint, Entry, Target
+from driftband.stream.memory import Checkpoint, Entry, Target
 from driftband.stream.rewind import MonitorStore
 from driftband.stream.store import Counters
 from driftband.tables.atomic import replacing

@@ -1,7 +1,7 @@
-"""Names for the arrays that the engine passes around."""
+"""Names for the arrays that the engine passes around, and the few ways in which it groups and picks their rows."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from itertools import count
 from typing import Any, TypeVar, cast
 
@@ -37,6 +37,34 @@ def factorize(keys: Iterable[KeyT]) -> tuple[Integers, list[KeyT]]:
     """Each key's code, and the distinct keys in order of first appearance."""
     codes: defaultdict[KeyT, int] = defaultdict(count().__next__)
     return np.fromiter(map(codes.__getitem__, keys), np.int64), list(codes)
+
+
+def group(columns: Iterable[Array], rows: int) -> tuple[Integers, Integers]:
+    """Each row's group among those that are equal in all these columns, and each group's first row, ascending."""
+    lists = [column.tolist() for column in columns if rows > 1 and varies(column)]  # Most columns are constant.
+    if not lists:
+        return np.zeros(rows, np.int64), np.zeros(min(rows, 1), np.int64)
+    codes, keys = factorize(lists[0] if len(lists) == 1 else zip(*lists, strict=True))
+    firsts = np.empty(len(keys), np.int64)
+    firsts[codes[::-1]] = np.arange(rows)[::-1]  # The last write wins, which is the first row's.
+    return codes, firsts
+
+
+def keyed(columns: Sequence[Array], rows: int) -> tuple[Integers, list[tuple[Any, ...]]]:
+    """As `group`, with each group's values in place of its first row."""
+    codes, firsts = group(columns, rows)
+    return codes, list(zip(*(column[firsts].tolist() for column in columns), strict=True)) or [()] * len(firsts)
+
+
+def members(codes: Integers) -> list[Integers]:
+    """The rows of each code, ascending."""
+    return np.split(np.argsort(codes, kind="stable"), np.bincount(codes).cumsum())[:-1]
+
+
+def locate(wanted: Integers, among: Integers) -> Integers:
+    """The first place of each wanted value, all of which are there."""
+    order = np.argsort(among, kind="stable")
+    return order[np.searchsorted(among, wanted, sorter=order)]
 
 
 def varies(column: Array) -> bool:

@@ -1,7 +1,7 @@
 """Predictions and outcomes as columns, with an attribute for each field of `model.fields`."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, make_dataclass
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import msgspec
@@ -35,7 +35,6 @@ def given(field: str, column: Array) -> Array:
     return flags
 
 
-@dataclass(frozen=True, eq=False)
 class Batch:
     """Rows that name a target: (series, id), or (series, time) where there is no id."""
 
@@ -46,6 +45,11 @@ class Batch:
         def __init__(self, **columns: Any) -> None: ...
 
         def __getattr__(self, field: str) -> Array: ...
+
+    def __init_subclass__(cls, fields: tuple[Field, ...]) -> None:
+        """Make it a dataclass of these fields."""
+        cls.fields, cls.__annotations__ = fields, {field.name: Any for field in fields}
+        dataclass(frozen=True, eq=False)(cls)
 
     @classmethod
     def of(cls, rows: int, **columns: Any) -> Self:
@@ -110,19 +114,7 @@ class Batch:
         return Outcomes(id=self.id, series=self.series, time=self.time, outcome=outcome, known_at=known_at)
 
 
-def _declare(fields: tuple[Field, ...]) -> Any:
-    names = [field.name for field in fields]
-    return make_dataclass("Columns", names, bases=(Batch,), namespace={"fields": fields}, frozen=True, eq=False)
-
-
-if TYPE_CHECKING:
-    _PredictionColumns = Batch
-    _OutcomeColumns = Batch
-else:
-    _PredictionColumns, _OutcomeColumns = _declare(OF_PREDICTION), _declare(OF_OUTCOME)
-
-
-class Predictions(_PredictionColumns):
+class Predictions(Batch, fields=OF_PREDICTION):
     """A row's result never depends on which names the other rows bring to a mapping, nor on their order.
 
     Methods and alarms never read `issued_at` as a time. It is for the record, orders a file, and names a run.
@@ -137,12 +129,10 @@ class Predictions(_PredictionColumns):
     def kind(self) -> Kind:
         return "class" if self.probabilities else "number"
 
-    def require(self, needs: Needs) -> None:
+    def require(self, needs: Needs, purpose: str = "") -> None:
         for field, needed_by in needs.items():
-            if (missing := np.isnan(getattr(self, field))).any():
-                raise InputError(
-                    f"missing, and {needed_by} needs it", field=field, rows=np.flatnonzero(missing).tolist()
-                )
+            if len(rows := np.flatnonzero(~given(field, getattr(self, field)))):
+                raise InputError(f"missing, and {needed_by} needs it{purpose}", field=field, rows=rows.tolist())
 
     def label(self, name: str) -> Texts:
         return self.labels[name] if name in self.labels else absent("labels", len(self))
@@ -157,5 +147,5 @@ class Predictions(_PredictionColumns):
         return np.where(self.time == NO_TIME, self.issued_at, self.time)
 
 
-class Outcomes(_OutcomeColumns):
+class Outcomes(Batch, fields=OF_OUTCOME):
     """`outcome` holds floats, or texts for classes."""

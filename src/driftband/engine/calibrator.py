@@ -1,4 +1,4 @@
-"""One stream's method and state: issue, learn, save, restore."""
+"""One stream's method and state: issue, and learn."""
 
 from collections.abc import Iterable
 from typing import Any, cast
@@ -7,11 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from driftband.engine import events as order
-from driftband.engine import methods
 from driftband.engine.arrays import Array, Integers, plain
-from driftband.engine.batch import DTYPES, PredictionRow, Predictions, absent, given
+from driftband.engine.batch import DTYPES, PredictionRow, Predictions, absent
 from driftband.engine.issued import Intervals, Issued, Sets, pack_status
-from driftband.engine.method import IssuedRow
+from driftband.engine.methods import IssuedRow, find
 from driftband.engine.state import Page, State
 from driftband.model.errors import InputError
 from driftband.model.fields import OF_PREDICTION, Kind
@@ -22,7 +21,7 @@ Tickets = NDArray[np.uint8]  # One row of bytes per prediction. Only the method 
 
 class Calibrator:
     def __init__(self, settings: StreamSettings, kind: Kind = "number", state: State | None = None) -> None:
-        method = methods.find(settings.method, kind)
+        method = find(settings.method, kind)
         if kind not in method.kinds:
             field = "probabilities" if kind == "class" else "prediction"
             raise InputError(f"the method `{settings.method}` cannot calibrate this kind of stream", field=field)
@@ -50,11 +49,7 @@ class Calibrator:
         predictions.require(self.method.needs)
         if self.settings.has_runs():
             setting = "`totals`" if self.settings.totals else "`joint`"
-            for field in ("issued_at", "horizon"):
-                if len(rows := np.flatnonzero(~given(field, getattr(predictions, field)))):
-                    raise InputError(
-                        f"missing, and {setting} needs it to find the row's run", field=field, rows=rows.tolist()
-                    )
+            predictions.require({"issued_at": setting, "horizon": setting}, " to find the row's run")
 
     def issue(self, predictions: Predictions) -> tuple[Issued, Tickets]:
         """Intervals or sets, and the tickets to learn from later. The state stays as it was."""
@@ -144,16 +139,13 @@ class Calibrator:
 
     def _finished(self, issued: Issued, predictions: Predictions) -> Issued:
         if isinstance(issued, Sets):
-            self._finish_sets(issued, predictions)
+            if self.settings.contain_prediction and len(predictions):
+                probabilities = predictions.classes()[1]
+                issued.members[:, 0] |= probabilities == np.nanmax(probabilities, axis=1, keepdims=True)
+            np.logical_or.accumulate(issued.members, axis=1, out=issued.members)
         elif not self.method.finishes:
             issued.finish(self.settings, predictions.prediction)
         return issued
-
-    def _finish_sets(self, sets: Sets, predictions: Predictions) -> None:
-        if self.settings.contain_prediction and len(predictions):
-            probabilities = predictions.classes()[1]
-            sets.members[:, 0] |= probabilities == np.nanmax(probabilities, axis=1, keepdims=True)
-        np.logical_or.accumulate(sets.members, axis=1, out=sets.members)
 
 
 def _batch_of_one(row: PredictionRow) -> Predictions:

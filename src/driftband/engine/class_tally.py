@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from msgspec import Struct, field
 
-from driftband.engine.arrays import Flags, Floats, Texts, factorize
+from driftband.engine.arrays import Flags, Floats, Texts, factorize, members
 from driftband.engine.issued import COVERED, UNJUDGED, Verdicts
 from driftband.engine.state import Key, State
 from driftband.model import limits
@@ -39,18 +39,15 @@ class ClassTally:
             ("yes", "i8", (len(levels),)),
             ("recent", "u1", (RECENT, len(levels))),
         ]
-        self._levels, self._table = (
-            levels,
-            state.table("class tally", np.dtype(fields)),
-        )  # The key () is for empty sets.
+        self._levels = levels
+        self._table = state.table("class tally", np.dtype(fields))  # The key () is for empty sets.
 
     def add(self, outcomes: Texts, verdicts: Verdicts, sizes: Floats) -> None:
         """Rows in the order they settled."""
         if len(outcomes):
             judged, (codes, names) = verdicts != UNJUDGED, factorize(outcomes.tolist())
             self._add((), judged, sizes == 0)
-            members = np.split(np.argsort(codes, kind="stable"), np.bincount(codes).cumsum()[:-1])
-            for name, rows in zip(names, members, strict=True):
+            for name, rows in zip(names, members(codes), strict=True):
                 if len(self._table) <= _MOST or self._table.slot((name,)):
                     self._add((name,), judged[rows], verdicts[rows] == COVERED)
 
@@ -67,17 +64,14 @@ class ClassTally:
         return [EmptySets(level, empty / judged, recent) for level, judged, empty, recent in self._figures(())]
 
     def _add(self, key: Key, judged: Flags, flags: Flags) -> None:
-        slot = self._table.slot(key, write=True)
-        record = self._table.records[slot]
+        record = self._table.record(key, write=True)
         record["judged"] += judged.sum(axis=0)
         record["yes"] += (judged & flags).sum(axis=0)
         record["recent"] = np.concatenate([record["recent"], (judged * (_NO + flags))[-RECENT:]])[-RECENT:]
 
     def _figures(self, key: Key) -> list[tuple[float, int, int, float | None]]:
-        record = self._table.records[self._table.slot(key)]
-        known, yes = (
-            np.count_nonzero(flags, axis=0).tolist() for flags in (record["recent"], record["recent"] == _YES)
-        )
+        record = self._table.record(key)
+        known, yes = (record["recent"] > 0).sum(axis=0).tolist(), (record["recent"] == _YES).sum(axis=0).tolist()
         recent = [part / whole if whole else None for part, whole in zip(yes, known, strict=True)]
         rows = zip(self._levels, record["judged"].tolist(), record["yes"].tolist(), recent, strict=True)
         return [row for row in rows if row[1]]

@@ -22,6 +22,12 @@ def settled_rows(events: Integers) -> Integers:
     return ~events[events < 0]
 
 
+def localise(events: Integers) -> tuple[Integers, Integers]:
+    """The rows that the events touch, and the events by their places among those."""
+    rows, places = np.unique(rows_of(events), return_inverse=True)
+    return rows, np.where(events < 0, ~places, places)
+
+
 def interleave(issued: Integers, issue_places: Integers, settled: Integers, settle_places: Integers) -> Integers:
     """Events from the place of each in one order. At one place an issue comes first, and then rows in the order given.
 

@@ -142,3 +142,9 @@ def class_codes(classes: Sequence[str], outcomes: Array) -> NDArray[np.int64]:
     """Each outcome's place among the classes, or -1."""
     codes = {name: code for code, name in enumerate(classes)}
     return np.array([codes.get(outcome, -1) for outcome in outcomes.tolist()], np.int64)
+
+
+def true_classes(probabilities: Array, outcomes: Integers) -> Flags:
+    """For each row, a flag for the class whose code is its outcome. None is set if the row does not name that class."""
+    flags: Flags = (outcomes[:, None] == np.arange(probabilities.shape[1])) & ~np.isnan(probabilities)
+    return flags

@@ -23,8 +23,7 @@ from driftband.engine.arrays import Array, Floats, Integers
 from driftband.engine.batch import PredictionRow, Predictions
 from driftband.engine.compiled import jit, kernel, unchecked
 from driftband.engine.events import settled_rows
-from driftband.engine.per_class import ByClass
-from driftband.engine.state import State
+from driftband.engine.state import ByClass, State
 
 _SPANS = (4.0, 32.0, 256.0)  # Outcomes.
 _FEATURES = 2 + len(_SPANS)
@@ -82,12 +81,8 @@ class Recalibration:
         """Fill in the probabilities of the rows that the events issue or settle, as they were at issue."""
         classes, probabilities = predictions.classes()
         rows, settled, horizons = len(predictions), settled_rows(events), [predictions.horizon]
-        slots = np.array(
-            [
-                self.series.slots([predictions.series, *horizons], rows, settled),
-                self.fits.slots(horizons, rows, settled),
-            ]
-        )
+        series = self.series.slots([predictions.series, *horizons], rows, settled)
+        slots = np.array([series, self.fits.slots(horizons, rows, settled)])
         by_class = self.classes.slots(horizons, classes, settled, ~np.isnan(probabilities)[settled])
         _replay(events, probabilities, outcomes, tickets, corrected, *self._arguments(classes), slots, *by_class)
 

@@ -4,19 +4,20 @@ import math
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import repeat
-from typing import Literal, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import msgspec
 import numpy as np
 from numpy.typing import DTypeLike
 
-from driftband.engine.arrays import Array, Flags, Floats, Integers, factorize, varies
+from driftband.engine.arrays import Array, Flags, Floats, Integers, keyed, row_bytes
 from driftband.model.errors import DriftbandError
 
 FORMAT = 1  # Of a page. A table whose records change takes a new name; see `upgrade.state`.
 BLANK = 0  # The slot of every key that has learned nothing yet. It never changes.
 _PAGE_BYTES, _PAGE_SLOTS = 16_000, 256
 ARENA_PAGE = _PAGE_BYTES // 8  # In floats.
+_CACHED = 256  # Pairs of a group and a list of classes, for single rows.
 
 Key = tuple[str | int, ...]
 # Where a table's keys name a series: as their first part, or as the value of the dimension "series".
@@ -92,7 +93,7 @@ class Table:
         if columns and 1 < rows <= 2 * len(self):
             codes, keys = np.arange(rows), list(zip(*(column.tolist() for column in columns), strict=True))
         else:
-            codes, keys = _distinct(columns, rows)
+            codes, keys = keyed(columns, rows)
         slots = self.find(keys)
         if len(written):
             touched = codes[written]
@@ -121,6 +122,11 @@ class Table:
                 self._reserve()
             self._changed.add((slot - 1) // self._per_page)
         return slot
+
+    def record(self, key: Key = (), *, write: bool = False) -> Any:
+        """One key's record, in place. It is the table's only until the table grows."""
+        slot = self.slot(key, write=write)
+        return self.records[slot]
 
     def _forget(self, series: str) -> None:
         start = (series,) if self._keyed_by == "series" else ("series", series)
@@ -171,6 +177,40 @@ class Table:
         place[...] = np.frombuffer(content.records, np.uint8).reshape(place.shape)
 
 
+class ByClass:
+    """A table with a record for each class of each group, under the group's key followed by the class's name."""
+
+    def __init__(self, table: Table) -> None:
+        self.table, self._cache = table, dict[tuple[Key, tuple[str, ...]], tuple[int, Integers, bool]]()
+
+    def slots(
+        self, columns: Sequence[Array], classes: Sequence[str], settled: Integers, written: Flags
+    ) -> tuple[Integers, Integers]:
+        """Each row's group, and each group's slot for each class.
+
+        `written` flags the classes whose records each of the `settled` rows will change, as in `Table.slots`.
+        """
+        groups, keys = keyed(columns, len(columns[0]))
+        patterns = zip(groups[settled].tolist(), row_bytes(np.packbits(written, axis=1)), strict=True)
+        for group, bits in dict.fromkeys(patterns):
+            for code in np.flatnonzero(np.unpackbits(np.frombuffer(bits, np.uint8))).tolist():
+                self.table.slot((*keys[group], classes[code]), write=True)
+        slots = self.table.find([(*key, name) for key in keys for name in classes])
+        return groups, slots.reshape(len(keys), len(classes))
+
+    def of_one(self, key: Key, classes: tuple[str, ...], *, write: bool = False) -> Integers:
+        """`slots` for a single row, which may `write` to all of its classes."""
+        size, slots, complete = self._cache.get((key, classes)) or (-1, np.zeros(0, np.int64), False)
+        if not complete and (write or size != len(self.table)):
+            slots = np.array([[self.table.slot((*key, name), write=write) for name in classes]])
+            if len(self._cache) >= _CACHED:
+                self._cache.clear()
+            self._cache[key, classes] = len(self.table), slots, BLANK not in slots
+        elif write:
+            self.table.touch(slots[0])
+        return slots
+
+
 class Arena:
     """One long row of floats, for what differs in size from key to key. Records say where their part lies."""
 
@@ -218,20 +258,6 @@ class Arena:
             raise ValueError("a page before it is missing")
         self._grow(start + len(values))
         self.values[start : start + len(values)] = values
-
-
-def _distinct(columns: Sequence[Array], rows: int) -> tuple[Integers, list[Key]]:
-    """Each row's code and the distinct keys. Most columns are constant, and tuples are made only of the others."""
-    if not rows:
-        return np.zeros(0, np.int64), []
-    varying = [column for column in columns if varies(column)]
-    if not varying:
-        return np.zeros(rows, np.int64), [tuple(column[:1].tolist()[0] for column in columns)]
-    lists = [column.tolist() for column in varying]
-    codes, distinct = factorize(lists[0] if len(lists) == 1 else zip(*lists, strict=True))
-    example = np.empty(len(distinct), np.int64)
-    example[codes] = np.arange(rows)
-    return codes, list(zip(*(column[example].tolist() for column in columns), strict=True))
 
 
 _StoreT = TypeVar("_StoreT", Table, Arena)

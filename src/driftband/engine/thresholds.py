@@ -1,25 +1,26 @@
 """What the named methods share: each keeps a window of scores per calibrator, and picks a threshold per level."""
 
 from abc import abstractmethod
+from collections.abc import Iterable, Sequence
 from typing import ClassVar, NamedTuple, Self, cast
 
 import numpy as np
 
 from driftband.engine import scores, windows
-from driftband.engine.arrays import Array, Floats, Integers
+from driftband.engine.arrays import Array, Flags, Floats, Integers
 from driftband.engine.batch import PredictionRow, Predictions
-from driftband.engine.borrowed import Borrowed
-from driftband.engine.events import interleave, rows_of, settled_rows
-from driftband.engine.issued import PROVISIONAL, Intervals, Issued, Sets, class_codes, fill
-from driftband.engine.method import IssuedRow, Method, RowEntry
-from driftband.engine.per_class import ByClass, true_classes
-from driftband.engine.ranks import scores_needed, tail_level
-from driftband.engine.state import Key, State
+from driftband.engine.events import interleave, localise, rows_of, settled_rows
+from driftband.engine.issued import PROVISIONAL, Intervals, Issued, Sets, class_codes, fill, true_classes
+from driftband.engine.methods import IssuedRow, Method, RowEntry
+from driftband.engine.ranks import rank, scores_needed, tail_level
+from driftband.engine.scores import LARGEST
+from driftband.engine.state import ByClass, Key, State
 from driftband.engine.windows import Windows
 from driftband.model.fields import Kind
 from driftband.model.settings import StreamSettings
 
 _CELLS = 250_000  # Events times classes that go through a kernel at once, with `per_class`.
+_MARGIN = 2.0  # The new model may be worse than the one it borrows from.
 
 
 class Work(NamedTuple):
@@ -71,12 +72,9 @@ class ThresholdMethod(Method):
         if isinstance(out, Sets) and self.settings.per_class:
             step = max(_CELLS // len(out.classes), 1)
             for start in range(0, len(events), step):
-                rows_here, local = np.unique(rows_of(part := events[start : start + step]), return_inverse=True)
-                own = out[rows_here]
-                self._replay_classes(
-                    predictions[rows_here], outcomes[rows_here], np.where(part < 0, ~local, local), own
-                )
-                fill(out, rows_here, own)
+                touched, local = localise(events[start : start + step])
+                self._replay_classes(predictions[touched], outcomes[touched], local, own := out[touched])
+                fill(out, touched, own)
             return
         rows, tails = len(predictions), self.score.tails
         keys = self.calibrators(predictions)
@@ -192,3 +190,56 @@ class _SingleNumbers:
             return 0
         columns = [np.array([part], object) for part in key]
         return int(borrowed.fill(columns, work.events[:1] // len(self._slots), self._scores, self._thresholds).sum())
+
+
+class Borrowed:
+    """The thresholds that a new model borrows for each calibrator, for the rows that it could not yet bound itself.
+
+    Scores count by their size, since the donor's bias says nothing of the new model's.
+    """
+
+    def __init__(self, state: State, levels: Floats) -> None:
+        self._levels = levels.tolist()
+        fields = [
+            ("levels", "f8"),  # How many of them have a threshold.
+            ("thresholds", "f8", (len(levels),)),
+            ("own", "f8"),  # How many scores the new model has had, up to what the highest level needs.
+            ("largest", "f8"),  # Of those. No threshold is below it.
+        ]
+        self._table = state.table("borrowed", np.dtype(fields), keyed_by="series")
+
+    def __len__(self) -> int:
+        return len(self._table)
+
+    def take(self, donor: "Borrowed", held: Iterable[tuple[Key, Floats]]) -> None:
+        """From the scores of each of the donor's calibrators, or else from what it has borrowed itself."""
+        table = self._table
+        for key, theirs in zip(donor._table.keys[1:], donor._table.used, strict=True):
+            own = table.record(key, write=True)
+            own["levels"], own["thresholds"] = theirs["levels"], np.maximum(theirs["thresholds"], theirs["largest"])
+        for key, kept in held:
+            if places := [place - 1 for level in self._levels if (place := rank(len(kept), level)) <= len(kept)]:
+                own, sizes = table.record(key, write=True), np.sort(np.abs(kept))[places]
+                own["levels"] = max(own["levels"], len(places))
+                own["thresholds"][: len(places)] = _MARGIN * np.minimum(sizes, LARGEST / _MARGIN)
+
+    def fill(self, keys: Sequence[Array], events: Integers, measured: Floats, thresholds: Floats) -> Flags:
+        """Replace the NaN among `thresholds`, which are (rows, tails, levels). Returns where, by row and level."""
+        table, needed = self._table, scores_needed(self._levels[-1])
+        slots = table.slots(keys, len(thresholds), events[:0])
+        levels, own, largest = (table.records[name] for name in ("levels", "own", "largest"))
+        floors = np.full(len(thresholds), np.nan)
+        for event in events[((levels[slots] > 0) & (own[slots] < needed))[rows_of(events)]].tolist():
+            if own[slot := slots[max(event, ~event)]] >= needed:
+                continue
+            if event >= 0:
+                floors[event] = largest[slot]
+            else:
+                table.slot(table.keys[slot], write=True)
+                own[slot], largest[slot] = own[slot] + 1, max(largest[slot], np.abs(measured[~event]).max())
+        lent = np.maximum(table.records["thresholds"][slots], floors[:, None])
+        lent[np.arange(len(self._levels)) >= levels[slots, None]] = np.nan
+        used = np.isnan(thresholds) & ~np.isnan(lent[:, None])
+        np.copyto(thresholds, lent[:, None], where=used)
+        provisional: Flags = used.any(axis=1)
+        return provisional

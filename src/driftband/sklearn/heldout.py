@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from driftband.engine.arrays import Array, Flags, Floats, Integers, Rows, factorize
+from driftband.engine.arrays import Array, Flags, Floats, Integers, Rows, keyed, members
 from driftband.engine.batch import Predictions
 from driftband.engine.scores import LARGEST
 
@@ -132,6 +132,5 @@ class HeldOut:
 def _groups(columns: list[Array]) -> list[tuple[Group, Rows]]:
     if not columns:
         return [((), slice(None))]
-    codes, groups = factorize(zip(*columns, strict=True))
-    members = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
-    return list(zip(groups, members, strict=False))
+    codes, groups = keyed(columns, len(columns[0]))
+    return list(zip(groups, members(codes), strict=True))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from driftband.engine.arrays import Flags, Integers, factorize, varies
+from driftband.engine.arrays import Flags, Integers, group
 from driftband.engine.batch import Batch, Outcomes, Predictions, absent, given
 from driftband.model.errors import BehindCutError, ConflictError, InputError
 from driftband.model.fields import KEY, MAPPINGS, NO_TIME, OF_PREDICTION
@@ -135,16 +135,9 @@ def differences(batch: Predictions, others: Predictions) -> Iterator[tuple[str, 
 
 def _first_rows(batch: Batch, fields: Iterable[str] = ()) -> Integers:
     """For each row, the first row that has its target and its values of these fields."""
-    if len(batch) < 2:
-        return np.arange(len(batch))
     columns = (batch.target_times(), batch.id, batch.series, *(getattr(batch, field) for field in fields))
-    lists = [column.tolist() for column in columns if varies(column)] or [[0] * len(batch)]
-    keys = lists[0] if len(lists) == 1 else list(zip(*lists, strict=True))
-    if len(set(keys)) == len(keys):
-        return np.arange(len(keys))
-    codes, _ = factorize(keys)
-    firsts: Integers = np.unique(codes, return_index=True)[1][codes]
-    return firsts
+    codes, firsts = group(columns, len(batch))
+    return firsts[codes]
 
 
 def _rounds(batch: Outcomes, firsts: Integers) -> list[Integers]:

@@ -11,7 +11,7 @@ from driftband.engine.alarms.overdue import Overdue, Pending
 from driftband.engine.alarms.signals import Change, Observed, Settled, mark
 from driftband.engine.alarms.watch import Watch
 from driftband.engine.answers.quantile_tally import QuantileTally
-from driftband.engine.arrays import Array, Flags, Integers, factorize
+from driftband.engine.arrays import Array, Flags, Integers, factorize, members
 from driftband.engine.batch import Predictions
 from driftband.engine.calibrator import Calibrator, Tickets
 from driftband.engine.class_tally import ClassTally
@@ -43,7 +43,7 @@ class Model:
     @property
     def last_learned(self) -> int:
         """How many predictions the stream had learned from when this model last did. Not above 0 if it never has."""
-        return int(self._learned.records[self._learned.slot(())])
+        return int(self._learned.record())
 
     @last_learned.setter
     def last_learned(self, count: int) -> None:
@@ -64,22 +64,21 @@ class Model:
     @property
     def last_place(self) -> int:
         """Where its latest prediction stands among all that the stream's alarms have seen, counting from 1."""
-        return int(self._places.records[self._places.slot(())][-1])
+        return int(self._places.record()[-1])
 
     def is_out_of_use(self, place: int) -> bool:
-        longest = int(self._places.records[self._places.slot(())][0])
+        longest = int(self._places.record()[0])
         return self.last_place > 0 and place - self.last_place > max(_SHORTEST_ABSENCE, 3 * longest)
 
     def note_places(self, places: Integers) -> None:
         """Note where its next predictions stand."""
-        slot = self._places.slot((), write=True)
-        record = self._places.records[slot]
+        record = self._places.record(write=True)
         record[0] = np.diff(np.append(record[-1] or places[0], places)).max(initial=record[0])
         record[-1] = places[-1]
 
     @property
     def highest(self) -> int:
-        return int(self._lag.records["highest"][self._lag.slot(())])
+        return int(self._lag.record()["highest"])
 
     def is_current(self, numbers: Integers, highest: Integers) -> Flags:
         """Which of its next settled predictions came while it kept up with the `highest` numbers of the stream.
@@ -167,29 +166,17 @@ class Engine:
             counts = total + np.cumsum(events[:stop] < 0)
             for code in np.unique(owners[:stop]).tolist():
                 own = np.flatnonzero(owners[:stop] == code)
-                self.replay_into(issued, predictions, outcomes, events[own], tickets, groups[code][0])
+                touched, local = order.localise(events[own])
+                held = tickets[touched]
+                part = models[code].calibrator.replay(predictions[touched], outcomes[touched], local, held)
+                tickets[touched], new = held, local[local >= 0]
+                fill(issued, touched[new], part[new])
                 if len(settles := own[events[own] < 0]):
                     models[code].last_learned = int(counts[settles[-1]])
             if stop < len(events) and (donor := self._donor()):
                 models[owners[stop]].borrow(donor)
             events = events[stop:]
         return issued
-
-    def replay_into(
-        self,
-        issued: Issued,
-        predictions: Predictions,
-        outcomes: Array,
-        events: Integers,
-        tickets: Tickets,
-        model: str | None = None,
-    ) -> None:
-        """Replay some of a long batch's events, copying only the rows that they touch, and fill those of `issued`."""
-        rows, local = np.unique(order.rows_of(events), return_inverse=True)
-        held, replay = tickets[rows], self.replay if model is None else self.model(model).calibrator.replay
-        part = replay(predictions[rows], outcomes[rows], np.where(events < 0, ~local, local), held)
-        tickets[rows] = held
-        fill(issued, events[events >= 0], part[local[events >= 0]])
 
     def observe(self, settled: Settled, numbers: Integers, pending: Pending) -> Observed:
         """Run the alarms over predictions in the order they settled. `numbers` is their order of issue."""
@@ -235,12 +222,8 @@ class Engine:
     def firing(self) -> list[Change]:
         """What is firing now, with the present evidence."""
         gone = self.out_of_use()
-        own = [
-            _about(name, change)
-            for name, model in self.models.items()
-            if name not in gone
-            for change in model.watch.firing()
-        ]
+        models = {name: model for name, model in self.models.items() if name not in gone}
+        own = [_about(name, change) for name, model in models.items() for change in model.watch.firing()]
         return own + self.overdue.firing()
 
     def accept(self, alarm: str) -> list[Change]:
@@ -320,7 +303,7 @@ def _by_model(predictions: Predictions) -> list[tuple[str, Integers | slice]]:
     if not names or names.count(names[0]) == len(names):
         return [(names[0] if names else "", slice(None))]
     codes, distinct = factorize(names)
-    return [(name, np.flatnonzero(codes == code)) for code, name in enumerate(distinct)]
+    return list(zip(distinct, members(codes), strict=True))
 
 
 def _about(model: str, change: Change) -> Change:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from driftband.engine.arrays import Flags, Integers, texts, varies
+from driftband.engine.arrays import Flags, Integers, keyed, texts
 from driftband.engine.batch import Outcomes, Predictions, given
 from driftband.engine.calibrator import Calibrator, Tickets
 from driftband.engine.issued import Issued
@@ -242,15 +242,12 @@ def match_early_outcomes(store: Store, batch: Predictions) -> Found:
 
 def names_in(batch: Predictions, group_by: tuple[str, ...]) -> Names:
     """The names that count towards each of a stream's limits."""
-    columns = [batch.horizon, *map(batch.label, group_by)]
-    rows = len(batch) if len(batch) < 2 or any(map(varies, columns)) else 1
-    groups = set(zip(*(column[:rows].tolist() for column in columns), strict=True))
     names = {
         field: {name for name, column in getattr(batch, field).items() if given(field, column).any()}
         for field in MAPPINGS
     }
     names |= {field: set(getattr(batch, field).tolist()) for field in _COUNTED_TEXTS}
-    return names | {"group_by": set(map(_group_name, groups))}
+    return names | {"group_by": set(_groups(batch, group_by)[1])}
 
 
 def register_names(store: Store, batch: Predictions) -> None:
@@ -262,11 +259,12 @@ def register_names(store: Store, batch: Predictions) -> None:
 
 def _names_by_row(batch: Predictions, field: str, group_by: tuple[str, ...]) -> Iterable[Iterable[str]]:
     if field == "group_by":
-        groups = zip(*(column.tolist() for column in (batch.horizon, *map(batch.label, group_by))), strict=True)
-        return ([_group_name(group)] for group in groups)
+        codes, names = _groups(batch, group_by)
+        return ([names[code]] for code in codes.tolist())
     return (row or () for row in mappings(batch, field)) if field in MAPPINGS else zip(getattr(batch, field).tolist())
 
 
-def _group_name(group: tuple[object, ...]) -> str:
-    """A digest, since several labels together could be too long for an index."""
-    return hashlib.blake2s(repr(group).encode(), digest_size=12).hexdigest()
+def _groups(batch: Predictions, group_by: tuple[str, ...]) -> tuple[Integers, list[str]]:
+    """Each row's group, and the groups' names. Those are digests, since labels could be too long for an index."""
+    codes, keys = keyed([batch.horizon, *map(batch.label, group_by)], len(batch))
+    return codes, [hashlib.blake2s(repr(key).encode(), digest_size=12).hexdigest() for key in keys]

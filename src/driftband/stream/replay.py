@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from driftband.engine.arrays import Array, Integers
+from driftband.engine.arrays import Array, Integers, locate
 from driftband.engine.batch import Predictions
 from driftband.engine.calibrator import Tickets
 from driftband.engine.events import interleave
@@ -42,8 +42,7 @@ def replay(
     engine: Engine, rows: Predictions, numbers: Integers, places: Integers, settlements: Settlements, take: TakeTickets
 ) -> Replayed:
     """The first rows are issued at `places`. The others were issued earlier, and `take` gives their tickets."""
-    count, by_number = len(places), np.argsort(numbers)
-    settling = by_number[np.searchsorted(numbers, settlements.numbers, sorter=by_number)]
+    count, settling = len(places), locate(settlements.numbers, numbers)
     outcomes, tickets = engine.calibrator.no_outcomes(len(rows)), engine.calibrator.blank_tickets(len(rows))
     outcomes[settling] = settlements.outcomes
     take(numbers[count:], tickets[count:])
@@ -67,8 +66,7 @@ def replay_stored(
     Returns the judgement of what settled, and the numbers and tickets of the new predictions that still wait.
     """
     stored = Stored.concat([new, store.load(settlements.numbers[~np.isin(settlements.numbers, new.number)])])
-    by_number = np.argsort(stored.number)
-    settled = stored[by_number[np.searchsorted(stored.number, settlements.numbers, sorter=by_number)]]
+    settled = stored[locate(settlements.numbers, stored.number)]
     outcomes = overlay(settlements.outcomes, settled.revised if as_revised else settled.learned)
     waiting, tickets = stored.number, engine.calibrator.blank_tickets(0)
     if len(stored):

@@ -15,8 +15,7 @@ from driftband.model.times import format_time
 from driftband.model.voids import Bounds, Void
 from driftband.stream import ingest, runs, totals
 from driftband.stream.deduplicate import Revise
-from driftband.stream.entries import key_of, to_stored
-from driftband.stream.memory import MemoryStore
+from driftband.stream.memory import MemoryStore, key_of, to_stored
 from driftband.stream.replay import Settlements, replay_stored
 from driftband.stream.store import Found, VoidPlan
 from driftband.stream.stored import PENDING, Stored

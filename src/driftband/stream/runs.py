@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from driftband.engine.answers.open_runs import steps_in
-from driftband.engine.arrays import Flags, Floats, Integers, factorize, texts, varies
+from driftband.engine.arrays import Flags, Floats, Integers, group, locate, texts
 from driftband.engine.batch import Predictions
 from driftband.model.settings import Span
 from driftband.stream import verdicts
@@ -69,8 +69,8 @@ def arrange(batch: Predictions, rows: Integers, span: Span) -> tuple[Integers, i
 
 def distinct(batch: Predictions) -> tuple[Predictions, Integers]:
     """A row for each of the batch's runs, and each row's place among those."""
-    runs, _ = _codes(batch, np.arange(len(batch)))
-    return _keys(batch, np.unique(runs, return_index=True)[1]), runs
+    runs, firsts = group([batch.series, batch.issued_at, batch.model], len(batch))
+    return _keys(batch, firsts), runs
 
 
 def one_of_each(batch: Predictions, span: Span) -> Predictions:
@@ -192,14 +192,9 @@ def counted(
 def _locate(batch: Predictions, rows: Integers, span: Span) -> tuple[Integers, Integers, Integers, int]:
     """The rows in the range, their places in it, their runs in order of first appearance, and how many those are."""
     places = steps_in(span, batch.horizon[rows])
-    return rows[places >= 0], places[places >= 0], *_codes(batch, rows[places >= 0])
-
-
-def _codes(batch: Predictions, rows: Integers) -> tuple[Integers, int]:
-    columns = [column[rows] for column in (batch.series, batch.issued_at, batch.model)]
-    lists = [column.tolist() for column in columns if len(rows) and varies(column)] or [[0] * len(rows)]
-    runs, keys = factorize(lists[0] if len(lists) == 1 else zip(*lists, strict=True))
-    return runs, len(keys)
+    rows, places = rows[places >= 0], places[places >= 0]
+    runs, firsts = group([batch.series[rows], batch.issued_at[rows], batch.model[rows]], len(rows))
+    return rows, places, runs, len(firsts)
 
 
 def _complete(runs: Integers, places: Integers, count: int, span: Span) -> tuple[Flags, Integers]:
@@ -221,5 +216,4 @@ def _fetch(store: Lookup, numbers: Integers, at_hand: Stored | None) -> tuple[St
         return store.load(numbers), np.arange(len(numbers))
     others = numbers[~np.isin(numbers, at_hand.number)]
     stored = Stored.concat([at_hand, store.load(others)]) if len(others) else at_hand
-    order = np.argsort(stored.number, kind="stable")
-    return stored, order[np.searchsorted(stored.number, numbers, sorter=order)]
+    return stored, locate(numbers, stored.number)

@@ -21,9 +21,8 @@ from driftband.model.fields import KEY, NO_HORIZON, NO_TIME, OF_OUTCOME, OF_PRED
 from driftband.model.rows import Row, new_ids, plain_row
 from driftband.model.times import format_time, parse_time
 from driftband.stream.check import PROBABILITY_SLACK
-from driftband.stream.entries import Entry, Target, key_of
 from driftband.stream.ingest import MOST_NAMES
-from driftband.stream.memory import COUNTED_TOGETHER, MemoryStore
+from driftband.stream.memory import COUNTED_TOGETHER, Entry, MemoryStore, Target, key_of
 from driftband.stream.replies import ClassSet, Interval, Reply
 from driftband.stream.stored import pack_sets
 

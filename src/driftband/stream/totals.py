@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from driftband.engine.arrays import Flags, Floats, Integers
+from driftband.engine.arrays import Flags, Floats, Integers, locate
 from driftband.engine.batch import Outcomes, Predictions
 from driftband.engine.issued import Intervals
 from driftband.model.fields import NO_TIME
@@ -99,8 +99,8 @@ def issued_with(store: Store, stored: Stored) -> Iterator[IssuedTotals]:
         found = runs.load(store, stored.predictions[np.delete(gaps.rows, gaps.runs)], span, stored)
         own, numbers = total.by_target(runs.total_keys(found.keys[found.complete]))
         last_steps = found.stored.number[found.steps[own]].max(axis=1)
-        rows, order = np.flatnonzero(np.isin(stored.number, last_steps)), np.argsort(last_steps)
-        numbers = numbers[order[np.searchsorted(last_steps, stored.number[rows], sorter=order)]]
+        rows = np.flatnonzero(np.isin(stored.number, last_steps))
+        numbers = numbers[locate(stored.number[rows], last_steps)]
         yield IssuedTotals(span, rows, total.load(numbers), total.editions(), gaps)
 
 

@@ -61,8 +61,8 @@ def convert(old: dict[str, OldTable], state: State, settings: StreamSettings) ->
     for totals in words("overdue_totals", 29):
         counts = new.tables["overdue.counts"]
         assert isinstance(counts, Table)
-        slot = counts.slot((), write=True)
-        counts.records[["outstanding", "recent", "events"]][slot] = totals[5], totals.view(float)[6], totals[7]
+        record = counts.record(write=True)
+        record["outstanding"], record["recent"], record["events"] = totals[5], totals.view(float)[6], totals[7]
 
     state.load(new.pages())
     for name, table in new.tables.items():

@@ -12,11 +12,8 @@ TABLES = {f"{name}.{part}" for name in ("joint.open", "alarm_runs") for part in 
 
 def convert(old: dict[str, OldTable], state: State, settings: StreamSettings) -> None:
     for name in {table.rpartition(".")[0] for table in TABLES & old.keys()}:
-        series, arena, keys = (
-            state.tables.get(f"{name}.series"),
-            state.tables.get(f"{name}.runs"),
-            old[f"{name}.entries"].keys,
-        )
+        series, arena = state.tables.get(f"{name}.series"), state.tables.get(f"{name}.runs")
+        keys = old[f"{name}.entries"].keys
         if not (isinstance(series, Table) and isinstance(arena, Arena) and settings.joint):
             continue
         shape = len(keys), 33 + 4 * Span.of(settings.joint).steps, -1

@@ -9,29 +9,19 @@ from driftband.engine.alarms.episodes import Finding
 from driftband.engine.alarms.groups import CLASS, Groups, subject
 from driftband.engine.alarms.signals import Change, Evidence, Settled, alert
 from driftband.engine.arrays import factorize, row_bytes
-from driftband.engine.issued import class_codes
-from driftband.engine.per_class import true_classes
+from driftband.engine.issued import class_codes, true_classes
 from driftband.engine.state import BLANK
 from driftband.model import limits
 from driftband.model.settings import StreamSettings, percent
 
 _MOST = 2 * limits.CLASSES  # Outcomes may name classes that no prediction does, without limit.
 _UNEVEN = 0.28  # A class may be missed this often, or 1.5 times what the level allows, and be taken as ordinary.
+_OF_CLASS = Test("group", "", CLASS, odds=1.15, of_class=OF_TRUE_CLASS)
 
 
 def tests(levels: tuple[float, ...]) -> list[Test]:
     """For each level: missed more often than covered. Likewise: missed far more often than before. Then the share."""
-    missed = Test(
-        "group",
-        "",
-        CLASS,
-        shared=0.05,
-        growth=1.2,
-        fewest=10,
-        odds=1.15,
-        extra=0.5 + math.log(len(levels)),
-        of_class=OF_TRUE_CLASS,
-    )
+    missed = _OF_CLASS._replace(shared=0.05, growth=1.2, fewest=10, extra=0.5 + math.log(len(levels)))
     pairs = [(missed._replace(name=str(level)), 1 - level) for level in levels]
     return [
         *(
@@ -59,10 +49,8 @@ def to_rows(settled: Settled, rows: Rows, groups: Groups) -> Rows:
     given = np.column_stack([rows.given, rows.given, np.zeros(len(codes))])
     # A track follows the logarithm of a width. Here that is 1 for a class that its row did not name, and otherwise 0.
     widths = np.where(is_named, 1.0, math.e).repeat(given.shape[1]).reshape(given.shape)
-    timing, truth = (
-        (rows.steps, rows.repeats, rows.times, rows.known_at),
-        slots[patterns, np.where(is_named, codes, -1)],
-    )
+    timing = rows.steps, rows.repeats, rows.times, rows.known_at
+    truth = slots[patterns, np.where(is_named, codes, -1)]
     return Rows(slots[patterns], np.full(slots.shape[1], CLASS), *timing, given, widths, true_class=truth)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from driftband.engine.alarms import reference, rhythm, track
 from driftband.engine.alarms.groups import GROUPS, HORIZON, STREAM
-from driftband.engine.alarms.track import RULE, Record
+from driftband.engine.alarms.track import Record
 from driftband.engine.arrays import Array, Flags, Floats, Integers
 from driftband.engine.compiled import jit, kernel
 from driftband.engine.state import BLANK
@@ -46,10 +46,15 @@ class Test(NamedTuple):
     of_class: int = 0
 
 
+# A test as the kernels read it: its numbers, and what `to_rules` adds.
+_NUMBERS = {name: "f8" if kind is float else "i8" for name, kind in Test.__annotations__.items() if kind is not str}
+_RULE = np.dtype([*_NUMBERS.items(), ("grouped", "i8"), ("of_errors", "i8"), ("column", "i8")])
+
+
 def to_rules(tests: list[Test], of_errors: int) -> Array:
     """Each test's rule for the stream and for a group. The first `of_errors` are on the scores of `reference`."""
-    rules = np.zeros((len(tests), 2), RULE)
-    for field in set(Test._fields) & set(RULE.names or ()):
+    rules = np.zeros((len(tests), 2), _RULE)
+    for field in _NUMBERS:
         rules[field] = [[getattr(test, field)] for test in tests]
     grouped = rules[:, 1]
     rules["of_errors"][:of_errors], grouped["grouped"] = 1, grouped["of_class"] != SHARE
@@ -152,9 +157,8 @@ def advance(
                 if index == test or test == reference.LARGER or test >= of_errors:
                     excuse = max(excuse, hours[hour].excuse[index])
             apart = drifting and rule.apart > 0
-            excess = (
-                0.0 if apart else value - (rule.promised or (whole.baseline.usual if whole.baseline.known else value))
-            )
+            expected = rule.promised or (whole.baseline.usual if whole.baseline.known else value)
+            excess = 0.0 if apart else value - expected
             for column in range(0 if rule.kinds > STREAM else len(rows.kinds), len(rows.kinds) + 1):
                 grouped = column < len(rows.kinds)  # The stream comes last.
                 slot, kind = (rows.groups[row, column], rows.kinds[column]) if grouped else (BLANK, STREAM)
@@ -253,12 +257,9 @@ def _score(
         board.size += (abs(cut) - board.size) / recent
         board.shift += (cut - board.shift) / recent
         if own.count > reference.FIRST + 1 and not (drifting or board.drifting):
-            board.squares += ((scores[reference.HIGHER] - 0.5) ** 2 - board.squares) / min(
-                board.scored, track.YOUNG / 2
-            )
-            board.changes += ((scores[reference.HIGHER] - own.last) ** 2 - board.changes) / min(
-                board.scored, track.YOUNG / 2
-            )
+            higher, memory = scores[reference.HIGHER], min(board.scored, track.YOUNG / 2)
+            board.squares += ((higher - 0.5) ** 2 - board.squares) / memory
+            board.changes += ((higher - own.last) ** 2 - board.changes) / memory
             shared = min(max(1 - board.changes / (2 * board.squares + 1e-12), 0.0) ** 2, 0.85)
             board.persistence = (1 + shared) / (1 - shared)
         own.last = scores[reference.HIGHER]

@@ -67,12 +67,12 @@ class Detector:
 
     @property
     def board(self) -> Record:
-        return self._boards.records[self._boards.slot(())]
+        return self._boards.record()
 
     def track(self, slot: int, test: int) -> Record:
         if slot:
             return self.groups.tracks.records[slot, self._columns[test]]
-        return self._stream.records[self._stream.slot(()), test]
+        return self._stream.record()[test]
 
     def observe(self, rows: Rows) -> Iterator[tuple[int, Finding]]:
         """Take in the rows, and give each alert that starts or ends, with its row."""
@@ -83,9 +83,8 @@ class Detector:
         row, count = detector.advance(*state, *more, rows, buffers, news, 0)
         while row < len(rows.steps):
             before = self._alerts()
-            for place, fires in [
-                ((slot, test), self.track(slot, test)["state"]) for slot, test in news[:count].tolist()
-            ]:
+            places = [(slot, test) for slot, test in news[:count].tolist()]
+            for place, fires in [(place, self.track(*place)["state"]) for place in places]:
                 if fires:
                     self._end(place, "recovered")
                 else:
@@ -131,7 +130,7 @@ class Detector:
         for other in self._firing() if self.tests[place[1]].gross else ():
             self._begin_period(other)
         self._begin_period(place)
-        self._episode(place)["named"] = named
+        self._episodes.record(place, write=True)["named"] = named
         self._count()
 
     def lend(self, other: "Detector") -> None:
@@ -144,8 +143,7 @@ class Detector:
         other._hours.records[1] = self._hours.records[1]
         for key, own in zip(self.references.keys[1:], self.references.used, strict=True):
             if own["count"] >= reference.FIRST:
-                slot = other.references.slot(key, write=True)
-                other.references.records["lent"][slot] = min(own["size"], own["lent"] or math.inf)
+                other.references.record(key, write=True)["lent"] = min(own["size"], own["lent"] or math.inf)
 
     def _firing(self) -> list[Place]:
         places = self._episodes.keys[1:] if self.board["episodes"] else ()
@@ -157,7 +155,7 @@ class Detector:
         for place in self._firing():
             slot, test = place
             if alarm := self._alarm(place):
-                group = slot or int(self._episodes.records["named"][self._episodes.slot(place)])
+                group = slot or int(self._episodes.record(place)["named"])
                 alerts.setdefault((alarm, group, test if alarm == "coverage" else 0), place)
         return alerts
 
@@ -235,11 +233,11 @@ class Detector:
             slot, test = place
             if not self.track(*place)["state"]:
                 continue
-            episode, clock = self._episodes.records[self._episodes.slot(place)], self.board["clock"]
+            episode, clock = self._episodes.record(place), self.board["clock"]
             # The row that began the period may have had no time, or one long past.
             is_young = self.track(*place)["mild"]["sums"]["rows"] - episode["rows"] <= detector.SOON + 1
             if clock > episode["since"] and (is_young or episode["since"] == NO_TIME):
-                self._episode(place)["since"] = clock
+                self._episodes.record(place, write=True)["since"] = clock
             if slot and self.groups.has_gone(slot, int(self.board["rows"])):
                 self._end(place, "gone")
             elif self.track(*place)["state"] == FIRING and self._has_lasted(place):
@@ -250,7 +248,7 @@ class Detector:
 
     def _has_lasted(self, place: Place) -> bool:
         """Whether a period is over, in which the change was large or had stopped growing. If not, the next begins."""
-        episode, stretch = self._episodes.records[self._episodes.slot(place)], self.track(*place)["mild"]
+        episode, stretch = self._episodes.record(place), self.track(*place)["mild"]
         sums, clock, since = stretch["sums"], int(self.board["clock"]), int(episode["since"])
         rows, earlier = float(sums["rows"] - episode["rows"]), float(episode["earlier_rows"])
         days = math.inf if NO_TIME in (clock, since) else (clock - since) / DAY
@@ -267,7 +265,7 @@ class Detector:
         return bool(is_over)
 
     def _begin_period(self, place: Place, earlier_rows: float = 0, earlier_mean: float = 0) -> None:
-        episode, sums = self._episode(place), self.track(*place)["mild"]["sums"]
+        episode, sums = self._episodes.record(place, write=True), self.track(*place)["mild"]["sums"]
         episode["since"], episode["rows"] = self.board["clock"], sums["rows"]
         episode["score"] = sums["score"] - sums["excused"]
         episode["earlier_rows"], episode["earlier_mean"] = earlier_rows, earlier_mean
@@ -309,9 +307,7 @@ class Detector:
 
     def _forget_recent(self, series: Key) -> None:
         """Gross errors have become usual for this series or, with an empty key, for all."""
-        slots = np.array(
-            [at for at, key in enumerate(self.references.keys) if at and key[: len(series)] == series], int
-        )
+        slots = 1 + np.flatnonzero([key[: len(series)] == series for key in self.references.keys[1:]])
         self.references.touch(slots)
         self.references.records["recent"][slots] = 0
 
@@ -333,7 +329,7 @@ class Detector:
 
     def _finding(self, place: Place, ending: str) -> Finding:
         slot, test = place
-        one, group = self.track(*place), slot or int(self._episodes.records["named"][self._episodes.slot(place)])
+        one, group = self.track(*place), slot or int(self._episodes.record(place)["named"])
         sums, before = _sums(one, "sharp" if ending == "recovered" else "mild"), one["mild"]["before"]
         rows, width = max(sums["rows"], 1), float(max(one["width"], one["open"]["rows"], 1))
         rule, baseline = self._rules.view(np.recarray)[test, int(slot > 0)], np.rec.array(np.array([before]))[0]
@@ -351,10 +347,6 @@ class Detector:
             sums["shift"] / rows,
             rows / flips(rule, baseline, rows, width, 1.0),
         )
-
-    def _episode(self, place: Place) -> Record:
-        slot = self._episodes.slot(place, write=True)
-        return self._episodes.records[slot]
 
     def _write(self, place: Place) -> Record:
         if place[0]:

@@ -9,7 +9,7 @@ from itertools import repeat
 import numpy as np
 
 from driftband.engine.alarms.track import TRACK
-from driftband.engine.arrays import Array, Flags, Floats, Integers, factorize, varies
+from driftband.engine.arrays import Array, Flags, Floats, Integers, group, varies
 from driftband.engine.batch import Predictions
 from driftband.engine.compiled import kernel
 from driftband.engine.state import BLANK, Key, State
@@ -91,10 +91,8 @@ class Groups:
         """
         coded, new = {}, list[tuple[int, Key]]()
         for name in sorted(columns):
-            column = columns[name]
-            codes, values = (
-                factorize(column.tolist()) if varies(column) else (np.zeros(len(column), np.int64), column[:1].tolist())
-            )
+            codes, firsts = group([columns[name]], len(adding))
+            values = columns[name][firsts].tolist()
             keys: list[Key] = list(zip(repeat(name), values))
             slots, starts = self.heads.find(keys), np.zeros(len(keys), np.int64)
             if values not in ([""], [NO_HORIZON]) and not slots.all():
@@ -127,15 +125,14 @@ class Steps:
 
     def number(self, predictions: Predictions, heads: Array, series: Integers) -> tuple[Integers, Floats]:
         """Each row's step, and how many rows a target has lately had: one for each horizon, say."""
-        slot, ids = self._table.slot((), write=True), predictions.id
-        states, marks = self._table.records, np.zeros(len(ids), np.int64)
+        state, ids, marks = self._table.record(write=True), predictions.id, np.zeros(len(predictions), np.int64)
         first, last = (zlib.crc32(text.encode()) for text in (ids[0], ids[-1]))
         if ids[0] or varies(ids):
-            same = np.append(first == states["id"][slot], ids[1:] == ids[:-1])
+            same = np.append(first == state["id"], ids[1:] == ids[:-1])
             marks = np.where(ids == "", _NO_ID, np.where(same, _SAME_ID, _NEW_ID))
-        states["id"][slot] = last
+        state["id"] = last
         steps, repeats = np.empty(len(ids), np.int64), np.empty(len(ids))
-        _number(states, heads, series, np.array(predictions.time), marks, steps, repeats)
+        _number(self._table.records, heads, series, np.array(predictions.time), marks, steps, repeats)
         return steps, repeats
 
 

@@ -85,10 +85,8 @@ def alert(finding: Finding, subject: str, summary: str, evidence: Evidence) -> C
     if finding.ending in _ADOPTED:
         summary += f" {_ADOPTED[finding.ending]}, so it is now taken as usual."
     elif not finding.ending and (began := format_time(finding.began)):
-        summary, evidence = (
-            f"{summary} It began at about {began[:16].replace('T', ' ')} UTC.",
-            evidence | {"began_at": began},
-        )
+        summary += f" It began at about {began[:16].replace('T', ' ')} UTC."
+        evidence = evidence | {"began_at": began}
     return Change(0, finding.test.alarm, subject, not finding.ending, summary, evidence)
 
 

@@ -6,6 +6,8 @@ keeps two *stretches* of its latest rows. Each starts afresh when its mean falls
 of its own mean against the tolerated one, for as many independent coin flips as its rows are worth. That worth is
 measured, from how much the track has varied over spans of that length. A stretch is judged by what was known when it
 began, so a fault cannot raise its own threshold. The same ratio, turned around, ends an episode.
+
+A `rule` is a `detector.Test` as a record.
 """
 
 import math
@@ -73,25 +75,6 @@ TRACK = np.dtype(
         ("accepted", "i1"),  # Whether its usual mean stands in for the promised one.
     ]
 )
-# What `detector.Test` says of a track, for the stream or for a group.
-RULE = np.dtype(
-    [
-        (name, "f8")
-        for name in (
-            "promised",
-            "odds",
-            "slack",
-            "rows_per_flip",
-            "shared",
-            "growth",
-            "fewest",
-            "extra",
-            "least",
-            "rarity",
-        )
-    ]
-    + [(name, "i8") for name in ("grouped", "gross", "of_errors", "apart", "column", "kinds", "of_class")]
-)
 
 
 @jit
@@ -135,11 +118,8 @@ def recovered(rule: Record, track: Record, repeats: float) -> bool:
     rows, width = calm.rows + step.rows, max(track.width, step.rows)
     if rows < max(rule.fewest * repeats, 2 * width):
         return False
-    if (
-        track.state == FIRING
-        and not rule.of_errors
-        and (calm.size + step.size) / rows - before.size > math.log(FAR_WIDER)
-    ):
+    widening = (calm.size + step.size) / rows - before.size
+    if track.state == FIRING and not rule.of_errors and widening > math.log(FAR_WIDER):
         return False
     worth = flips(rule, before, rows, width, repeats)
     return bool(worth * _calm(rule, track, repeats) > max(ENDING - math.log(max(rows / worth, 1.0)), LEAST_ENDING))

@@ -105,9 +105,8 @@ class Watch:
             for test, level in enumerate(self.settings.levels, reference.SCORES):
                 one = self.detector.track(BLANK if heads["rows"][slot] == rows else slot, test)
                 if settled := int(one["recent_rows"]):
-                    found.append(
-                        GroupCoverage(str(groups.heads.keys[slot][1]), level, settled, 1 - float(one["recent"]))
-                    )
+                    value = str(groups.heads.keys[slot][1])
+                    found.append(GroupCoverage(value, level, settled, 1 - float(one["recent"])))
         return found
 
     def missing_labels(self) -> list[str]:
@@ -174,12 +173,8 @@ class Watch:
             return _describe_coverage(finding, named)
         where, evidence = f" of {named}" * bool(named), Evidence(settled=finding.rows)
         if finding.ending == "recovered":
-            return alert(
-                finding,
-                named,
-                f"The errors{where} are back to normal over the last {finding.rows:,} outcomes.",
-                evidence,
-            )
+            summary = f"The errors{where} are back to normal over the last {finding.rows:,} outcomes."
+            return alert(finding, named, summary, evidence)
         change, figures = _compare_classes(finding) if self._kind == "class" else _compare_numbers(finding)
         return alert(finding, named, f"Over the last {finding.rows:,} outcomes{where} {change}.", evidence | figures)
 
@@ -231,10 +226,8 @@ def _compare_numbers(finding: Finding) -> tuple[str, Evidence]:
     # A few wide errors often lean to one side by chance. A bias leaves no more than the usual size unexplained.
     if finding.test.name == "biased" or abs(shift) > max(0.6 * finding.size, 0.99 * finding.size - finding.usual_size):
         side = "above" if shift > 0 else "below"
-        change = (
-            f"the errors are biased: outcomes lie further {side} the predictions, by {_times(shift)} the usual error"
-        )
-        return change, evidence | {"direction": "biased"}
+        where = f"further {side} the predictions, by {_times(shift)} the usual error"
+        return f"the errors are biased: outcomes lie {where}", evidence | {"direction": "biased"}
     if ratio < 1:  # Where most errors are zero, a few early ones can dominate the usual size.
         return "large errors are more frequent than before", {"direction": "wider"}
     return f"the errors are {_times(ratio)} as wide as before", evidence | {"direction": "wider"}

@@ -9,7 +9,7 @@ from driftband.engine.answers.joint import Joint
 from driftband.engine.arrays import Array, Flags, Floats, Integers
 from driftband.engine.batch import PredictionRow, Predictions
 from driftband.engine.issued import Intervals
-from driftband.engine.method import IssuedRow, Method
+from driftband.engine.methods import IssuedRow, Method
 from driftband.engine.methods.auto import Auto, arm_probabilities
 from driftband.engine.state import State
 from driftband.model.settings import Span, StreamSettings

@@ -21,14 +21,12 @@ from driftband.engine.batch import PredictionRow, Predictions
 from driftband.engine.compiled import jit, kernel, unchecked
 from driftband.engine.events import settled_rows
 from driftband.engine.feedback import CONTROLS, ISSUED_COUNT, JUDGED
-from driftband.engine.issued import Issued, Sets, class_codes
-from driftband.engine.method import IssuedRow, Method
-from driftband.engine.methods import aci
-from driftband.engine.per_class import ByClass, true_classes
+from driftband.engine.issued import Issued, Sets, class_codes, true_classes
+from driftband.engine.methods import IssuedRow, Method, aci
 from driftband.engine.ranks import scores_needed
 from driftband.engine.recalibration import TICKET, Recalibration
 from driftband.engine.scores import UNNAMED, ClassScore
-from driftband.engine.state import State
+from driftband.engine.state import ByClass, State
 from driftband.engine.windows import COUNT, Windows
 from driftband.model import limits
 from driftband.model.fields import Kind

@@ -6,7 +6,7 @@ from driftband.engine import scores
 from driftband.engine.arrays import Array, Integers
 from driftband.engine.batch import Predictions
 from driftband.engine.issued import Intervals, Issued
-from driftband.engine.method import Method
+from driftband.engine.methods import Method
 from driftband.engine.state import State
 from driftband.model.fields import Kind
 from driftband.model.settings import StreamSettings

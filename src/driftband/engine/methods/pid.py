@@ -64,9 +64,8 @@ def _track(work: Work, kept: Windows) -> None:
             for index, level in enumerate(levels):
                 at, place, threshold = CONTROLS + _FIELDS * index, rank(size, level), np.nan
                 if place <= size:
-                    threshold = _integrator(
-                        records[slot, at + _EXCESS], records[slot, at + _STEPS], _spread(kept, slot)
-                    )
+                    excess, steps = records[slot, at + _EXCESS], records[slot, at + _STEPS]
+                    threshold = _integrator(excess, steps, _spread(kept, slot))
                     threshold += records[slot, at + _TRACKED]
                     threshold += windows.ranked(kept, slot, place)
                 tickets[row, JUDGED + index] = threshold

@@ -16,8 +16,7 @@ class Split(Rolling):
     def used_events(self, events: Integers, slots: Integers) -> Integers:
         flags = np.empty(len(events), np.bool_)
         _before_freezing(events, slots, self.table.records, self.settings.window, flags)
-        used: Integers = events[flags]
-        return used
+        return events[flags]
 
 
 @kernel

@@ -18,7 +18,7 @@ from driftband.engine.batch import PredictionRow, Predictions
 from driftband.engine.compiled import unchecked
 from driftband.engine.events import issuing, settled_rows, settling
 from driftband.engine.issued import Intervals, Issued, fill, pack_status
-from driftband.engine.method import IssuedRow, Method
+from driftband.engine.methods import IssuedRow, Method
 from driftband.engine.methods.auto import effects, forecast, lump, records, replay, seasons
 from driftband.engine.methods.auto.borrowing import Borrowing
 from driftband.engine.methods.auto.status import faults
