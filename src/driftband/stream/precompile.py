@@ -1,10 +1,12 @@
-"""Compiles kernels ahead of need: before a service's first request, and beside a backtest's first replay."""
+"""Compiles kernels ahead of need: before a service's first request, and on a second core beside the first kernel."""
 
 import contextlib
 import os
+import pickle
 import subprocess
 import sys
-from collections.abc import Iterator
+import tempfile
+from collections.abc import Collection, Iterator
 from functools import cache
 from pathlib import Path
 
@@ -42,18 +44,24 @@ def compile_kernels(settings: StreamSettings, kind: Kind) -> None:
 
 
 def compile_for(settings: Settings) -> None:
-    for stream in {stream.calibration() for stream in settings.of_all_sections()}:
-        for kind in ("number", "class"):
-            with contextlib.suppress(DriftbandError):  # These settings are for the other kind.
-                compile_kernels(stream, kind)
+    streams = {stream.calibration() for stream in settings.of_all_sections()}
+    with alarms_beside(classifiers=streams):
+        _compile_each(streams, "number")
+    _compile_each(streams, "class")
+
+
+def _compile_each(streams: Collection[StreamSettings], kind: Kind) -> None:
+    for stream in streams:
+        with contextlib.suppress(DriftbandError):  # These settings are for the other kind.
+            compile_kernels(stream, kind)
 
 
 @contextlib.contextmanager
-def alarms_beside() -> Iterator[None]:
+def alarms_beside(classifiers: Collection[StreamSettings] = ()) -> Iterator[None]:
     """If a kernel must be compiled in this block, have another process put the alarms' kernels on disk meanwhile.
 
-    numba compiles on one core, and the alarms are over a third of a first backtest's work. If that process fails, they
-    are compiled here when they are needed.
+    It goes on to those that the `classifiers` need. numba compiles on one core, and the two together take about as
+    long as the default method. If that process fails, they are compiled here when they are needed.
     """
     others: list[subprocess.Popen[bytes]] = []
 
@@ -62,8 +70,10 @@ def alarms_beside() -> Iterator[None]:
             command = [sys.executable, "-P", "-m", __name__]
             environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
             quiet = subprocess.DEVNULL
-            with contextlib.suppress(OSError):
-                others.append(subprocess.Popen(command, stdin=quiet, stdout=quiet, stderr=quiet, env=environment))
+            with contextlib.suppress(OSError), tempfile.TemporaryFile() as given:
+                pickle.dump(classifiers, given)
+                given.seek(0)
+                others.append(subprocess.Popen(command, stdin=given, stdout=quiet, stderr=quiet, env=environment))
 
     try:
         with on_compile(start):
@@ -78,3 +88,4 @@ def alarms_beside() -> Iterator[None]:
 
 if __name__ == "__main__":
     compile_kernels(StreamSettings(method="given"), "number")  # This method has no kernel of its own.
+    _compile_each(pickle.load(sys.stdin.buffer), "class")
