@@ -2,7 +2,9 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from types import MappingProxyType
+from typing import Any
 
 import numpy as np
 
@@ -50,25 +52,27 @@ class Distance(Score):
         self.needs = {field: f"the score `{name}`" for field in fields if field != "prediction"}
 
     def measure(self, predictions: Predictions, outcomes: Array) -> Floats:
-        band, scores = self.band(predictions, np.empty((3, len(outcomes)))), np.empty((len(outcomes), self.tails))
-        self.measure_band(band, plain(outcomes.astype(np.float64, copy=False)), scores)
+        scores = np.empty((len(outcomes), self.tails))
+        self.measure_band(self._columns(predictions), plain(outcomes.astype(np.float64, copy=False)), scores)
         return scores
 
     def fill(self, out: Issued, predictions: Predictions, thresholds: Floats) -> None:
         assert isinstance(out, Intervals)
-        self.fill_band(out, self.band(predictions, np.empty((3, len(predictions)))), thresholds)
+        self.fill_band(out, self._columns(predictions), thresholds)
 
-    def band(self, predictions: Predictions | PredictionRow, band: Floats) -> Floats:
-        """Fill in the ends and the scale. A read-only or strided column would have the kernels compiled again."""
-        band[0], band[1] = getattr(predictions, self._low), getattr(predictions, self._high)
-        band[2] = predictions.prediction_scale if self.name == "scaled" else 1.0
-        return band
+    def band(self, predictions: Predictions | PredictionRow) -> tuple[Any, Any, Any]:
+        """The ends and the scale."""
+        scale = predictions.prediction_scale if self.name == "scaled" else 1.0
+        return getattr(predictions, self._low), getattr(predictions, self._high), scale
 
-    def measure_band(self, band: Floats, outcomes: Floats, scores: Floats) -> None:
-        _measure(band, outcomes, self.below, self.above, scores)
+    def _columns(self, predictions: Predictions) -> list[Floats]:
+        return [plain(np.array(part, np.float64, copy=None, ndmin=1)) for part in self.band(predictions)]
 
-    def fill_band(self, out: Intervals, band: Floats, thresholds: Floats) -> None:
-        _fill(band, thresholds, self.below, self.above, out.bounds, out.warming)
+    def measure_band(self, band: Sequence[Floats], outcomes: Floats, scores: Floats) -> None:
+        _measure(band[0], band[1], band[2], outcomes, self.below, self.above, scores)
+
+    def fill_band(self, out: Intervals, band: Sequence[Floats], thresholds: Floats) -> None:
+        _fill(band[0], band[1], band[2], thresholds, self.below, self.above, out.bounds, out.warming)
 
 
 class ClassScore(Score):
@@ -118,6 +122,12 @@ def choose(settings: StreamSettings, kind: Kind) -> Score:
 
 
 @jit
+def _place(row: int, entries: int) -> int:
+    """A single entry stands for every row."""
+    return row if entries > 1 else 0
+
+
+@jit
 def _excess(value: float, edge: float, scale: float) -> float:
     """(value - edge) / scale, rounded up: rounded down, the same outcome again would fall just outside its bound."""
     difference = value - edge
@@ -131,10 +141,13 @@ def _excess(value: float, edge: float, scale: float) -> float:
 
 
 @kernel
-def _measure(band: Floats, outcomes: Floats, below: bool, above: bool, scores: Floats) -> None:
+def _measure(
+    low: Floats, high: Floats, scales: Floats, outcomes: Floats, below: bool, above: bool, scores: Floats
+) -> None:
     for row in range(len(outcomes)):
-        under = _excess(band[0, row], outcomes[row], band[2, row]) if below else -np.inf
-        over = _excess(outcomes[row], band[1, row], band[2, row]) if above else -np.inf
+        scale = scales[_place(row, len(scales))]
+        under = _excess(low[row], outcomes[row], scale) if below else -np.inf
+        over = _excess(outcomes[row], high[row], scale) if above else -np.inf
         if scores.shape[1] == 2:
             scores[row, 0], scores[row, 1] = under, over
         else:
@@ -148,13 +161,23 @@ def _reach(threshold: float, scale: float) -> float:
 
 
 @kernel
-def _fill(band: Floats, thresholds: Floats, below: bool, above: bool, bounds: Floats, warming: Array) -> None:
-    rows, tails, levels = thresholds.shape
-    for row in range(rows):
+def _fill(
+    low: Floats,
+    high: Floats,
+    scales: Floats,
+    thresholds: Floats,
+    below: bool,
+    above: bool,
+    bounds: Floats,
+    warming: Array,
+) -> None:
+    _, tails, levels = thresholds.shape
+    for row in range(len(low)):
+        scale, own = scales[_place(row, len(scales))], thresholds[_place(row, len(thresholds))]
         for level in range(levels):
-            under, over = thresholds[row, 0, level], thresholds[row, tails - 1, level]
-            lower = min(band[0, row] - _reach(under, band[2, row]), LARGEST) if below else -np.inf
-            upper = max(band[1, row] + _reach(over, band[2, row]), -LARGEST) if above else np.inf
+            under, over = own[0, level], own[tails - 1, level]
+            lower = min(low[row] - _reach(under, scale), LARGEST) if below else -np.inf
+            upper = max(high[row] + _reach(over, scale), -LARGEST) if above else np.inf
             if lower > upper:  # Nothing scores that low, and a single point is the nearest thing to an empty interval.
                 lower = upper = lower / 2 + upper / 2
             bounds[row, level, 0], bounds[row, level, 1] = lower, upper

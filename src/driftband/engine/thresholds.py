@@ -145,7 +145,8 @@ class _SingleNumbers:
     def __init__(self, method: ThresholdMethod, score: scores.Distance) -> None:
         self._method, self._score, self._settings = method, score, method.settings
         tails, levels = score.tails, len(method.levels)
-        self._band, self._outcome, self._weight = np.ones((3, 1)), np.zeros(1), np.zeros(1)
+        self._cells, self._outcome, self._weight = np.ones(3), np.zeros(1), np.zeros(1)
+        self._band = np.split(self._cells, 3)
         self._scores, self._thresholds = np.zeros((1, tails)), np.zeros((1, tails, levels))
         self._out = Intervals(np.zeros((1, levels, 2)), np.zeros((1, levels), bool))
         self._slots, self._tickets = np.zeros(tails, np.int64), np.zeros(method.ticket.shape)
@@ -178,7 +179,7 @@ class _SingleNumbers:
 
     def _track(self, work: Work, row: PredictionRow, slot: int) -> None:
         method, tails = self._method, len(self._slots)
-        self._score.band(row, self._band)
+        self._cells[0], self._cells[1], self._cells[2] = self._score.band(row)
         self._slots[0], self._slots[-1], self._weight[0] = tails * slot, tails * slot + tails - 1, row.weight
         if settles := work is self._settling:
             self._score.measure_band(self._band, self._outcome, self._scores)

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Any, Self
 
 import numpy as np
@@ -100,7 +101,9 @@ class Conformal(MetaEstimatorMixin, BaseEstimator, ABC):  # type: ignore[misc]
             for train, _ in splits
         )
         self.model_ = whole or self.fold_models_[0]
-        self._hold_out([_safe_indexing(X, test) for _, test in splits], y, [test for _, test in splits])
+        tests = [test for _, test in splits]
+        rows, folds = np.concatenate(tests), np.repeat(np.arange(len(tests)), list(map(len, tests)))
+        self._hold_out([_safe_indexing(X, test) for test in tests], y[rows], rows, folds)
         return self
 
     def calibrate(self, X: Any, y: Any) -> Self:
@@ -111,7 +114,7 @@ class Conformal(MetaEstimatorMixin, BaseEstimator, ABC):  # type: ignore[misc]
             self.model_ = self._train(X, y, {})
         check_is_fitted(self, "model_")
         self.fold_models_ = [self.model_]
-        self._hold_out([X], y, [np.arange(len(y))])
+        self._hold_out([X], y.copy(), np.arange(len(y)), np.broadcast_to(0, len(y)))
         return self
 
     def predict(self, X: Any) -> Any:
@@ -196,14 +199,12 @@ class Conformal(MetaEstimatorMixin, BaseEstimator, ABC):  # type: ignore[misc]
         predictions.require(self._score().needs)
         return predictions
 
-    def _hold_out(self, inputs: list[Any], y: Array, tests: list[Integers]) -> None:
+    def _hold_out(self, inputs: list[Any], y: Array, rows: Integers, folds: Integers) -> None:
         predictions = Predictions.concat(list(map(self._predictions, self.fold_models_, inputs)))
-        rows = np.concatenate(tests)
-        outcomes = self._outcomes(y[rows])
+        outcomes = self._outcomes(y)
         self.score_ = self._score()  # Kept, since the scores would not fit another that `set_params` asked for.
         scores = self.score_.measure(predictions, outcomes)
-        numbers = np.repeat(np.arange(len(tests)), [len(test) for test in tests])
-        self.held_out_ = HeldOut(predictions, outcomes, scores, rows, numbers, self.per_class)
+        self.held_out_ = HeldOut(predictions, outcomes, scores, rows, folds, self.per_class)
 
     def _held_out(self) -> HeldOut:
         if not hasattr(self, "held_out_"):
@@ -213,8 +214,13 @@ class Conformal(MetaEstimatorMixin, BaseEstimator, ABC):  # type: ignore[misc]
 
 def to_batch(rows: int, **columns: Any) -> Predictions:
     """Like `Predictions.of`, but the absent fields take no memory, and no time to check."""
-    blanks = (field.name for field in Predictions.fields if not field.prefix)
-    return Predictions.of(rows, **{name: np.broadcast_to(absent(name, 1), rows) for name in blanks} | columns)
+    return Predictions.of(rows, **_blanks(rows) | columns)
+
+
+@lru_cache(16)
+def _blanks(rows: int) -> dict[str, Array]:
+    names = (field.name for field in Predictions.fields if not field.prefix)
+    return {name: np.broadcast_to(absent(name, 1), rows) for name in names}
 
 
 def take(params: dict[str, Any], rows: Integers, total: int) -> dict[str, Any]:

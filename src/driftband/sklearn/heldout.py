@@ -18,8 +18,8 @@ class Scores:
     def __init__(self, scores: Floats, weights: Floats, folds: Integers, fold_count: int) -> None:
         self._firsts = np.arange(fold_count) * len(scores)
         if fold_count == 1 and weights.min(initial=1) == weights.max(initial=1):  # Every weight is 1.
-            self._sorted, self._keys = np.sort(scores), np.arange(len(scores))
-            self._cumulative = np.arange(len(scores) + 1.0)
+            self._sorted, self._cumulative = np.sort(scores), np.arange(len(scores) + 1.0)
+            self._keys: Array = self._cumulative[:-1]
         else:
             order = np.argsort(scores, kind="stable")
             by_fold = np.argsort(folds[order], kind="stable")
@@ -29,9 +29,8 @@ class Scores:
         self._before = self._cumulative[np.searchsorted(self._keys, self._firsts)]
 
     def quantile(self, own: Floats, level: float) -> Floats:
-        """The conformal quantile of a single fold's scores; inf for too little data."""
-        if len(own) > 1 and not own.strides[0]:  # The rows have no weights of their own.
-            return np.broadcast_to(self.quantile(own[:1], level), len(own))
+        """The conformal quantile of a single fold's scores; inf for too little data. Rows without weights share one."""
+        own = own if own.strides[0] else own[:1]
         totals, count = self._cumulative[-1] + own, len(self._sorted)
         # The product can round to the wrong side of a rank, and the quotient cannot.
         rank = np.searchsorted(self._cumulative, level * totals).clip(1, count + 1)

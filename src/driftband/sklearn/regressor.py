@@ -78,14 +78,17 @@ class ConformalRegressor(RegressorMixin, Conformal):  # type: ignore[misc]
             tails = held.scores(group)
             if len(folds) == 1:
                 thresholds = np.array([[scores.quantile(own, share) for share in levels] for scores in tails])
-                bounds[rows] = self._bounds(folds[0][rows], thresholds.transpose(2, 0, 1))
+                part = self._bounds(folds[0][rows], thresholds.transpose(2, 0, 1))
             else:
-                bounds[rows] = self._cross_bounds([fold[rows] for fold in folds], tails, own, levels)
+                part = self._cross_bounds([fold[rows] for fold in folds], tails, own, levels)
+            if len(part) == len(bounds):
+                return self._by_level(part, level)
+            bounds[rows] = part
         return self._by_level(bounds, level)
 
     def _cross_bounds(self, folds: list[Predictions], tails: list[Scores], own: Floats, levels: list[float]) -> Floats:
         """CV+: each held-out score puts a bound around its own fold's prediction, and the quantile is over those."""
-        ends = np.stack([self._bounds(fold, np.zeros((len(own), 1, 1)))[:, 0] for fold in folds], axis=2)
+        ends = np.stack([self._bounds(fold, np.zeros((1, 1, 1)))[:, 0] for fold in folds], axis=2)
         scales = np.nan_to_num(np.column_stack([fold.prediction_scale for fold in folds]), nan=1.0)
         bounds = np.tile([-np.inf, np.inf], (len(own), len(levels), 1))
         for side, (sign, scores) in enumerate(((-1, tails[0]), (1, tails[-1]))):
@@ -102,7 +105,7 @@ class ConformalRegressor(RegressorMixin, Conformal):  # type: ignore[misc]
         return {name: estimator for name, estimator in named.items() if estimator is not None}
 
     def _bounds(self, predictions: Predictions, thresholds: Floats) -> Floats:
-        shape = (len(thresholds), thresholds.shape[2])
+        shape = (len(predictions), thresholds.shape[2])
         intervals = Intervals(np.empty((*shape, 2)), np.empty(shape, bool))
         self.score_.fill(intervals, predictions, np.array(thresholds, order="C"))
         return intervals.bounds
@@ -120,7 +123,8 @@ class ConformalRegressor(RegressorMixin, Conformal):  # type: ignore[misc]
 
     def _check_y(self, y: Any) -> Array:
         column: Array = column_or_1d(y, warn=True, dtype=np.float64)
-        assert_all_finite(column, input_name="y")
+        if not np.isfinite(column).all():
+            assert_all_finite(column, input_name="y")  # For its wording.
         return column
 
     def _train(self, X: Any, y: Any, params: Params) -> _Model:

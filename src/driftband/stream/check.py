@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 import numpy as np
 
 from driftband.engine.arrays import Flags, Texts
-from driftband.engine.batch import Batch, Outcomes, Predictions
+from driftband.engine.batch import Batch, Outcomes, Predictions, given
 from driftband.model import limits
 from driftband.model.errors import InputError, LimitError
 from driftband.model.fields import FIELDS, Field, Kind
@@ -82,6 +82,8 @@ def _check_field(batch: Batch, field: Field) -> Iterator[InputError]:
     """What the table of fields says of each value."""
     value = getattr(batch, field.name)
     for name, column in value.items() if field.prefix else [("", value)]:
+        if not column.strides[0] and not given(field.name, column[:1]).any():
+            continue  # An absent column may be a single value.
         path = f"{field.name}.{name}" if name else field.name
         if field.type == "text":
             yield from _check_texts(column, path)
@@ -96,7 +98,7 @@ def _check_field(batch: Batch, field: Field) -> Iterator[InputError]:
 
 def _check_texts(column: Texts, field: str) -> Rejections:
     found = Rejections()
-    distinct = set((column if column.strides[0] else column[:1]).tolist())  # An absent column may be a single value.
+    distinct = set(column.tolist())
     if "\0" in "".join(distinct):  # PostgreSQL cannot store it.
         found += reject(np.array(["\0" in text for text in column]), field, "holds a NUL character")
     if 4 * max(map(len, distinct), default=0) > limits.TEXT_BYTES:

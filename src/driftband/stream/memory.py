@@ -5,7 +5,7 @@ from collections import OrderedDict, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
-from itertools import chain
+from itertools import chain, groupby
 from operator import attrgetter
 from typing import Any, Self
 
@@ -33,6 +33,7 @@ _CHECKPOINT_EVERY = 1000  # Settled targets, at least.
 _MOST_CHECKPOINTS = 4
 COUNTED_TOGETHER = 1000  # Settled rows. The tallies and the alarms cost far less for each row in a large batch.
 _KEY_OF = attrgetter(*KEY)
+_RUN_OF = attrgetter("row.series", "row.issued_at", "row.model")  # Of an entry.
 _FEW = 200  # Rows, below which a batch waits to be counted with others.
 
 
@@ -81,10 +82,6 @@ def key_of(row: Any) -> Key:
     return 0 if row.id else row.time, row.id, row.series
 
 
-def run_of(row: Any) -> RunKey:
-    return row.series, row.issued_at, row.model
-
-
 def to_stored(entries: Sequence[Entry]) -> Stored:
     rows = len(entries)
     stored = Stored.pending(
@@ -120,7 +117,7 @@ class MemoryStore:
         self.until_checkpoint = max(remember // 2, _CHECKPOINT_EVERY)  # Targets that may still settle before the next.
         self.forgotten_until = NO_TIME  # The latest `time` of a target that is no longer kept.
         self.accepted: list[tuple[int, str]] = []  # Each alarm that was accepted, after so many had settled.
-        self.runs: dict[RunKey, dict[int, list[Entry]]] = {}  # By horizon. Only with `totals` or `joint`.
+        self.runs: dict[RunKey, dict[int, tuple[Entry, ...]]] = {}  # By horizon. Only with `totals` or `joint`.
         self.totals: dict[Span, Self] = {}
         for span in settings.spans():
             self.totals[span] = type(self)(settings.of_total(span), remember)  # type: ignore[assignment]
@@ -177,7 +174,7 @@ class MemoryStore:
         rows = [row for row, own in steps for e in own or () if not e.void and not (settled and e.position == PENDING)]
         return np.bincount(np.array(rows, np.int64), minlength=len(batch)) > 0
 
-    def _runs_of(self, batch: Predictions) -> list[dict[int, list[Entry]]]:
+    def _runs_of(self, batch: Predictions) -> list[dict[int, tuple[Entry, ...]]]:
         keys = zip(batch.series.tolist(), batch.issued_at.tolist(), batch.model.tolist(), strict=True)
         return [self.runs.get(key, {}) for key in keys]
 
@@ -228,12 +225,14 @@ class MemoryStore:
             self.entries[entry.number] = entry
             self.targets.setdefault(key, Target()).entries += (entry,)
             self.closed.pop(key, None)
-        self.add_to_runs(self.entries[number] for number in stored.number.tolist())
+        self.add_to_runs(map(self.entries.__getitem__, stored.number.tolist()))
 
     def add_to_runs(self, entries: Iterable[Entry]) -> None:
         """In order of issue."""
-        for entry in entries if self.settings.has_runs() else ():
-            self.runs.setdefault(run_of(entry.row), {}).setdefault(entry.row.horizon, []).append(entry)
+        for key, together in groupby(entries if self.settings.has_runs() else (), _RUN_OF):
+            run = self.runs.setdefault(key, {})
+            for entry in together:
+                run[entry.row.horizon] = (*run.get(entry.row.horizon, ()), entry)
 
     def add_tickets(self, numbers: Integers, tickets: Tickets) -> None:
         for number, ticket in zip(numbers.tolist(), row_bytes(tickets), strict=True):
@@ -322,14 +321,12 @@ class MemoryStore:
 
         keys = dict.fromkeys(keys)
         if self.runs:
-            touched = dict.fromkeys(run_of(entry.row) for key in keys for entry in self.targets[key].entries)
-            ended = (step for run in touched if not is_open(run) for step in self.runs[run].values())
-            keys |= dict.fromkeys(key_of(entry.row) for entry in chain.from_iterable(ended))
+            touched = dict.fromkeys(map(_RUN_OF, chain.from_iterable(self.targets[key].entries for key in keys)))
+            ended = (self.runs[run].values() for run in touched if not is_open(run))
+            keys |= {key_of(entry.row): None for run in ended for step in run for entry in step}
         for key in keys:
-            entries = self.targets[key].entries
-            if any(map(_is_pending, reversed(entries))) or (
-                self.runs and any(is_open(run_of(e.row)) for e in reversed(entries))
-            ):
+            entries = reversed(self.targets[key].entries)
+            if any(map(is_open, map(_RUN_OF, entries)) if self.runs else map(_is_pending, entries)):
                 self.closed.pop(key, None)
             elif key not in self.closed:
                 self.closed[key] = None
@@ -339,7 +336,7 @@ class MemoryStore:
         gone: list[Entry] = []
         while len(self.closed) > self.remember:
             gone += self._forget(self.closed.popitem(last=False)[0])
-        if self.totals and (ended := [entry for entry in gone if run_of(entry.row) not in self.runs]):
+        if self.totals and (ended := [entry for entry in gone if _RUN_OF(entry) not in self.runs]):
             keys = dict.fromkeys(runs.total_keys(to_stored(ended).predictions).targets())
             for total in self.totals.values():
                 for key in [key for key in keys if key in total.closed]:
@@ -387,12 +384,12 @@ class MemoryStore:
         return [(tally.verdicts.tolist(), tally.last.tobytes(), tally.minutes.tobytes()) for tally in tallies]
 
     def _remove_from_run(self, entry: Entry) -> None:
-        run, horizon = self.runs[run_of(entry.row)], entry.row.horizon
-        run[horizon] = [other for other in run[horizon] if other is not entry]
+        run, horizon = self.runs[_RUN_OF(entry)], entry.row.horizon
+        run[horizon] = tuple(other for other in run[horizon] if other is not entry)
         if not run[horizon]:
             del run[horizon]
         if not run:
-            del self.runs[run_of(entry.row)]
+            del self.runs[_RUN_OF(entry)]
 
     def _outcomes(self, targets: Iterable[Target]) -> Array:
         values: list[Any] = [target.outcome for target in targets]
