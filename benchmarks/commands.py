@@ -1,22 +1,24 @@
-"""How `driftband backtest` scales: CPU time and memory from the shell, reading and writing included.
+"""Commands from the shell, with their start: how a backtest scales, and the first use after an install.
 
-uv run --group bench python -m benchmarks.files [method [rows ...]]
+    uv run --group bench python -m benchmarks.commands [backtests first_use] [--beside=OTHER/bin/driftband]
+
+`first_use` is in wall time, since it compiles on two cores. It can time another install beside this one.
 """
 
 import os
 import subprocess
 import sys
-import tempfile
-import time
+from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 
-from benchmarks.library import mapie_aci
+from benchmarks.harness import PROGRAM, Served, new_place, run_chosen, timed
 
 SERIES = 100
+SAFETY_STOCK = ("--total", "1:1", "--sides", "upper", "--level", "95", "--integer")
 
 
 def write_panel(path: Path, count: int) -> None:
@@ -33,35 +35,47 @@ def write_panel(path: Path, count: int) -> None:
     pl.read_csv(path, try_parse_dates=True).write_parquet(path.with_suffix(".parquet"))
 
 
-def backtest(folder: Path, name: str, method: str) -> tuple[float, float]:
+def backtest(file: Path, *options: str, program: Path = PROGRAM) -> tuple[float, float]:
     """CPU seconds, and the most memory in gigabytes (on Linux)."""
-    command = [Path(sys.executable).with_name("driftband"), "backtest", name, "--out", f"out_{name}"]
-    with subprocess.Popen([*command, "--method", method], cwd=folder, stdout=subprocess.DEVNULL) as process:
+    command = [program, "backtest", file, "--out", file.with_stem("out"), *options]
+    with subprocess.Popen(command, cwd=file.parent, stdout=subprocess.DEVNULL) as process:
         _, status, usage = os.wait4(process.pid, 0)
     assert status == 0
     return usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e9
 
 
-def peer_seconds(rows: int = 3_000) -> float:
-    """The CPU time that MAPIE's ACI takes for each row."""
-    go, started = mapie_aci(rows), time.process_time()
-    go()
-    return (time.process_time() - started) / rows
-
-
-def main(method: str = "auto", *counts: str) -> None:
+def backtests() -> None:
+    """Reading, `auto`, the alarms and writing, once the kernels are compiled."""
     # A child's peak memory starts from its parent's, so another process writes the files.
-    with tempfile.TemporaryDirectory() as name, get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
-        folder = Path(name)
-        pool.apply(write_panel, (folder / "in.csv", 1_000))
-        backtest(folder, "in.csv", method)  # Compiles the kernels, if they are not in the cache.
-        for count in map(int, counts or (1_000, 1_000_000, 10_000_000)):
-            pool.apply(write_panel, (folder / "in.csv", count))
-            for file in ("in.parquet", "in.csv"):
-                seconds, memory = backtest(folder, file, method)
-                ratio = peer_seconds() * count / seconds
-                print(f"{count:>10,} rows, {file:10} {seconds:5.1f} s, {memory:.2f} GB, {ratio:.1f} times MAPIE")
+    with new_place() as place, get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
+        pool.apply(write_panel, (csv := place.folder / "in.csv", 1_000))
+        backtest(csv)
+        for count in (1_000, 1_000_000, 5_000_000):
+            pool.apply(write_panel, (csv, count))
+            for file in (csv.with_suffix(".parquet"), csv):
+                seconds, memory = backtest(file)
+                print(f"{count:>10,} rows, {file.name:10} {seconds:5.1f} s, {memory:.2f} GB")
+
+
+def first_use() -> None:
+    """From an empty cache: `serve` and then a backtest for safety stock; and a first backtest on its own."""
+    others = [Path(word.partition("=")[2]) for word in sys.argv if word.startswith("--beside=")]
+    for program in (PROGRAM, *others):
+        with new_place() as place:
+            write_panel(csv := place.folder / "in.csv", 1_000)
+
+            def start(program: Path = program, csv: Path = csv) -> None:
+                Served(place, program=program).close()
+                backtest(csv, *SAFETY_STOCK, program=program)
+
+            os.environ["NUMBA_CACHE_DIR"] = str(place.folder / "served")
+            waited = timed(start) - timed(start)
+            os.environ["NUMBA_CACHE_DIR"] = str(place.folder / "tested")
+            first, *later = (timed(partial(backtest, csv, program=program)) for _ in range(4))
+            del os.environ["NUMBA_CACHE_DIR"]
+        ratio = first / np.median(later)
+        print(f"{program}: {waited:.1f} s of waiting; a first backtest {first:.1f} s, {ratio:.1f} times the next")
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    run_chosen(backtests, first_use)

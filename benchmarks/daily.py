@@ -1,6 +1,6 @@
 """A forecaster's morning through `connect`, and reading its history, each beside plain sqlite3 in the same run.
 
-uv run python benchmarks/daily.py [SERIES] [DAYS]
+uv run python -m benchmarks.daily [SERIES] [DAYS]
 
 Times are CPU seconds of the whole process. Each morning is a process of its own, whose peak memory is printed.
 """

@@ -1,4 +1,4 @@
-"""What the benchmarks of the service share: a real process, a lean HTTP client, rows, and the SQLite baseline."""
+"""What the benchmarks of speed share: a real service, a lean HTTP client, rows, and the databases' own speed."""
 
 import asyncio
 import http.client
@@ -7,27 +7,61 @@ import socket
 import sqlite3
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
+import psycopg
+
+from tests.support.postgres import Postgres
 
 START = np.datetime64("2026-01-01T00:00:00")
+PROGRAM = Path(sys.executable).with_name("driftband")
+
+
+class Place(NamedTuple):
+    """A new folder and a new ledger: on SQLite or, with `--postgres`, on a server with its default settings."""
+
+    folder: Path
+    url: str
+    server: int | None = None  # Its process.
+
+
+@contextmanager
+def new_place() -> Iterator[Place]:
+    with tempfile.TemporaryDirectory() as name:
+        if "--postgres" in sys.argv:
+            with closing(Postgres()) as server:
+                yield Place(Path(name), server.url, server.process())
+        else:
+            yield Place(Path(name), f"sqlite:///{name}/ledger.db")
+
+
+def cpu_seconds(process: int) -> float:
+    """Of a process and all its children, ended or not. Linux only."""
+    try:
+        ticks = sum(map(int, Path(f"/proc/{process}/stat").read_text().rpartition(")")[2].split()[11:15]))
+        children = Path(f"/proc/{process}/task/{process}/children").read_text().split()
+    except OSError:  # It has just ended.
+        return 0
+    return ticks / 100 + sum(cpu_seconds(int(child)) for child in children)
 
 
 class Served:
-    """`driftband serve` with the default settings, in a folder."""
+    """`driftband serve`, once it is ready."""
 
-    def __init__(self, folder: Path, database: str | None = None, settings: str = "") -> None:
+    def __init__(self, place: Place, settings: str = "", program: Path = PROGRAM) -> None:
         with socket.create_server(("127.0.0.1", 0)) as listener:
             self.port = listener.getsockname()[1]
-        (folder / "config.toml").write_text(settings)
-        command = [Path(sys.executable).with_name("driftband"), "serve", "--port", str(self.port)]
-        command += ["--database", database or f"sqlite:///{folder}/ledger.db"]
-        self.process = subprocess.Popen(command, cwd=folder, stderr=subprocess.DEVNULL)
+        (place.folder / "config.toml").write_text(settings)
+        command = [program, "serve", "--port", str(self.port), "--database", place.url]
+        self.process = subprocess.Popen(command, cwd=place.folder, stderr=subprocess.DEVNULL)
+        self.url = f"http://127.0.0.1:{self.port}"
         self._connection, self._used = http.client.HTTPConnection("127.0.0.1", self.port), 0.0
         while True:
             try:
@@ -51,23 +85,13 @@ class Served:
         return json.loads(self.request(f"/v1/streams/{stream}"))
 
     def peak_memory(self) -> int:
-        """In bytes. Linux only, like the next two."""
-        return 1024 * self._figure("status", "VmHWM")
-
-    def bytes_written(self) -> int:
-        return self._figure("io", "wchar")
-
-    def cpu_seconds(self) -> float:
-        return sum(map(int, Path(f"/proc/{self.process.pid}/stat").read_text().split()[13:15])) / 100
+        """In bytes. Linux only."""
+        return 1024 * int(Path(f"/proc/{self.process.pid}/status").read_text().partition("VmHWM:")[2].split()[0])
 
     def close(self) -> None:
         self._connection.close()
         self.process.terminate()
         self.process.wait()
-
-    def _figure(self, file: str, name: str) -> int:
-        lines = Path(f"/proc/{self.process.pid}/{file}").read_text().splitlines()
-        return next(int(line.split()[1]) for line in lines if line.startswith(name))
 
 
 def rows(first: int, count: int, series: int) -> tuple[list[dict], list[dict]]:
@@ -94,23 +118,20 @@ def fill(service: Served, stream: str, first: int, count: int, series: int, batc
 
 
 @contextmanager
-def baseline(path: Path) -> Iterator:
+def baseline(place: Place) -> Iterator[Callable[[list[dict]], float]]:
     """Yields a function that inserts predictions into one indexed table, as durably as the ledger does."""
-    with closing(sqlite3.connect(path, isolation_level=None)) as connection:
-        connection.executescript(
-            "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;"
-            "CREATE TABLE p (stream, series, time, horizon, prediction, lower, upper);"
-            "CREATE UNIQUE INDEX p_key ON p (stream, time, series, horizon)"
-        )
+    with closing(psycopg.connect(place.url) if place.server else sqlite3.connect(place.folder / "plain.db")) as plain:
+        if not place.server:
+            plain.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL")
+        columns = "stream text, series text, time text, horizon int, prediction float, low float, high float"
+        plain.execute(f"CREATE TABLE plain ({columns}, UNIQUE (stream, time, series, horizon))")
+        plain.commit()
+        statement = f"INSERT INTO plain VALUES ({', '.join(['%s' if place.server else '?'] * 7)})"
 
         def insert(predictions: list[dict]) -> float:
             """The seconds that it took, with the rows already made into tuples."""
             values = [("s", *row.values(), row["prediction"] - 5, row["prediction"] + 5) for row in predictions]
-            started = time.perf_counter()
-            connection.execute("BEGIN IMMEDIATE")
-            connection.executemany("INSERT INTO p VALUES (?, ?, ?, ?, ?, ?, ?)", values)
-            connection.execute("COMMIT")
-            return time.perf_counter() - started
+            return timed(plain.cursor().executemany, statement, values) + timed(plain.commit)
 
         yield insert
 

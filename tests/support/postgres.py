@@ -36,10 +36,13 @@ class Postgres:
     def stop(self, mode="immediate"):
         self._run("pg_ctl", "stop", "--wait", "--mode", mode)
 
+    def process(self):
+        return int((self._folder / "data/postmaster.pid").read_text().split()[0])
+
     @contextmanager
     def frozen(self):
         """Stop this server's processes where they are. Its sockets stay open, and nothing answers."""
-        main = int((self._folder / "data/postmaster.pid").read_text().split()[0])
+        main = self.process()
         os.kill(main, signal.SIGSTOP)
         children = subprocess.run(["pgrep", "-P", str(main)], capture_output=True, check=True).stdout.split()
         try:
