@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from driftband.analysis.simulation import Simulation, simulate, simulate_total, with_joint, with_total
+from driftband.analysis.simulation import Simulation, simulate_runs, with_joint, with_total
 from driftband.analysis.summary import Summary, breakdown, summarize
 from driftband.loading import to_history
 from driftband.model.config import to_settings
@@ -83,8 +83,9 @@ def backtest(
 
     Keywords such as `method` and `levels` are a stream's settings. The others say how to read the frame: `columns`,
     `model`, `labels`, `features`, `lead`, `issued`, `outcomes`, `on`, `missing`, `time_format`, `decimal` and `sheet`.
-    `joint=True` is over all the frame's horizons. With `total=(1, 7)`, the result has a row for each run's sum.
-    With `names="nixtla"`, the bounds are named like `<model>-lo-90`. The frame that is given stays as it was.
+    `joint=True` is over all the frame's horizons. `totals=(1, 7)` adds each run's sum to its last row, and with
+    `total=(1, 7)` the result has those sums in place of the steps. With `names="nixtla"`, the bounds are named like
+    `<model>-lo-90`. The frame that is given stays as it was.
     """
     total, all_horizons = values.pop("total", None), isinstance(values.get("joint"), bool) and values.pop("joint")
     known = (*OPTIONS, *StreamSettings.__struct_fields__)  # The nearest name decides which error a typo gets.
@@ -96,10 +97,8 @@ def backtest(
     settings = settings if total is None else with_total(settings, plain(total))
     history = to_history(frame, with_joint(settings) if all_horizons else settings, options)
     settings = with_joint(settings, history) if all_horizons else settings
-    if total is None:
-        result = simulate(history, settings)
-    else:
-        result = simulate_total(history, settings)
+    result = simulate_runs(history, settings, only_total=total is not None)
+    if total is not None:
         table = result.history.columns.table.frame
         frame = like(frame, table) if is_frame(frame) else table
     done = Backtest(with_results(frame, result.history.columns, result.columns(), names), summarize(result))

@@ -1,8 +1,9 @@
 """A table's history as ordered events, so that a stream that is given them issues what the backtest does."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import replace
 from typing import NoReturn
 
 import numpy as np
@@ -20,15 +21,17 @@ from driftband.model.fields import NO_TIME
 from driftband.model.records import Event
 from driftband.model.rows import FIRST_ROWS, NAME_LENGTH, Row, content_name, id_at
 from driftband.model.settings import StreamSettings
+from driftband.model.voids import with_void
 from driftband.stream.columns import from_batch, to_encodable
 from driftband.stream.deduplicate import REVISE_CURE, Revise
 from driftband.stream.events import Events, apply_events
 from driftband.stream.imports import earlier_name
 from driftband.stream.rewind import MonitorStore
 from driftband.stream.times import format_times
-from driftband.tables.frames import warn_of_doubtful_model
+from driftband.tables.frames import as_model, known_model, warn_of_doubtful_model
 from driftband.tables.history import History
 from driftband.tables.outcomes import has_outcome
+from driftband.tables.table import quote
 from driftband.tables.timestamps import local_fields
 from driftband.tables.zones import local_texts
 
@@ -40,6 +43,7 @@ _CURES = (
     "import with --keep-outcomes to leave the stream's outcomes as they are, or with --revise to replace them "
     "(in Python, keep_outcomes=True or revise=True)"
 )
+_SAMPLE = 1_000
 _COUNTS = ("predictions", "outcomes", "duplicates", "unmatched", "void", "kept", "behind_cut")
 
 
@@ -51,7 +55,7 @@ class Imported(Struct, kw_only=True):
     outcomes: int = 0
     duplicates: int = 0
     unmatched: int = 0
-    void: int = 0  # The duplicates that are outcomes, and stay void.
+    void: int = 0  # The duplicates that stay void.
     kept: int = 0  # The duplicates that are outcomes with another value than the stream's, which stays.
     order: Sequence[str]
     notes: Sequence[str]
@@ -65,7 +69,7 @@ class Imported(Struct, kw_only=True):
         if kept := counts.get("kept"):
             notes += (f"Outcomes that differ from the stream's were left out; there are {kept:,}.",)
         if void := counts.get("void"):
-            notes += (f"Outcomes that repeat a voided value stay void; there are {void:,}.",)
+            notes += (f"Rows that repeat voided ones stay void; there are {void:,}.",)
         unused = history.columns.mapping.passed_through
         return cls(stream=stream, **counts, order=history.order.assumed, notes=notes, passed_through=unused)
 
@@ -94,6 +98,12 @@ class _Import:
         rows = np.flatnonzero(self.history.predictions.keyless())[: 0 if self._seed else FIRST_ROWS]
         steps = np.concatenate([rows, ~rows[has_outcome(self.history.outcomes[rows])]])
         return self._events(steps, np.full(len(steps), NO_TIME), np.zeros(len(rows), bool))
+
+    def sample(self) -> Events:
+        """Predictions from the first to the last, by which to see whether a stream has them."""
+        issued = self.history.order.steps[self.history.order.steps >= 0]
+        rows = issued[:: 1 + len(issued) // _SAMPLE]
+        return self._events(rows, np.full(len(rows), NO_TIME), np.zeros(len(rows), bool))
 
     def outcomes(self) -> tuple[Integers, Outcomes]:
         """All of them, with their steps in the history's order."""
@@ -163,13 +173,31 @@ class _Import:
         return predictions
 
 
+def _readings(history: History, models: Collection[str]) -> list[History]:
+    """The history as a stream with these models may know it. The first that the stream has counts, or else the last.
+
+    So `model="x"` and `model=["x"]` never store one file twice.
+    """
+
+    def named(model: str, note: str) -> History:
+        columns = replace(history.columns, notes=(*history.columns.notes, note))
+        return replace(history, columns=columns, predictions=as_model(history.predictions, model))
+
+    if model := known_model(history.columns, models):
+        return [named(model, f"The rows belong to the stream's model {quote(model)}.")]
+    picked, model = history.columns.hints.model, history.predictions.model[0]
+    if isinstance(picked, tuple) and len(picked) == 1 and model not in models:
+        note = f"The stream has these rows with no model's name, and so they stay; give model={quote(model)}."
+        return [named("", note), history]
+    return [history]
+
+
 def into_monitor(
     change: Callable[[], AbstractContextManager[MonitorStore]],
     history: History,
     settings: StreamSettings,
     revise: Revise,
 ) -> Imported:
-    table = _Import(history, settings)
     with change() as store:
 
         def at_places(endings: set[str]) -> Integers:
@@ -177,7 +205,13 @@ def into_monitor(
                 [n for n, entry in store.entries.items() if entry.row.id[NAME_LENGTH:] in endings], np.int64
             )
 
-        table.name = earlier_name(store, table.first(), at_places) or table.name
+        readings = _readings(history, store.engine().models) if store.head.kind else [history]
+        for history in readings:
+            table = _Import(history, settings)
+            table.name = earlier_name(store, table.first(), at_places) or table.name
+            with suppress(InputError):
+                if history is readings[-1] or apply_events(store, table.sample(), dry_run=True).duplicates:
+                    break
         if revise is Revise.HISTORY:
             steps, outcomes = table.outcomes()
             with table.refusing(steps, 0):
@@ -197,13 +231,17 @@ def send_history(
     progress: Callable[[int], None] | None = None,
 ) -> Steps[Imported]:
     """Returns once everything has settled. `settings` are the stream's, and `progress` counts the steps sent."""
-    table = _Import(history, settings, seed=bool(query.get("seed")))
     path, local = batches.stream_path(stream), local_fields(history.columns.times)
     status = yield from batches.status(path)
+    readings = _readings(history, batches.models_in(status)) if status.get("kind") else [history]
+    for history in readings:
+        table = _Import(history, settings, seed=bool(query.get("seed")))
+        first = _records(table.first(), local, settings.timezone)
+        table.name = (yield from batches.earlier_name(stream, first)) or table.name
+        if history is readings[-1] or (yield from _has(path, _records(table.sample(), local, settings.timezone))):
+            break
     if status.get("cut"):
         table.date_outcomes()
-    first = _records(table.first(), local, settings.timezone)
-    table.name = (yield from batches.earlier_name(stream, first)) or table.name
     may_conflict = bool(status.get("kind") or status.get("unmatched"))
     for dry_run, steps, events in table.batches(batches.BATCH_ROWS, may_conflict):
         options = query | {"behind_cut": "skip", "dry_run": dry_run or None}
@@ -223,6 +261,17 @@ def send_history(
     return Imported.of(stream, history, table.totals)
 
 
+def _has(path: str, events: list[Event]) -> Steps[bool]:
+    """Whether the stream has some of these predictions, and none that differs."""
+    try:
+        replies = yield from batches.post(f"{path}/events", events, {"behind_cut": "skip", "dry_run": True}, [])
+    except ServiceError as error:
+        if "row" not in error.problem:
+            raise
+        return False
+    return bool(batches.total(replies, "duplicates")["duplicates"])
+
+
 def send_seeds(stream: str, history: History, settings: StreamSettings) -> Steps[Row]:
     """Rows that lack a prediction or an outcome teach nothing, and are counted as `skipped`."""
     warn_of_doubtful_model(history.columns)
@@ -231,7 +280,7 @@ def send_seeds(stream: str, history: History, settings: StreamSettings) -> Steps
     sent = yield from send_history(stream, history, settings, {"seed": True})
     counts = {"predictions": sent.predictions, "outcomes": sent.outcomes, "duplicates": sent.duplicates}
     skipped = int((~history.columns.predicted).sum() + (~known).sum())
-    return counts | ({"skipped": skipped} if skipped else {})
+    return with_void(counts | {"void": sent.void}) | ({"skipped": skipped} if skipped else {})
 
 
 def seed_rows(history: History) -> list[Row]:

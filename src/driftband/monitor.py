@@ -96,7 +96,7 @@ class Monitor:
                     batch = to_outcomes(to_records(to_rows(data), Outcome), self.settings.timezone, store.head.kind)
                     stored, unmatched, _, void = store.observe(batch, revise)
         receipt = {"stored": int(stored.sum()), "duplicates": int((~stored).sum()), "unmatched": int(unmatched.sum())}
-        return with_void(receipt, int(void.sum()))
+        return with_void(receipt | {"void": int(void.sum())}, "outcome")
 
     def import_frame(
         self, data: Any, /, *, revise: bool = False, keep_outcomes: bool = False, **options: Any
@@ -218,6 +218,7 @@ class Monitor:
                 series = store.entries[next(reversed(store.entries))].row.series
                 rows = (entry.row for entry in reversed(store.entries.values()) if entry.row.series == series)
                 forecasts.recent = from_structs(list(islice(rows, RECENT_ROWS)))
+            forecasts.models = store.engine().models if store.head.kind else ()
             read = forecasts.read(self.settings)
             if not len(batch := read.predictions):
                 return forecasts.with_columns([], self.settings, None)

@@ -272,7 +272,7 @@ def test_extreme_values_leave_later_answers_finite():
         ({"quantiles": [95]}, "write P95 as 0.95"),
         ({"quantiles": [0.5, 0.5]}, "twice"),
         ({"totals": [[7, 1]]}, "a first and a last horizon"),
-        ({"totals": [1, 7]}, "`totals`"),
+        ({"totals": [1, 7, 9]}, "`totals`"),
         ({"joint": [0, 5000]}, "at most 1,000"),
         ({"integer": True, "minimum": 0.2, "maximum": 0.8}, "no whole number"),
     ],
@@ -308,3 +308,17 @@ def test_quantiles_from_arithmetic_are_those_meant_and_a_frames_row_has_a_chance
 def test_whole_bounds_for_outcomes_that_are_not_whole_are_pointed_out():
     summary = driftband.backtest(pl.DataFrame({"prediction": 0, "outcome": [1.0, 1.5, None]}), integer=True).summary
     assert "The bounds are whole numbers, but some outcomes are not; there are 1." in summary.notes
+
+
+def test_a_backtest_with_totals_gives_them_beside_the_steps():
+    frame = forecasts()
+    both, sums = backtest(frame, totals=(1, 3), method="rolling"), backtest(frame, total=[[1, 3]], method="rolling")
+    last_steps = both.frame.filter(pl.col("total_1_3_status").is_not_null())
+    assert (both.frame.height, set(last_steps["horizon"])) == (frame.height, {3})
+    for name in ("prediction", "outcome", "lower_90", "upper_90", "covered_90"):
+        assert last_steps[f"total_1_3_{name}"].to_list() == sums.frame[name].to_list()
+    assert both.summary.totals[0].levels == sums.summary.levels
+    assert "Totals of the horizons 1 to 3: 120 settled" in str(both.summary)
+    assert "1 to 9: no run has them all" in str(backtest(frame, totals=[[1, 3], [1, 9]], method="rolling").summary)
+    with pytest.raises(SettingsError, match="for several, give `totals`"):
+        backtest(frame, total=[[1, 2], [1, 3]])

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from driftband import Client, ConflictError, Monitor
+from driftband import Client, ConflictError, InputError, Monitor
 from driftband.engine.alarms.signals import Change
 from driftband.model.voids import Void
 from driftband.stream import corrections
@@ -81,7 +81,7 @@ def test_revisions_in_one_batch_are_as_if_sent_one_by_one(served, tmp_path):
     client.void("s", id=1, only="outcomes")
     (tmp_path / "lines").write_text(json.dumps(lines[-1]))
     assert command("ingest", tmp_path / "lines", "--stream", "s", "--url", service.url).stderr == (
-        "driftband: 1 outcome repeated a voided value, and stayed void; if it is right, use --revise\n"
+        "driftband: 1 row repeated a voided value, and stayed void; use --revise, or undo the void\n"
     )
 
 
@@ -289,3 +289,53 @@ def test_a_revision_that_retain_passes_is_still_learned(served):
     cut(service, 100)
     service.catch_up("s")
     assert (client.history("s"), bounds(client.predict("s", prediction=0))) == ([], [[-1.01, 1.01]])
+
+
+def forecasts(first, last):
+    times = {"ds": [hour(step + 1) for step in range(first, last)], "cutoff": list(map(hour, range(first, last)))}
+    values = {"y": [step % 5 for step in range(first, last)], "Naive": 2.0, "Other": np.arange(first, last) % 2 + 1.0}
+    return pl.DataFrame(times | values)
+
+
+@pytest.mark.parametrize(("first", "second"), [("Naive", ["Naive"]), (["Naive"], "naive")])
+@pytest.mark.parametrize("keys", [["ds", "cutoff"], []])
+def test_a_file_is_recognised_however_its_model_is_picked(either, first, second, keys):
+    def history(rows):
+        return forecasts(0, rows).select(*keys, "Naive", "Other", outcome="y")
+
+    either.import_frame(history(30), model=first)
+    assert either.import_frame(history(31), model=second).predictions == 1
+    assert either.status()["settled"] == 31
+    assert either.import_frame(history(31), model=["Other"]).predictions == 31  # It agrees in every second row.
+
+
+@pytest.mark.parametrize("options", [{}, {"model": "Naive"}])
+def test_a_column_that_is_named_after_a_model_goes_to_that_model(either, options):
+    either.import_frame(forecasts(0, 30), model=["Naive"])
+    fresh = forecasts(30, 31).drop("y", "Other")
+    assert either.predict(fresh, **options)["provisional"].to_list() == [False]
+    either.predict(fresh, model=["Naive"])
+    assert either.status()["pending"] == 1
+
+
+def test_a_run_is_voided_by_its_time_of_issue_and_a_days_runs_by_the_date(either):
+    either.import_frame(forecasts(0, 30), model="Naive")
+    assert either.void(issued_at=hour(3))["predictions"] == 1
+    assert either.void(issued_at=hour(0)[:10])["predictions"] == 23
+    for wrong, words in (({"cutoff": hour(3)}, "filters are.*`issued_at`"), ({"issued_at": 3}, "not a date")):
+        with pytest.raises(InputError, match=words):
+            either.void(**wrong)
+
+
+@pytest.mark.parametrize("only", [None, "outcomes"])
+@pytest.mark.parametrize("timed", [False, True])
+def test_seeds_that_stay_void_are_reported(start, only, timed):
+    seeds = [{"series": "a", "prediction": 0, "outcome": n} | ({"time": hour(n)} if timed else {}) for n in range(12)]
+    with Client(start(ROLLING).url) as client:
+        client.seed("s", seeds)
+        void = client.void("s", series="a", only=only)
+        with pytest.warns(UserWarning, match="12 rows repeated a voided value.*unvoid"):
+            assert client.seed("s", seeds)["void"] == 12
+        client.unvoid("s", void["id"])
+        assert "void" not in client.seed("s", seeds)
+        assert client.predict("s", series="a", prediction=0)["status"] == "ready"

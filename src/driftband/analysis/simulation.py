@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -47,6 +47,7 @@ class Simulation:
     firing: NDArray[np.uint8]  # A bit for each of ALARMS, just after the prediction settled.
     changes: list[Change]  # Their `row` is a place in `settled`.
     set_aside: list[Any]  # The latest stretches, as in a stream's status.
+    totals: tuple["Total", ...] = ()
 
     def renamed(self) -> dict[str, str]:
         """The table's columns that must give way to a result's, and their new names."""
@@ -65,7 +66,22 @@ class Simulation:
         added = [alarm_column(self.firing[rows])]
         if isinstance(issued, Intervals):
             added.append(provisional_column(issued.provisional, given))
+        added += (column[rows] for total in self.totals for column in total.columns(len(self.verdicts)))
         return result_columns(issued, self.settings, self.verdicts[rows]).with_columns(added)
+
+
+class Total(NamedTuple):
+    span: Span
+    last: Integers  # Each run's last step, among the parent's predictions.
+    result: Simulation
+
+    def columns(self, height: int) -> list[pl.Series]:
+        """Like `total_1_7_upper_90`, in the row of each run's last step."""
+        own, places = self.result, pl.repeat(None, height, dtype=pl.UInt32, eager=True)
+        sums = own.history.columns.table.frame.select("prediction", "outcome")
+        columns = sums.hstack(result_columns(own.issued, own.settings, own.verdicts))
+        places, prefix = places.scatter(self.last, np.arange(len(self.last))), "total_{}_{}_".format(*self.span)
+        return [column.gather(places).alias(prefix + column.name) for column in columns]
 
 
 def simulate(
@@ -147,7 +163,9 @@ def with_total(settings: StreamSettings, total: object) -> StreamSettings:
         if len(ends := total.split(":")) != 2 or not all(end.strip().isdecimal() and len(end) < 10 for end in ends):
             raise SettingsError(f"{total!r:.40} is not a range of horizons; give the first and the last, as in 1:7")
         total = list(map(int, ends))
-    return with_values(settings, {"totals": [total]})
+    if len((settings := with_values(settings, {"totals": total})).totals) != 1:
+        raise SettingsError("`total` is one range of horizons, such as (1, 7); for several, give `totals`")
+    return settings
 
 
 def with_joint(settings: StreamSettings, history: History | None = None) -> StreamSettings:
@@ -164,14 +182,25 @@ def with_joint(settings: StreamSettings, history: History | None = None) -> Stre
     return with_values(settings, {"joint": usual + usual[-1:] * (len(usual) == 2)})  # Two would mean a range.
 
 
-def simulate_total(history: History, settings: StreamSettings, *, progress: Progress | None = None) -> Simulation:
-    """The simulation of the settings' first total. Raises `TableError` if no run has all its horizons."""
-    parent, span = simulate(history, settings, alarms=False, progress=progress), settings.spans()[0]
+def simulate_runs(
+    history: History, settings: StreamSettings, *, only_total: bool, progress: Progress | None = None
+) -> Simulation:
+    """The steps with the totals that some run has or, with `only_total`, the first total in their place."""
+    parent = simulate(history, settings, alarms=not only_total, progress=progress)
+    found = tuple(filter(None, (_simulate_total(parent, span) for span in settings.spans())))
+    if only_total and not found:
+        span, horizons = settings.spans()[0], history.predictions.horizon
+        problem = f"no run has every horizon from {span.first} to {span.last}; its horizons are from "
+        raise TableError(history.columns.table.name, f"{problem}{horizons.min()} to {horizons.max()}")
+    return found[0].result if only_total else replace(parent, totals=found)
+
+
+def _simulate_total(parent: Simulation, span: Span) -> Total | None:
+    history, settings = parent.history, parent.settings
     batch, events = history.predictions, history.order.events.astype(np.int64)
     steps, left_out = runs.arrange(batch, events[events >= 0], span)
     if not len(steps):
-        problem = f"no run has every horizon from {span.first} to {span.last}; its horizons are from "
-        raise TableError(history.columns.table.name, f"{problem}{batch.horizon.min()} to {batch.horizon.max()}")
+        return None
     steps = steps[np.argsort(steps.min(axis=1))]  # In the table's order.
 
     assert isinstance(parent.issued, Intervals)
@@ -187,7 +216,7 @@ def simulate_total(history: History, settings: StreamSettings, *, progress: Prog
     columns = _total_columns(history, history.rows[steps[:, -1]], new, outcomes, span, left_out)
     target = first_rows(columns.series_codes, new.issued_at)  # So that the totals of several models are compared.
     own = History(columns, rows, rows, new, outcomes, target, Order(order, order, times, history.order.assumed))
-    return simulate(own, settings.of_total(span))
+    return Total(span, steps[:, -1], simulate(own, settings.of_total(span)))
 
 
 def _total_columns(

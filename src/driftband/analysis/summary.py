@@ -52,6 +52,12 @@ class ModelSummary(Struct, frozen=True):
     levels: list[LevelSummary]
 
 
+class TotalSummary(Struct, frozen=True):
+    horizons: tuple[int, int]
+    settled: int
+    levels: list[LevelSummary]  # Empty if no run has every horizon.
+
+
 class Episode(Struct):
     """An alarm from its start to its end, each as a count of settled predictions and, with times, as a time."""
 
@@ -78,6 +84,7 @@ class Summary(Struct, frozen=True, kw_only=True):
     levels: list[LevelSummary]
     runs: int | None  # With joint bands: the settled runs, which `levels` then count.
     quantiles: QuantileCalibration | None
+    totals: list[TotalSummary] = []
     classes: list[ClassCoverage] = []
     empty_sets: list[EmptySets] = []
     log_loss: float | None = None  # Of the model's probabilities, and then of those that `auto` corrected.
@@ -102,6 +109,10 @@ class Summary(Struct, frozen=True, kw_only=True):
         lines += _level_table(self.levels)
         if self.quantiles:
             lines += ["", *_quantile_table(self.quantiles)]
+        for total in self.totals:
+            title = "Totals of the horizons {} to {}".format(*total.horizons)
+            lines += ["", f"{title}: {total.settled:,} settled", *_level_table(total.levels)] if total.levels else []
+            lines += [] if total.levels else ["", f"{title}: no run has them all."]
         if self.classes:
             lines += ["", *_class_table(self)]
         for entry in self.models:
@@ -132,6 +143,7 @@ def summarize(result: Simulation) -> Summary:
         levels=summarize_levels(result, steps),
         runs=len(steps) if result.settings.joint else None,
         quantiles=_quantiles(result),
+        totals=_totals(result),
         **_classes(result),
         models=_models(result),
         comparison=compare_models(result),
@@ -173,6 +185,11 @@ def _quantiles(result: Simulation) -> QuantileCalibration | None:
         rows = result.settled[start : start + _ROWS_AT_A_TIME]
         tally.add(ready_quantiles(result.issued[rows]), result.history.outcomes[rows])
     return tally.figures()
+
+
+def _totals(result: Simulation) -> list[TotalSummary]:
+    found = {total.span: (len(total.result.settled), summarize_levels(total.result)) for total in result.totals}
+    return [TotalSummary((span.first, span.last), *found.get(span, (0, []))) for span in result.settings.spans()]
 
 
 def _classes(result: Simulation) -> dict[str, Any]:

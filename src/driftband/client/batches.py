@@ -22,6 +22,7 @@ from driftband.model.records import LivePrediction, Outcome, to_records
 from driftband.model.rows import FIRST_ROWS, Row, content_name, id_at, is_keyless
 from driftband.model.settings import STREAM_NAME, StreamSettings
 from driftband.model.times import parse_time
+from driftband.model.voids import with_void
 
 BATCH_ROWS = 10_000  # Large enough to run at the ledger's pace, and small enough not to hold up other streams.
 PAGE_ROWS = 1_000
@@ -136,6 +137,10 @@ def status(path: str) -> Steps[Row]:
     return if_stream_exists(ask(Request("GET", path)), {})
 
 
+def models_in(status: Row) -> list[str]:
+    return [one["model"] or "" for one in status.get("models", ())]
+
+
 def settings(stream: str) -> Steps[StreamSettings]:
     return to_settings((yield from settings_document(stream)))
 
@@ -227,7 +232,7 @@ def send_seeds(stream: str, rows: list[Row]) -> Steps[Row]:
     if name := (yield from earlier_name(stream, first, seed=True)):
         give_ids(name)
     replies = yield from post(f"{stream_path(stream)}/events", pairs, {"seed": True}, [])
-    return total(replies, "predictions", "outcomes", "duplicates")
+    return with_void(total(replies, "predictions", "outcomes", "duplicates", "void"))
 
 
 def earlier_name(stream: str, first: Sequence[Any], *, seed: bool = False) -> Steps[str | None]:

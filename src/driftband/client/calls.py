@@ -110,6 +110,8 @@ class Calls:
         yield from self._refresh_settings(stream)
         if frame.needs_recent(settings := self._known.get(stream)):
             frame.set_recent((yield from self._unless_away(batches.recent(stream, frames.RECENT_ROWS))) or [])
+        if frame.needs_models():
+            frame.models = batches.models_in((yield from self._unless_away(batches.status(stream_path(stream)))) or {})
         if self._fallback:  # It remembers and degrades row by row.
             made = name_keyless(rows := self._frame_rows(stream, frame.rows))
             replies, answered = yield from self._predict_rows(stream, rows, settings)
@@ -153,7 +155,7 @@ class Calls:
                 ):
                     raise
                 spooled = len(rows) - error.stored
-        counts = with_void(total(replies, "stored", "duplicates", "unmatched"), total(replies, "void")["void"])
+        counts = with_void(total(replies, "stored", "duplicates", "unmatched", "void"), "outcome")
         return counts | {"spooled": spooled, "status": "degraded"} if spooled else counts
 
     @call
@@ -203,15 +205,14 @@ class Calls:
     def replay(self, stream: str, events: Sequence[Row | Event], /) -> Steps[Row]:
         """Apply `{"at": ..., "prediction": {...}}` and `{"at": ..., "outcome": {...}}` in order, as history."""
         replies = yield from post(f"{stream_path(stream)}/events", _to_events(events), {}, [])
-        return total(replies, "predictions", "outcomes", "duplicates", "unmatched")
+        return with_void(total(replies, "predictions", "outcomes", "duplicates", "unmatched", "void"))
 
     @call
     def ingest(self, stream: str, events: Sequence[Row | Event], /, *, revise: bool = False) -> Steps[Row]:
         """Like `replay` for events that are happening now: they notify, and bad ones are skipped and `rejected`."""
         query = {"notify": True, "revise": revise or None}
         replies, rejected = yield from post_skipping(f"{stream_path(stream)}/events", _to_events(events), query)
-        counts = with_void(total(replies, "predictions", "outcomes", "duplicates"), total(replies, "void")["void"])
-        return counts | {"rejected": rejected}
+        return with_void(total(replies, "predictions", "outcomes", "duplicates", "void")) | {"rejected": rejected}
 
     @call
     def streams(self) -> Steps[list[Row]]:
@@ -325,8 +326,9 @@ class Calls:
     def void(self, stream: str, /, **request: Any) -> Steps[Row]:
         """Mark rows as a mistake, and return the void's `id` and how many `predictions` and `outcomes` it took.
 
-        Filters are `start`, `end`, `issued_from`, `issued_to`, `series`, `id` and `model`. `only="outcomes"` leaves
-        the predictions pending, `reason` is for the record, and `dry_run=True` only counts.
+        Filters are `series`, `id`, `model`, a run's `issued_at`, and the ranges from `start` to `end` and from
+        `issued_from` to `issued_to`, which leave out their ends. `only="outcomes"` leaves the predictions pending,
+        `reason` is for the record, and `dry_run=True` only counts.
         """
         body = batches.encode(to_void(request))
         return dict((yield Request("POST", f"{stream_path(stream)}/void", body=body, repeatable=False)))

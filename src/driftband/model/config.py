@@ -160,6 +160,8 @@ def _stream(base: StreamSettings, values: object, prefix: str) -> StreamSettings
     merged = msgspec.structs.asdict(base) | _table(values, prefix)
     if merged["quantiles"] == "hub":
         merged["quantiles"] = HUB_QUANTILES
+    if isinstance(ends := merged["totals"], list | tuple) and ends and isinstance(ends[0], int):  # One range alone.
+        merged["totals"] = [ends]
     if not isinstance(merged["source"], SourceSettings | None):
         merged["source"] = _section(SourceSettings, merged["source"], f"{prefix}source.")
     settings = _section(StreamSettings, merged, prefix)

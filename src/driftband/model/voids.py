@@ -3,6 +3,8 @@
 import sys
 import warnings
 from collections.abc import Mapping
+from contextlib import suppress
+from datetime import date, datetime, timedelta
 from itertools import takewhile
 from traceback import walk_stack
 from typing import Annotated, Any, Literal, NamedTuple
@@ -18,6 +20,7 @@ from driftband.model.times import parse_time
 
 _Text = Annotated[str, Meta(max_length=limits.TEXT_BYTES, pattern=r"^[^\x00]*$")]
 _Place = Annotated[int, Meta(ge=0, le=2**62, description="A place in the order of issue, from 0. It is included.")]
+_CURES = {"outcome": "send it with revise=True", "row": "take the void back with `unvoid`"}
 _TIME = "of `time`, or of `issued_at` where a prediction has no time"
 
 
@@ -80,17 +83,36 @@ class Void(Struct, kw_only=True, forbid_unknown_fields=True, omit_defaults=True)
 
 
 def to_void(keywords: Mapping[str, Any]) -> Void:
-    """From a call's keywords, where `start` and `end` stand for `from` and `to`."""
+    """From a call's keywords, where `start` and `end` stand for `from` and `to`, and `issued_at` for a short range."""
     names = {"start": "from", "end": "to"}
-    return to_records(to_rows({names.get(key, key): value for key, value in keywords.items()}), Void)[0]
+    [request] = to_rows({names.get(key, key): value for key, value in keywords.items() if value is not None})
+    if "issued_at" in request:
+        if request.keys() & {"issued_from", "issued_to"}:
+            raise InputError("give this or `issued_from` and `issued_to`, and not both", field="issued_at")
+        request["issued_from"], request["issued_to"] = request["issued_at"], _just_after(request.pop("issued_at"))
+    try:
+        return to_records([request], Void)[0]
+    except InputError as error:
+        known = "`start`, `end`, `issued_at`, `issued_from`, `issued_to`, `series`, `id` and `model`"
+        cure = "" if error.field in Void.__struct_encode_fields__ else f"; a void's filters are {known}"
+        raise InputError(error.problem + cure, field=error.field) from None
 
 
-def with_void(receipt: Row, count: int) -> Row:
-    """The receipt with its number of outcomes that stayed void, if any did. Those are easily missed, so it warns."""
-    if not count:
+def _just_after(text: Any) -> str:
+    """The day after a date, or the microsecond after a moment."""
+    with suppress(TypeError, ValueError, OverflowError):
+        if len(text) == len("2027-01-04"):
+            return str(date.fromisoformat(text) + timedelta(days=1))
+        return (datetime.fromisoformat(text) + timedelta(microseconds=1)).isoformat()
+    raise InputError(f"{text!r:.60} is not a date or a time such as 2027-01-04T09:00:00Z", field="issued_at")
+
+
+def with_void(receipt: Row, noun: str = "row") -> Row:
+    """The receipt, which keeps its count of `void` only if some rows stayed so. That is easily missed, so it warns."""
+    if not (count := receipt.pop("void")):
         return receipt
     modules = (frame.f_globals.get("__name__", "") for frame, _ in walk_stack(sys._getframe()))
     own_frames = len(list(takewhile(lambda name: name.startswith("driftband."), modules)))
-    problem = f"{plural(count, 'outcome')} repeated a voided value, and stayed void"
-    warnings.warn(f"{problem}; if the value is right, send it with revise=True", stacklevel=own_frames + 1)
+    problem = f"{plural(count, noun)} repeated a voided value, and stayed void"
+    warnings.warn(f"{problem}; if the value is right, {_CURES[noun]}", stacklevel=own_frames + 1)
     return receipt | {"void": count}

@@ -55,7 +55,7 @@ class Applied(msgspec.Struct, omit_defaults=True):
     outcomes: int
     duplicates: int
     unmatched: int
-    void: int = 0  # The repeats that are outcomes, and stay void.
+    void: int = 0  # The repeats that stay void.
     kept: int = 0  # The repeats that are outcomes with another value than the stored one, which stays.
     waiting: int = 0  # In a dry run with nothing new: the stored predictions that its repeats would settle.
 
@@ -90,7 +90,8 @@ def apply_events(
     outcomes, taken = ingest.screen_outcomes(store, events.outcomes, revise, screen.part(~events.issues), new)
     left, fresh, revised = screen.rejoin(), taken.new, taken.revised
     stored = len(fresh) + len(revised.rows) + sum(map(len, taken.later))
-    applied = Applied(len(new), stored, len(screen.rows) - len(new) - stored, 0, len(taken.void), len(taken.kept))
+    void = len(taken.void) + (int(np.count_nonzero(admitted.known.void)) if admitted.known else 0)
+    applied = Applied(len(new), stored, len(screen.rows) - len(new) - stored, 0, void, len(taken.kept))
     if dry_run:
         store.head.kind = kind
         applied.waiting = 0 if len(new) or stored else len(_waiting(store, outcomes, taken.repeated)[1])

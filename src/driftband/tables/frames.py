@@ -5,7 +5,7 @@ pandas is never required, and pyarrow neither.
 
 import os
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
@@ -195,7 +195,13 @@ class Forecasts:
         self._frame, self._names = frame, result_names(options.get("names"))
         self._table, self._hints = read_frame(frame, {**options, "outcomes": None})
         self.recent = Predictions.of(0)  # The stream's latest predictions of one series, if `needs_recent`.
+        self.models: Iterable[str] = ()  # The stream's, if `needs_models`.
         self.new_step: Step | None = None  # One that the stream should record.
+
+    def needs_models(self) -> bool:
+        """Whether the column of predictions may be named like one of the stream's models."""
+        names = {plain(name) for name in (*self._table.frame.columns, *self._hints.columns)}
+        return isinstance(self._hints.model, str) or not (self._hints.model or names & {"prediction", "model"})
 
     def needs_recent(self, settings: StreamSettings | None) -> bool:
         """Whether reading needs the stream's recent rows: to find its step, its use of horizons, or a second class."""
@@ -218,6 +224,8 @@ class Forecasts:
             settings = msgspec.structs.replace(settings, step=step and str(step))
         live = Live(list(self.recent.probabilities), bool(len(recent)))
         self.columns = read_columns(self._table, settings, self._hints, live=live)
+        if model := known_model(self.columns, self.models):
+            self.columns = replace(self.columns, predictions=as_model(self.columns.predictions, model))
         self.new_step = None if recorded else self.columns.step
         warn_of_doubtful_model(self.columns)
         return self.columns
@@ -290,6 +298,19 @@ def outcome_rows(
     table, hints = read_frame(frame, {**options, "outcomes": None})
     batch, _, local = read_outcomes(table, settings, kind, hints, classes)
     return from_batch(batch, **local_texts(batch, local, settings.timezone))
+
+
+def known_model(columns: Columns, models: Iterable[str]) -> str | None:
+    """The one of a stream's models that the column of predictions is named after, if the rows name none themselves."""
+    hints, column = columns.hints, columns.mapping.columns.get("prediction", "prediction")
+    if "model" in columns.mapping.columns or hints.columns.keys() & {"model", "prediction"}:
+        return None
+    names = {plain(hints.model if isinstance(hints.model, str) else column), plain(column).removesuffix("_median")}
+    return next((model for model in models if model and plain(model) in names - {"prediction"}), None)
+
+
+def as_model(batch: Predictions, model: str) -> Predictions:
+    return batch.replace(model=texts([model] * len(batch)))
 
 
 def warn_of_doubtful_model(columns: Columns) -> None:

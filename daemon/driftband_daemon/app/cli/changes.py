@@ -27,6 +27,7 @@ def void(
     stream: Stream,
     start: Annotated[str | None, _time("--from", "The first time to void.")] = None,
     end: Annotated[str | None, _time("--to", "The first time not to void.")] = None,
+    issued_at: Annotated[str | None, _time("--issued-at", "The run made at this time, or those of this date.")] = None,
     issued_from: Annotated[str | None, _time("--issued-from", "The first time of issue to void.")] = None,
     issued_to: Annotated[str | None, _time("--issued-to", "The first time of issue not to void.")] = None,
     series: Annotated[str | None, typer.Option(help="Only this series.")] = None,
@@ -43,7 +44,7 @@ def void(
     as_json: Json = False,
 ) -> None:
     """Mark rows as a mistake. They stay in the history, but are neither counted nor learned from."""
-    filters = {"start": start, "end": end, "issued_from": issued_from, "issued_to": issued_to}
+    filters = {"start": start, "end": end, "issued_at": issued_at, "issued_from": issued_from, "issued_to": issued_to}
     filters |= {"series": series, "id": id, "model": model, "only": only}
     if (undo is not None) + show + (dry_run or any(value is not None for value in filters.values())) > 1:
         raise typer.BadParameter("--undo and --list take no other option that says what to do")

@@ -104,7 +104,7 @@ def backtest(
     """Replay a file without a database and print a summary."""
     gc.set_threshold(200_000)  # Loading numba makes many objects, and none is garbage.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Each of its threads spins as numpy loads, and none is needed.
-    from driftband.analysis.simulation import simulate, simulate_total, with_joint, with_total
+    from driftband.analysis.simulation import simulate_runs, with_joint, with_total
     from driftband.analysis.summary import summarize
     from driftband.model.config import load, stream_settings
     from driftband.tables.hubverse import lengthen
@@ -132,7 +132,7 @@ def backtest(
     history = _read(file, with_joint(settings) if joint else settings, options)
     settings = with_joint(settings, history) if joint else settings
     with progress_bar("Replaying", len(history.order.events), long=_is_long(file)) as advance, compile_progress():
-        result = (simulate if total is None else simulate_total)(history, settings, progress=advance)
+        result = simulate_runs(history, settings, only_total=total is not None, progress=advance)
     if out:
         with progress_bar("Writing", long=_is_long(file)):
             write_results(out, result.history.columns, result.columns(), lengthen if long else None)

@@ -101,7 +101,7 @@ def _send(client: "Client", lines: list[tuple[int, bytes]], default: str | None,
         for rejected in reply.pop("rejected"):
             problems.setdefault(numbered[rejected["row"]][0], rejected["detail"])
         if void := reply.get("void"):
-            _warn(f"{plural(void, 'outcome')} repeated a voided value, and stayed void; if it is right, use --revise")
+            _warn(f"{plural(void, 'row')} repeated a voided value, and stayed void; use --revise, or undo the void")
         totals.update(reply)
     texts = dict(lines) if problems else {}
     for number, problem in sorted(problems.items()):
