@@ -15,9 +15,7 @@ CONFIG = Path(__file__).parents[1] / "config.toml"
 
 def test_the_example_file_holds_the_defaults_and_names_every_setting():
     assert load(CONFIG) == Settings()
-    pages = [
-        CONFIG.parent / "docs" / f"{name}.md" for name in ("settings", "sql-sources", "prometheus-sources", "sinks")
-    ]
+    pages = [CONFIG.parent / "docs" / f"{name}.md" for name in ("settings", "sql", "prometheus-sources")]
     for text in (CONFIG.read_text(), "".join(page.read_text() for page in pages)):
         for section in Section.__subclasses__():
             for key in section.__struct_fields__:

@@ -1,4 +1,4 @@
-"""The example in docs/sql-sources.md, taken as far as its intervals."""
+"""The example in docs/sql.md, taken as far as its intervals."""
 
 import re
 from pathlib import Path
@@ -6,7 +6,7 @@ from pathlib import Path
 from tests.sources.support import counts, pulled
 from tests.support.streams import ROLLING, bounds
 
-PAGE = Path(__file__).parents[2] / "docs/sql-sources.md"
+PAGE = Path(__file__).parents[2] / "docs/sql.md"
 
 
 def test_the_example_ends_in_a_calibrated_stream(idle, tmp_path, monkeypatch):
