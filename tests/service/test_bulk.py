@@ -2,6 +2,8 @@ import numpy as np
 import pytest
 
 from driftband_daemon.ledger import bulk, outbox, predictions, schema
+from driftband_daemon.ledger.store import SqlStore
+from driftband_daemon.ledger.streams import Head
 from tests.support.streams import hour
 
 
@@ -32,5 +34,5 @@ def test_sqlite_finds_a_runs_steps_without_reading_the_stream(start, count):
     with service.database.read() as connection:
         batch, hundreds = predictions.load(connection, 1, np.arange(count)).predictions, []
         connection.connection.driver_connection.set_progress_handler(lambda: hundreds.append(1), 100)
-        assert predictions.has_steps(connection, 1, batch, settled=False).all()
+        assert SqlStore(connection, Head(1)).has_steps(batch, settled=False).all()
         assert len(hundreds) <= count  # Of the virtual machine's instructions.

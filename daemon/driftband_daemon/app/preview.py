@@ -2,19 +2,16 @@
 
 from typing import Any
 
-import numpy as np
 from msgspec import Struct
-from sqlalchemy import Connection, func, select
+from sqlalchemy import Connection
 
 from driftband.model.settings import seconds
 from driftband.model.times import SECOND
-from driftband_daemon.ledger import checkpoints, schema, settlements, stored_settings, streams
+from driftband_daemon.ledger import stored_settings, streams
+from driftband_daemon.ledger.store import SqlStore
 from driftband_daemon.ledger.stored_settings import Content
-from driftband_daemon.ledger.streams import Head
 from driftband_daemon.reads.settings import differences, shown
-from driftband_daemon.writes import configure
-
-_STEP = 100_000
+from driftband_daemon.writes import configure, retention
 
 
 class Effect(Struct):
@@ -40,24 +37,7 @@ def effects(connection: Connection, file: Content, now: int) -> list[Effect]:
             before, after = ({key: shown(each).get(key) for key in keys} for each in (old, new))
             deletes = 0
             if new.retain and "retain" in keys:
-                deletes = _expired(connection, heads[name], now - int(seconds(new.retain) * SECOND))
+                cut = now - int(seconds(new.retain) * SECOND)
+                deletes = retention.count_expired(SqlStore(connection, heads[name]), cut)
             found.append(Effect(name, before, after, old.calibration() != new.calibration(), deletes))
     return found
-
-
-def _expired(connection: Connection, head: Head, before: int) -> int:
-    """How many predictions the cut would pass, among those timed before this moment."""
-    cut, passed = checkpoints.read(connection, head.stream, "cut"), np.zeros(head.issued, bool)
-    for start in range(cut.settled if cut else 0, head.settled, _STEP):
-        queued = settlements.read(connection, head, start, min(start + _STEP, head.settled))
-        old = np.logical_and.accumulate(np.minimum(queued.known_at, queued.queued_at) < before)
-        numbers = np.maximum(queued.numbers, ~queued.numbers)[old]  # Void rows go too.
-        passed[numbers[numbers < head.issued]] = True
-        if not old.all():
-            break
-    rows, count = schema.predictions.c, 0
-    query = select(rows.number).where(rows.stream == head.stream, func.coalesce(rows.time, rows.issued_at) < before)
-    for start in np.unique(np.flatnonzero(passed) // _STEP * _STEP).tolist():
-        part = query.where(rows.number >= start, rows.number < start + _STEP).order_by(rows.number)
-        count += int(passed[list(connection.scalars(part))].sum())
-    return count

@@ -5,7 +5,7 @@ import time
 
 from driftband_daemon.base.errors import NotFoundError, UnavailableError
 from driftband_daemon.http.routes import Service
-from driftband_daemon.ledger import checkpoints, streams
+from driftband_daemon.ledger import streams
 from driftband_daemon.writes import corrections, rebuild, settle
 from driftband_daemon.writes.store import StreamStore
 
@@ -21,7 +21,7 @@ async def rebuilt(service: Service, name: str) -> bool:
             rebuild.begin_if_idle(stream)
         if service.role != "api":
             rebuild.step(stream)
-        own = bool(checkpoints.read(stream.connection, stream.id, "next")) or corrections.is_worth_waiting_for(stream)
+        own = bool(stream.replay("next")) or corrections.is_worth_waiting_for(stream)
         return own or any(
             map(is_rebuilding, map(stream.total_named, streams.totals_of(stream.connection, stream.name)))
         )

@@ -28,13 +28,13 @@ from driftband_daemon.http import skipping, waiting
 from driftband_daemon.http.problems import drop_traceback
 from driftband_daemon.http.routes import Call, Route
 from driftband_daemon.http.skipping import Rejected, RowsQuery, Skips
-from driftband_daemon.ledger import checkpoints, history, journal, served, stored_settings, streams
+from driftband_daemon.ledger import checkpoints, history, journal, served, streams
 from driftband_daemon.ledger.store import SqlStore
 from driftband_daemon.ledger.stored_settings import SettingsVersions
-from driftband_daemon.notify.notifications import Episode
+from driftband_daemon.notify.notifications import Episode, episode
 from driftband_daemon.reads.filters import Query
 from driftband_daemon.reads.history import to_arrow
-from driftband_daemon.writes import accept, earlier_zones, rebuild, settle, silence
+from driftband_daemon.writes import earlier_zones, rebuild, settle, silence
 from driftband_daemon.writes.earlier_zones import local_in
 from driftband_daemon.writes.store import StreamStore
 
@@ -177,7 +177,7 @@ async def post_events(call: Call[EventsQuery]) -> EventsReceipt:
         screen = Screen(len(call.body), *query.skips(), *[BehindCutError] * (query.behind_cut == "skip"))
         records = skipping.decoded(call.body, screen)
         events = Events.read(records, stream.settings.timezone, stream.head.kind, screen)
-        events = earlier_zones.follow_events(stream, stream.editions(), events, skipping.left(call.body, screen))
+        events = earlier_zones.follow_events(stream, events, skipping.left(call.body, screen))
         applied = apply_events(
             stream, events, screen, seed=query.seed, revise=revise, live=query.notify, dry_run=query.dry_run
         )
@@ -201,9 +201,9 @@ def post_recognise(call: Call[SeedQuery]) -> Recognised:
     """Whether the stream holds a table without keys, given the events of its first rows. It stores nothing."""
     with call.service.database.read() as connection:
         store = SqlStore(connection, streams.read(connection, call.stream))
-        editions, screen = stored_settings.versions(connection, store.id), Screen(len(call.body), InputError)
-        first = Events.read(call.body, editions[store.head.edition].timezone, None, screen)
-        first = earlier_zones.follow_events(store, editions, first, skipping.left(call.body, screen))
+        screen = Screen(len(call.body), InputError)
+        first = Events.read(call.body, store.settings.timezone, None, screen)
+        first = earlier_zones.follow_events(store, first, skipping.left(call.body, screen))
         at_places = partial(history.at_places, connection, store.id)
         return Recognised(earlier_name(store, first, at_places, call.query.seed))
 
@@ -218,8 +218,9 @@ async def post_rebuild(call: Call[Query]) -> Rebuilding:
 async def post_accept(call: Call[AcceptQuery]) -> Accepted:
     """Take what an alarm has found as usual, which ends its alerts. For `drift`, the errors get a new reference."""
     await waiting.started(call.service)
-    work = partial(accept.accept, alarm=call.query.alarm)
-    return Accepted(await asyncio.wrap_future(call.service.writer.submit(call.stream, work)))
+    work = partial(settle.accept, alarm=call.query.alarm)
+    ended = await asyncio.wrap_future(call.service.writer.submit(call.stream, work))
+    return Accepted([episode(call.stream, alert) for alert in ended])
 
 
 def get_rebuild(call: Call[Query]) -> Rebuilding:
@@ -238,7 +239,7 @@ def _rows(body: Any) -> list[Any]:
 
 def _take(sent: Sequence[LivePrediction], screen: Screen, stream: StreamStore) -> _Taken:
     batch = to_predictions(skipping.decoded(sent, screen), stream.settings.timezone, stream.head.kind, screen)
-    batch = earlier_zones.follow(stream, stream.editions(), batch, local_in(skipping.left(sent, screen)))
+    batch = earlier_zones.follow(stream, batch, local_in(skipping.left(sent, screen)))
     stored = ingest.predict(stream, batch, screen)
     if len(stored):
         silence.predicted(stream)
@@ -287,7 +288,7 @@ def _observer(
     def observe(stream: StreamStore, sent: Sequence[Outcome]) -> list[int | InputError]:
         screen = Screen(len(sent), *skips)
         batch = to_outcomes(skipping.decoded(sent, screen), stream.settings.timezone, stream.head.kind, screen)
-        batch = earlier_zones.follow(stream, stream.editions(), batch, local_in(skipping.left(sent, screen)))
+        batch = earlier_zones.follow(stream, batch, local_in(skipping.left(sent, screen)))
         stored, unmatched, revised, void = ingest.observe(stream, batch, Revise.of(revise), screen)
         matched = _SETTLED if and_settle and not settle.step(stream) else _MATCHED
         results: list[int] = np.select(

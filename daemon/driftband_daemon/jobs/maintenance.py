@@ -1,11 +1,11 @@
 """The scheduled jobs. Each is a plain function of the time, and safe to run twice or on several replicas."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 
 import numpy as np
-from sqlalchemy import Connection
+from sqlalchemy import ColumnElement, Connection, Table, exists
 
 from driftband.analysis.segments import Segment, find_segments
 from driftband.engine.alarms.signals import Change
@@ -15,15 +15,15 @@ from driftband_daemon.base.tasks import Task
 from driftband_daemon.ledger import (
     alerts,
     block_counts,
-    checkpoints,
     history,
     job_state,
     predictions,
+    schema,
     stored_settings,
     streams,
-    worker_uptime,
 )
 from driftband_daemon.ledger.history import Filter
+from driftband_daemon.ledger.schema import heads, replays
 from driftband_daemon.ledger.store import SqlStore
 from driftband_daemon.reads.status import Findings
 from driftband_daemon.writes import erasure, rebuild, retention, settle, silence
@@ -39,37 +39,25 @@ IMPORT_OVER = 60 * SECOND  # After the last of its rows.
 
 def settle_streams(writer: Writer, task: Task, now: int) -> None:
     """Settle until nothing waits, a step for each stream in turn, so that one's backlog holds up no other."""
-    while not task.stopping:
-        with writer.database.read() as connection:
-            names = streams.unsettled(connection)
-        if not any(task.each(names, lambda name: writer.run_unless_held(name, settle.step))):
-            return
+    while _each(writer, task, heads.c.queued > heads.c.settled, settle.step):
+        pass
 
 
 def rebuild_streams(writer: Writer, task: Task, now: int) -> None:
-    with writer.database.read() as connection:
-        due = streams.due_for_rebuild(connection, now)
-    task.each(due, lambda name: writer.run_unless_held(name, rebuild.begin_if_idle))
-    while not task.stopping:
-        with writer.database.read() as connection:
-            names = checkpoints.rebuilding(connection)
-        if not any(task.each(names, lambda name: writer.run_unless_held(name, rebuild.step))):
-            erasure.compact(writer.database)
-            return
+    _each(writer, task, heads.c.rebuild_at <= now, rebuild.begin_if_idle)
+    while _each(writer, task, _has(replays, replays.c.role == "next"), rebuild.step):
+        pass
+    if not task.stopping:
+        erasure.compact(writer.database)
 
 
 def save_streams(writer: Writer, task: Task, now: int) -> None:
     """Write the pages and tickets that wait in memory. The next process would have to work them out again."""
-    with writer.database.read() as connection:
-        heads = streams.read_all(connection)
-    waiting = [name for name, head in heads.items() if head.unsaved or head.ticketed < head.issued]
-    task.each(waiting, lambda name: writer.run_unless_held(name, lambda stream: stream.save_state()))
+    _each(writer, task, (heads.c.unsaved > 0) | (heads.c.ticketed < heads.c.issued), StreamTransaction.save_state)
 
 
 def find_weak_segments(writer: Writer, task: Task, now: int) -> None:
-    with writer.database.read() as connection:
-        names = [name for name, head in streams.read_all(connection).items() if head.settled]
-    task.each(names, partial(search_segments, writer))
+    task.each(_streams(writer, heads.c.settled > 0), partial(search_segments, writer))
 
 
 def delete_old_rows(writer: Writer, task: Task, now: int) -> None:
@@ -84,9 +72,7 @@ def delete_old_rows(writer: Writer, task: Task, now: int) -> None:
         while not task.stopping and after is not None:
             after = writer.run(name, partial(retention.sweep, before=before, after=after))
 
-    with writer.database.read() as connection:
-        names = [name for name in streams.read_all(connection) if writer.settings.stream(name).retain]
-    task.each(names, trim)
+    task.each([name for name in _streams(writer) if writer.settings.stream(name).retain], trim)
 
 
 def search_segments(writer: Writer, name: str) -> None:
@@ -97,10 +83,11 @@ def search_segments(writer: Writer, name: str) -> None:
         if head.generation == last.generation and head.settled - last.settled <= min(last.settled, SEGMENT_ROWS) // 20:
             return
         every = stored_settings.versions(connection, head.stream)
-        stored = history.page(connection, head.stream, every, Filter(counted=True), SEGMENT_ROWS, newest_first=True)[
-            ::-1
-        ]
-        missed = predictions.missed_with_runs(connection, head.stream, stored)
+        latest = history.numbers(connection, head.stream, every, Filter(counted=True), SEGMENT_ROWS, newest_first=True)
+        stored = predictions.find(connection, head.stream, latest)
+        # A run with a joint band counts as one row, which is its last step.
+        verdicts = predictions.select(connection, head.stream, latest, "number", "coalesce(run_missed, missed)")
+    missed = np.array([verdict for _, verdict in sorted(verdicts)], np.int64)
     settings = every[head.edition]
     segments: list[Segment] = []
     for level in settings.levels:
@@ -115,13 +102,13 @@ def search_segments(writer: Writer, name: str) -> None:
 def count_blocks(writer: Writer, task: Task, now: int) -> None:
     """Make the counts of full blocks that are new, or that a change has deleted."""
     with writer.database.read() as connection:
-        heads = streams.read_all(connection)
-        behind = [name for name, head in heads.items() if block_counts.next_missing(connection, head)]
+        before = streams.read_all(connection)
+        behind = [name for name, head in before.items() if block_counts.next_missing(connection, head)]
     deadline = time.monotonic() + COUNT_EVERY * _COUNT_SHARE
 
     def is_quiet() -> bool:
         with writer.database.read() as connection:
-            return streams.read_all(connection) == heads
+            return streams.read_all(connection) == before
 
     for name in behind:
         while any(task.each([name], lambda name: writer.run_unless_held(name, _count_one))):
@@ -134,19 +121,21 @@ def _count_one(stream: StreamTransaction) -> bool:
 
 
 def watch_streams(writer: Writer, task: Task, now: int, *, serverless: bool = False) -> None:
+    """Raise the alarms that go by the clock, and send the held alerts that have outlived an import."""
     with writer.database.write() as connection:
-        worker_uptime.record(connection, now, serverless)
-    with writer.database.read() as connection:
-        silent = streams.maybe_silent(connection, now, now + worker_uptime.SLACK)
-        imported = alerts.holding(connection, now - IMPORT_OVER)
-        late = dict(_missed_deadlines(connection, writer.settings, now))
+        silence.note_uptime(connection, now, serverless)
 
     def judge(stream: StreamTransaction) -> None:
         silence.judge_stale(stream, now)
         silence.judge_idle(stream, now)
 
-    task.each(silent, lambda name: writer.run_unless_held(name, judge))
-    task.each(imported, lambda name: writer.run_unless_held(name, lambda stream: stream.announcer.release()))
+    _each(writer, task, silence.may_be_due(now), judge)
+    holds = _has(schema.alerts, schema.alerts.c.ended_at.is_(None) & schema.alerts.c.held)
+    _each(
+        writer, task, holds & (heads.c.last_settled_at < now - IMPORT_OVER), lambda stream: stream.announcer.release()
+    )
+    with writer.database.read() as connection:
+        late = dict(_missed_deadlines(connection, writer.settings, now))
     task.each(late, lambda name: writer.run_unless_held(name, lambda stream: stream.announce(late[name], now)))
 
 
@@ -158,3 +147,17 @@ def _missed_deadlines(connection: Connection, settings: Settings, now: int) -> I
             within = settings.stream(name).outcome_within
             if change := silence.judge_deadline(SqlStore(connection, head), within, head.stream in firing, now):
                 yield name, change
+
+
+def _streams(writer: Writer, *tests: ColumnElement[bool]) -> list[str]:
+    with writer.database.read() as connection:
+        return streams.names_where(connection, *tests)
+
+
+def _each(writer: Writer, task: Task, test: ColumnElement[bool], work: Callable[[StreamTransaction], object]) -> bool:
+    """Work on each stream whose head passes the test. Returns whether any says that it has more to do."""
+    return any(task.each(_streams(writer, test), lambda name: writer.run_unless_held(name, work)))
+
+
+def _has(table: Table, test: ColumnElement[bool]) -> ColumnElement[bool]:
+    return exists().where(table.c.stream == heads.c.stream, test)

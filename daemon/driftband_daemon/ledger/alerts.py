@@ -11,8 +11,7 @@ from sqlalchemy import Connection, func, select, tuple_
 from driftband.engine.alarms.signals import Change
 from driftband.model.times import SECOND
 from driftband_daemon.ledger import bulk, job_state, predictions
-from driftband_daemon.ledger.schema import alerts, heads, streams
-from driftband_daemon.ledger.streams import Head
+from driftband_daemon.ledger.schema import alerts, streams
 
 # Alertmanager expects an ended alert to be sent again for five minutes. The rest allows for a delayed first report.
 RECENTLY_ENDED = 360 * SECOND
@@ -38,6 +37,11 @@ class Alert(NamedTuple):
         return self.started_at, self.stream, self.number
 
 
+def ending(alarm: str, subject: str, resolution: str) -> Change:
+    """For an alert that ends with no evidence."""
+    return Change(0, alarm, subject, False, resolution, {})
+
+
 def record(connection: Connection, stream: int, change: Change, at: int, held: bool) -> Alert | None:
     """Open or close the alert that the change is about. Returns it, or None if it was already in that state."""
     this_stream = alerts.c.stream == stream
@@ -49,8 +53,8 @@ def record(connection: Connection, stream: int, change: Change, at: int, held: b
         return None
     if row:
         alert = _alert(row)._replace(ended_at=max(at, row.started_at), resolution=change.summary)
-        ending = {"ended_at": alert.ended_at, "resolution": alert.resolution}
-        connection.execute(alerts.update().where(this_stream, alerts.c.number == row.number), ending)
+        ended = {"ended_at": alert.ended_at, "resolution": alert.resolution}
+        connection.execute(alerts.update().where(this_stream, alerts.c.number == row.number), ended)
         return alert
     number = connection.execute(select(func.coalesce(func.max(alerts.c.number), 0) + 1).where(this_stream)).scalar_one()
     summary = f"When it fired: {change.summary}"  # It is still shown when its figures are long out of date.
@@ -75,24 +79,12 @@ def firing_about(connection: Connection, alarm: str, subject: str) -> set[int]:
     return set(connection.scalars(select(alerts.c.stream).filter_by(alarm=alarm, subject=subject, ended_at=None)))
 
 
-def read(connection: Connection, stream: int, numbers: list[int]) -> list[Alert]:
-    query = select(alerts).where(alerts.c.stream == stream, alerts.c.number.in_(numbers)).order_by(alerts.c.number)
-    return [_alert(row) for row in connection.execute(query)]
-
-
 def current(connection: Connection, now: int) -> list[tuple[str, Alert]]:
     """The latest alert of each alarm and subject, if it fires or has recently ended, with its stream's name."""
     recent = alerts.c.ended_at.is_(None) | (alerts.c.ended_at > now - RECENTLY_ENDED)
     query = select(alerts, streams.c.name).where(streams.c.stream == alerts.c.stream, recent).order_by(alerts.c.number)
     latest = {(row.name, row.alarm, row.subject): (row.name, _alert(row)) for row in connection.execute(query)}
     return list(latest.values())
-
-
-def holding(connection: Connection, before: int) -> list[str]:
-    """The streams that have a held alert open, and where nothing has settled since `before`."""
-    held = select(alerts.c.stream).where(alerts.c.stream == heads.c.stream, alerts.c.ended_at.is_(None), alerts.c.held)
-    query = select(streams.c.name).where(streams.c.stream == heads.c.stream, heads.c.last_settled_at < before)
-    return list(connection.scalars(query.where(held.exists())))
 
 
 def release(connection: Connection, stream: int, but: list[str]) -> list[Alert]:
@@ -154,20 +146,16 @@ class Positions(NamedTuple):
     end: Position | None = None
 
 
-def mark_position(connection: Connection, head: Head, change: Change, number: int, known_at: int, now: int) -> None:
-    """Store where in the history a change stands that has just been recorded. The clock's time does not tell that."""
-    stream = head.stream
-    latest = select(func.max(alerts.c.number)).filter_by(stream=stream, alarm=change.alarm, subject=change.subject)
-    alert = connection.scalar(latest)
-    times = predictions.axis_times(connection, stream, np.array([number]))
-    if alert is None or not len(times):
+def mark_position(connection: Connection, alert: Alert, number: int, known_at: int, now: int) -> None:
+    """Store where in the history the alert has just started or ended. The clock's time does not tell that."""
+    if not (times := predictions.axis_times(connection, alert.stream, np.array([number]))):
         return
     # Outcomes that are sent live get the present as `known_at`: a whole batch the same, and maybe far past the chart.
-    time = min(known_at, int(times[0])) if abs(now - known_at) < _JUST_NOW else known_at
-    position, known = Position(number, time), positions(connection, stream)
-    start, end = known.get(alert, Positions(position))
-    known[alert] = Positions(start, None if change.firing else end or position)
-    job_state.write(connection, stream, "places", dict(sorted(known.items())[-KEPT_POSITIONS:]))
+    position = Position(number, min(known_at, times[0]) if abs(now - known_at) < _JUST_NOW else known_at)
+    known = positions(connection, alert.stream)
+    start = known.get(alert.number, Positions(position)).start
+    known[alert.number] = Positions(start, None if alert.ended_at is None else position)
+    job_state.write(connection, alert.stream, "places", dict(sorted(known.items())[-KEPT_POSITIONS:]))
 
 
 def positions(connection: Connection, stream: int) -> dict[int, Positions]:

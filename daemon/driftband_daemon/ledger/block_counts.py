@@ -16,7 +16,7 @@ from sqlalchemy import ColumnElement, Connection, case, null, select
 
 from driftband.engine.arrays import Integers
 from driftband.model.times import SECOND
-from driftband_daemon.ledger import bulk, numbered
+from driftband_daemon.ledger import bulk
 from driftband_daemon.ledger.history import CLASS, ERROR, PLACED, row
 from driftband_daemon.ledger.schema import BLOCK_BITS, block_counts
 from driftband_daemon.ledger.streams import Head
@@ -85,7 +85,7 @@ def read(connection: Connection, stream: int, nodes: Sequence[Node], *parts: str
     """Those of the nodes that exist."""
     by_key = {node.key: node for node in nodes}
     columns, keys = ["number", "earliest", "latest", "period", *parts], np.array(list(by_key), np.int64)
-    rows = numbered.select(connection, block_counts, columns, {"stream": stream}, keys)
+    rows = bulk.select(connection, block_counts, columns, {"stream": stream}, keys)
     return {by_key[key]: Counted(earliest, latest, period, rest) for key, earliest, latest, period, *rest in rows}
 
 
@@ -105,7 +105,7 @@ def forget(connection: Connection, stream: int, numbers: Integers) -> None:
     """Delete the nodes that count these predictions. Every change to a verdict, a void or a row must call this."""
     blocks = set((numbers >> BLOCK_BITS).tolist())
     keys = {tier << _INDEX_BITS | block >> tier * _TIER_BITS for block in blocks for tier in range(_TIERS)}
-    numbered.delete(connection, block_counts, {"stream": stream}, np.array(list(keys), np.int64))
+    bulk.delete(connection, block_counts, {"stream": stream}, np.array(list(keys), np.int64))
 
 
 def next_missing(connection: Connection, head: Head) -> Node | None:

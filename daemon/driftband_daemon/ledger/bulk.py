@@ -2,6 +2,12 @@
 
 Rows go in as one relation: a VALUES list on SQLite, `unnest` of arrays on PostgreSQL. Unlike `executemany`, that
 releases the GIL once and not for every row. A column with one value throughout is bound once.
+
+`select`, `update` and `delete` work on the rows that have given numbers, which are distinct; rows come in no order.
+`where` holds the columns of the primary key that come before the number, and any others that the rows must equal.
+On PostgreSQL each range of consecutive numbers is one scan of the primary key, which its ORDER BY enforces. With
+`number = ANY(...)`, the planner may read the whole stream through any index. UPDATE and DELETE have no ORDER BY, so
+they go by the `ctid` that such a scan finds.
 """
 
 import sqlite3
@@ -20,6 +26,8 @@ from driftband.engine.arrays import Integers
 Columns = Mapping[str, Any]  # Each value is an array or a list with one entry per row, or one value for all rows.
 Rows = Sequence[Any]  # Of tuples.
 _MOST_ROWS = 512  # In one VALUES list. Lists come in powers of two, so that few statements need preparing.
+Where = Mapping[str, object]
+Clause = tuple[str, list[object]]  # SQL, and the values of its `?`.
 
 
 def insert(connection: Connection, table: Table, rows: int, columns: Columns, on_conflict: str = "") -> Rows:
@@ -29,7 +37,7 @@ def insert(connection: Connection, table: Table, rows: int, columns: Columns, on
     if not varying:
         name, value = constant.popitem()
         varying[name] = [value] * rows
-    head = f"{verb(connection, 'INSERT')} INTO {table.name} ({_quoted([*constant, *varying])}) SELECT "
+    head = f"{_verb(connection, 'INSERT')} INTO {table.name} ({_quoted([*constant, *varying])}) SELECT "
     head += "".join(f"{_mark(connection, table, name)}, " for name in constant)
     tail = f" WHERE true ON CONFLICT {on_conflict}" if on_conflict else ""
     return [
@@ -75,6 +83,44 @@ def match(connection: Connection, table: Table, rows: int, keys: Columns, *wante
     return [column[order] for column in columns]
 
 
+def select(
+    connection: Connection, table: Table, wanted: Sequence[str], where: Where, numbers: Integers, by: str = "number"
+) -> Rows:
+    if not len(numbers):
+        return []
+    if connection.dialect.name == "sqlite":
+        test, arguments = _test_on_sqlite(where, numbers, by)
+        return run(connection, f"SELECT {', '.join(wanted)} FROM {table.name} WHERE {test}", *arguments)
+    query, arguments = _scan(table, wanted, where, numbers, by)
+    return run(connection, query, *arguments)
+
+
+def update(
+    connection: Connection, table: Table, changes: str, where: Where, numbers: Integers, *values: object
+) -> None:
+    """`changes` is what follows SET, and its `?` take `values`."""
+    if len(numbers):
+        test, arguments = _test_to_change(connection, table, where, numbers, "number")
+        statement = f"{_verb(connection, 'UPDATE')} {table.name} SET {changes} WHERE {test}"
+        run(connection, statement, *values, *arguments)
+
+
+def update_each(
+    connection: Connection, table: Table, change: str, where: Where, numbers: Integers, values: Sequence[object]
+) -> None:
+    """As `update`, for a change whose one `?` takes another value in each row."""
+    if len(numbers):
+        test, (*fixed, _, _) = _test_to_change(connection, table, where, numbers[:1], "number")
+        rows = [(value, *fixed, number, number) for value, number in zip(values, numbers.tolist(), strict=True)]
+        run_each(connection, f"UPDATE {table.name} SET {change} WHERE {test}", rows)
+
+
+def delete(connection: Connection, table: Table, where: Where, numbers: Integers, by: str = "number") -> None:
+    if len(numbers):
+        test, arguments = _test_to_change(connection, table, where, numbers, by)
+        run(connection, f"DELETE FROM {table.name} WHERE {test}", *arguments)
+
+
 def run(connection: Connection, statement: str, *values: object) -> Rows:
     """Run SQL as it is written, with `?` for values. For the statements of every request, where Core's cost shows."""
     return _execute(connection, _marked(connection, statement), values)
@@ -86,7 +132,12 @@ def run_each(connection: Connection, statement: str, rows: Rows) -> None:
         connection.exec_driver_sql(_marked(connection, statement), rows)
 
 
-def verb(connection: Connection, word: str) -> str:
+def transpose(rows: Rows, names: Sequence[str]) -> dict[str, Any]:
+    cells = list(chain.from_iterable(rows))  # zip(*rows) would make an iterator for each row.
+    return {name: cells[place :: len(names)] for place, name in enumerate(names)}
+
+
+def _verb(connection: Connection, word: str) -> str:
     """INSERT or UPDATE. An error rolls back the transaction, so SQLite need not copy pages to undo one statement."""
     return f"{word} OR FAIL" if connection.dialect.name == "sqlite" else word
 
@@ -94,11 +145,6 @@ def verb(connection: Connection, word: str) -> str:
 def _marked(connection: Connection, statement: str) -> str:
     """The statement with the driver's own mark in place of each `?`."""
     return statement if connection.dialect.name == "sqlite" else statement.replace("?", "%s")
-
-
-def transpose(rows: Rows, names: Sequence[str]) -> dict[str, Any]:
-    cells = list(chain.from_iterable(rows))  # zip(*rows) would make an iterator for each row.
-    return {name: cells[place :: len(names)] for place, name in enumerate(names)}
 
 
 def _execute(connection: Connection, statement: str, values: tuple[object, ...]) -> Rows:
@@ -198,3 +244,43 @@ def _type(table: Table, name: str) -> str:
 
 def _quoted(names: Sequence[str]) -> str:
     return ", ".join(f'"{name}"' for name in names)
+
+
+def _test_to_change(connection: Connection, table: Table, where: Where, numbers: Integers, by: str) -> Clause:
+    if connection.dialect.name == "sqlite":
+        return _test_on_sqlite(where, numbers, by)
+    query, arguments = _scan(table, ["ctid"], where, numbers, by)
+    # A ctid is unique only within one shard or partition, so the stream is tested too, in a way that no index serves.
+    # Citus must still find the shard from it. It can read an OR, which only a bitmap scan could use, and those are off.
+    own = "(stream = ? OR stream = ANY(ARRAY[?]))" if connection.info["citus"] else "stream + 0 = ?"
+    return f"{own} AND ctid = ANY(ARRAY({query}))", [where["stream"]] * own.count("?") + arguments
+
+
+def _test_on_sqlite(where: Where, numbers: Integers, by: str) -> Clause:
+    test, arguments = _equal(where)
+    if ends := _as_one_range(numbers):
+        return f"{test} AND {by} BETWEEN ? AND ?", [*arguments, *ends]
+    listed = msgspec.json.encode(numbers.tolist()).decode()
+    return f"{test} AND {by} IN (SELECT value FROM json_each(?))", [*arguments, listed]
+
+
+def _scan(table: Table, wanted: Sequence[str], where: Where, numbers: Integers, by: str) -> Clause:
+    test, arguments = _equal(where)
+    query = f"SELECT {', '.join(wanted)} FROM {table.name} WHERE {test} AND {by} BETWEEN"
+    if ends := _as_one_range(numbers):
+        return f"{query} ? AND ? ORDER BY {by}", [*arguments, *ends]
+    ordered = np.sort(numbers)
+    gaps = np.flatnonzero(np.diff(ordered) > 1)
+    ranges = [ordered[np.append(0, gaps + 1)].tolist(), ordered[np.append(gaps, -1)].tolist()]
+    each = f"LATERAL ({query} v.low AND v.high ORDER BY {by}) t"
+    return f"SELECT t.* FROM unnest(?::bigint[], ?::bigint[]) v(low, high), {each}", [*ranges, *arguments]
+
+
+def _equal(where: Where) -> Clause:
+    tests = [f'"{name}" {"IS NULL" if value is None else "= ?"}' for name, value in where.items()]
+    return " AND ".join(tests), [value for value in where.values() if value is not None]
+
+
+def _as_one_range(numbers: Integers) -> tuple[int, int] | None:
+    low, high = int(numbers.min()), int(numbers.max())
+    return (low, high) if high - low + 1 == len(numbers) else None

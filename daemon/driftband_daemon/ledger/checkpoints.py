@@ -43,7 +43,7 @@ def copy(connection: Connection, source: Checkpoint, generation: int, *, only_ti
         connection.execute(table.insert().from_select(table.c.keys(), rows))
 
 
-def size(connection: Connection, checkpoint: Checkpoint) -> int:
+def _size(connection: Connection, checkpoint: Checkpoint) -> int:
     """In bytes."""
     queries = (select(func.sum(func.length(table.c.data))).filter_by(**checkpoint.key()) for table in (pages, tickets))
     return sum(connection.scalar(query) or 0 for query in queries)
@@ -90,7 +90,7 @@ def copy_if_due(connection: Connection, head: Head, checkpoint: Checkpoint, sinc
         return
     copies = [other for other in others if other.is_copy]
     settled_since = checkpoint.settled - (copies[-1].settled if copies else 0)
-    if settled_since * _BYTES_EACH < size(connection, checkpoint):
+    if settled_since * _BYTES_EACH < _size(connection, checkpoint):
         return
     generation, place = new_generation(head, others), {f.name: getattr(checkpoint, f.name) for f in fields(Checkpoint)}
     copy(connection, checkpoint, generation)

@@ -6,12 +6,16 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from pathlib import Path
-from typing import Protocol
+from typing import TYPE_CHECKING
 
 from sqlalchemy import URL, Connection, exc, make_url
 
 from driftband.model.errors import SettingsError
 from driftband_daemon.base.errors import LedgerError, LockedError
+from driftband_daemon.ledger.sqlite import SQLite
+
+if TYPE_CHECKING:
+    from driftband_daemon.ledger.postgresql import PostgreSQL
 
 LOCK_SECONDS = 5  # How long a write waits for a lock before its request gets 503.
 READERS = 8
@@ -23,14 +27,6 @@ _HOST = r"(?:[\w.%-]+|\[[\w:.%]+\])(?::\d+)?"
 _SEVERAL_HOSTS = re.compile(rf"(postgres[\w+]*://(?:[^/?]*@)?)({_HOST}(?:,{_HOST})+)((?:[/?].*)?)")
 
 _assumed_down: ContextVar[str | None] = ContextVar("assumed_down", default=None)
-
-
-class Backend(Protocol):
-    writers: int  # How many streams can be written at once.
-
-    def transaction(self, *, writing: bool) -> AbstractContextManager[Connection]: ...
-
-    def close(self) -> None: ...
 
 
 def parse_url(text: str) -> URL:
@@ -71,10 +67,8 @@ class Database:
         self._text, self.url = url, parse_url(url)
         self.path = Path(self.url.database or "") if self.url.drivername == "sqlite" else None
         self.refusal: str | None = None  # While set, every transaction fails with this reason.
-        self.backend: Backend
+        self.backend: SQLite | PostgreSQL
         if self.path:
-            from driftband_daemon.ledger.sqlite import SQLite
-
             self.backend = SQLite(self.path, READERS, LOCK_SECONDS)
         else:
             from driftband_daemon.ledger.postgresql import PostgreSQL  # psycopg is slow to import.

@@ -12,9 +12,8 @@ from sqlalchemy import ColumnElement, Connection, Select, case, false, func, or_
 from driftband.engine.arrays import Integers
 from driftband.model.rows import FIRST_ROWS, NAME_LENGTH
 from driftband.stream.stored import Stored
-from driftband_daemon.ledger import bulk
+from driftband_daemon.ledger.predictions import load
 from driftband_daemon.ledger.schema import BLOCK_BITS, blocks, outcomes, predictions
-from driftband_daemon.ledger.stored import COLUMNS, from_columns
 from driftband_daemon.ledger.stored_settings import SettingsVersions
 
 Test = ColumnElement[bool]
@@ -62,22 +61,6 @@ class Filter:
         return self.single_steps or self.horizon is not None or self.id is not None
 
 
-def page(
-    connection: Connection,
-    stream: int,
-    editions: SettingsVersions,
-    wanted: Filter,
-    limit: int,
-    after: int | None = None,
-    newest_first: bool = False,
-) -> Stored:
-    """Up to `limit` predictions that come after the number `after`."""
-    query = select(*(row[name] for name in COLUMNS)).where(*tests(connection, stream, editions, wanted))
-    return from_columns(
-        bulk.transpose(in_order(connection, stream, query, wanted, limit, after, newest_first), COLUMNS)
-    )
-
-
 def numbers(
     connection: Connection,
     stream: int,
@@ -87,10 +70,23 @@ def numbers(
     after: int | None = None,
     newest_first: bool = False,
 ) -> Integers:
-    """Those of a `page`. For thousands of rows, this and `predictions.find` take half the time."""
+    """Of up to `limit` predictions that come after the number `after`."""
     query = select(row.number).where(*tests(connection, stream, editions, wanted))
     rows = in_order(connection, stream, query, wanted, limit, after, newest_first, plain=True)
     return np.fromiter(chain.from_iterable(rows), np.int64, len(rows))
+
+
+def page(
+    connection: Connection,
+    stream: int,
+    editions: SettingsVersions,
+    wanted: Filter,
+    limit: int,
+    after: int | None = None,
+    newest_first: bool = False,
+) -> Stored:
+    """The predictions that have those `numbers`, in their order."""
+    return load(connection, stream, numbers(connection, stream, editions, wanted, limit, after, newest_first))
 
 
 def in_order(
@@ -152,7 +148,7 @@ def tests(connection: Connection, stream: int, editions: SettingsVersions, wante
     if wanted.issued_stop is not None:
         found.append(row.issued_at < wanted.issued_stop)
     if wanted.void is not None:
-        found.append(row.void > 0 if wanted.void else row.void + 0 == 0)  # The sum keeps it from choosing an index.
+        found.append(row.void > 0 if wanted.void else row.void + 0 == 0)  # Adding 0 keeps SQLite off its index.
     if wanted.first is not None:
         found.append(row.number >= wanted.first)
     if wanted.last is not None:

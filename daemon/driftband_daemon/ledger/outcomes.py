@@ -1,10 +1,10 @@
-"""Writing outcomes, finding them by target, and keeping the values that revisions replace."""
+"""Outcomes, found by target: their values, the marks that voids leave, and the values that revisions replace."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from sqlalchemy import Connection, func, select
+from sqlalchemy import ColumnElement, Connection, func, select
 
 from driftband.engine.arrays import Array, Flags, Integers, texts
 from driftband.engine.batch import Batch, Outcomes
@@ -75,9 +75,18 @@ def earlier(connection: Connection, stream: int, batch: Batch, kind: Kind | None
     return values
 
 
+def targets(connection: Connection, stream: int, *tests: ColumnElement[bool]) -> Outcomes:
+    """Of the outcomes that pass these tests."""
+    row = schema.outcomes.c
+    rows = connection.execute(select(row.moment, row.id, row.series).where(row.stream == stream, *tests)).all()
+    table = bulk.transpose(rows, ("time", "id", "series"))
+    time = np.array(table["time"], np.int64)
+    return Outcomes.of(len(rows), time=time, id=texts(table["id"]), series=texts(table["series"]))
+
+
 def update_each(connection: Connection, stream: int, targets: Batch, change: str, test: str = "true") -> None:
     """`change` is what follows SET. It is made to each of these targets' outcomes that passes the test."""
-    _for_each(connection, f"UPDATE outcomes SET {change} WHERE {_TARGET} AND {test}", stream, set(targets.targets()))
+    _for_each(connection, f"UPDATE outcomes SET {change} WHERE {_TARGET} AND {test}", stream, targets)
 
 
 def erase(connection: Connection, stream: int, series: str | None, id: str | None) -> tuple[int, int]:
@@ -94,11 +103,12 @@ def erase(connection: Connection, stream: int, series: str | None, id: str | Non
 
 def delete(connection: Connection, stream: int, targets: Batch) -> None:
     for table in ("outcomes", "revisions"):
-        _for_each(connection, f"DELETE FROM {table} WHERE {_TARGET}", stream, set(targets.targets()))
+        _for_each(connection, f"DELETE FROM {table} WHERE {_TARGET}", stream, targets)
 
 
-def _for_each(connection: Connection, statement: str, stream: int, targets: set[tuple[int, str, str]]) -> None:
-    bulk.run_each(connection, statement, [(stream, *target) for target in sorted(targets)])  # As the index lies.
+def _for_each(connection: Connection, statement: str, stream: int, targets: Batch) -> None:
+    in_order = sorted(set(targets.targets()))  # As the index lies.
+    bulk.run_each(connection, statement, [(stream, *target) for target in in_order])
 
 
 def _value_column(outcome: Array) -> dict[str, object]:

@@ -7,7 +7,7 @@ from sqlalchemy import Connection
 
 from driftband.engine.arrays import Integers
 from driftband.model.records import Served
-from driftband_daemon.ledger import job_state, numbered, schema
+from driftband_daemon.ledger import bulk, job_state, predictions, schema
 from driftband_daemon.ledger.streams import Head
 
 RECENT = 500  # Predictions that the share of served ones is from.
@@ -18,7 +18,7 @@ def record(connection: Connection, stream: int, numbers: Integers, bands: Sequen
     """The prediction may be stored already, by a request that its client gave up on. Its first band is kept."""
     rows = [row for row, band in enumerate(bands) if band]
     values, first = [msgspec.json.encode(bands[row]).decode() for row in rows], "served = coalesce(served, ?)"
-    numbered.update_each(connection, schema.predictions, first, {"stream": stream}, numbers[rows], values)
+    bulk.update_each(connection, schema.predictions, first, {"stream": stream}, numbers[rows], values)
     latest = {*(job_state.read(connection, stream, _LATEST, list[int]) or ()), *numbers[rows].tolist()}
     job_state.write(connection, stream, _LATEST, sorted(latest)[-RECENT:])
 
@@ -35,6 +35,6 @@ def share(numbers: list[int], head: Head) -> float | None:
 
 
 def read(connection: Connection, stream: int, numbers: Integers) -> list[list[Served] | None]:
-    rows = numbered.select(connection, schema.predictions, ["number", "served"], {"stream": stream}, numbers)
+    rows = predictions.select(connection, stream, numbers, "number", "served")
     bands = {number: msgspec.json.decode(text, type=list[Served]) for number, text in rows if text}
     return [bands.get(number) for number in numbers.tolist()]

@@ -7,7 +7,7 @@
 
 import json
 from functools import lru_cache
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 from msgspec import Struct
@@ -18,27 +18,26 @@ from driftband_daemon.ledger import bulk, journal, schema
 from driftband_daemon.ledger.schema import editions, heads, settings_files, streams
 from driftband_daemon.ledger.streams import Head
 
-StructT = TypeVar("StructT", bound=msgspec.Struct)
 SettingsVersions = dict[int, StreamSettings]
 Origin = Literal["created", "file", "request", "rebuild"]
 _ENTRY = schema.journal.c
 
 
 def add_version(connection: Connection, stream: int, edition: int, settings: StreamSettings) -> None:
-    text = encode(settings.calibration())
+    text = _encode(settings.calibration())
     connection.execute(editions.insert(), {"stream": stream, "edition": edition, "settings": text})
 
 
 def versions(connection: Connection, stream: int) -> SettingsVersions:
     query = select(editions.c.edition, editions.c.settings).where(editions.c.stream == stream)
-    return {edition: decode_stream(text) for edition, text in connection.execute(query)}
+    return {edition: _decode_stream(text) for edition, text in connection.execute(query)}
 
 
 def all_versions(connection: Connection) -> dict[int, SettingsVersions]:
     """By stream."""
     found: dict[int, SettingsVersions] = {}
     for stream, edition, text in connection.execute(select(editions.c.stream, editions.c.edition, editions.c.settings)):
-        found.setdefault(stream, {})[edition] = decode_stream(text)
+        found.setdefault(stream, {})[edition] = _decode_stream(text)
     return found
 
 
@@ -47,21 +46,17 @@ def in_force(connection: Connection) -> dict[int, StreamSettings]:
     query = select(editions.c.stream, editions.c.settings).where(
         editions.c.stream == heads.c.stream, editions.c.edition == heads.c.edition
     )
-    return {stream: decode_stream(text) for stream, text in connection.execute(query)}
+    return {stream: _decode_stream(text) for stream, text in connection.execute(query)}
 
 
-def encode(settings: msgspec.Struct) -> str:
+def _encode(settings: msgspec.Struct) -> str:
     return json.dumps(msgspec.to_builtins(settings))  # msgspec's own JSON would write an infinite limit as null.
 
 
-def decode(text: str, kind: type[StructT]) -> StructT:
-    return msgspec.convert(json.loads(text), kind)
-
-
 @lru_cache(1024)
-def decode_stream(text: str) -> StreamSettings:
+def _decode_stream(text: str) -> StreamSettings:
     """Most streams of a ledger share their settings."""
-    return decode(text, StreamSettings)
+    return msgspec.convert(json.loads(text), StreamSettings)
 
 
 class Content(Struct, frozen=True):
@@ -93,7 +88,8 @@ class Adopted(Struct, frozen=True):
 def files(connection: Connection, limit: int | None = None) -> list[Adopted]:
     """Newest first."""
     query = select(settings_files).order_by(settings_files.c.number.desc()).limit(limit)
-    return [Adopted(number, at, decode(text, Content)) for number, at, text in connection.execute(query)]
+    rows = connection.execute(query)
+    return [Adopted(number, at, msgspec.convert(json.loads(text), Content)) for number, at, text in rows]
 
 
 def latest_file(connection: Connection) -> Adopted:
@@ -106,7 +102,7 @@ def latest_file_number(connection: Connection) -> int:
 
 def add_file(connection: Connection, file: Adopted) -> bool:
     """Returns False if another replica has just taken the number."""
-    row = {"number": file.number, "adopted_at": file.at, "content": encode(file.content)}
+    row = {"number": file.number, "adopted_at": file.at, "content": _encode(file.content)}
     return bool(bulk.insert_new(connection, settings_files, 1, row))
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, fields
 from typing import Any
 
-from sqlalchemy import Connection, func, select
+from sqlalchemy import ColumnElement, Connection, func, select
 
 from driftband.model import limits
 from driftband.model.errors import LimitError
@@ -141,26 +141,10 @@ def read_all(connection: Connection) -> dict[str, Head]:
     return {name: _head(values) for name, *values in connection.execute(query.order_by(schema.streams.c.name))}
 
 
-def maybe_silent(connection: Connection, now: int, future: int) -> list[str]:
-    """The streams in which `stale` or `idle` could be due, or whose last rows came after `future`, by a wrong clock."""
-    heads = schema.heads.c
-    stale = (heads.stale_from <= now) | (heads.stale_from.is_not(None) & (heads.last_settled_at > future))
-    idle = (heads.idle_from <= now) | (heads.idle_from.is_not(None) & (heads.last_predicted_at > future))
-    query = select(schema.streams.c.name).where(schema.streams.c.stream == heads.stream)
-    return list(connection.scalars(query.where((stale & (heads.issued > heads.frontier)) | idle)))
-
-
-def due_for_rebuild(connection: Connection, now: int) -> list[str]:
-    heads = schema.heads.c
-    query = select(schema.streams.c.name).where(schema.streams.c.stream == heads.stream, heads.rebuild_at <= now)
-    return list(connection.scalars(query))
-
-
-def unsettled(connection: Connection) -> list[str]:
-    """The streams that have outcomes waiting."""
-    heads = schema.heads.c
-    query = select(schema.streams.c.name).where(schema.streams.c.stream == heads.stream, heads.queued > heads.settled)
-    return list(connection.scalars(query))
+def names_where(connection: Connection, *tests: ColumnElement[bool]) -> list[str]:
+    """Of the streams whose rows in `heads` pass these tests, in order."""
+    query = select(schema.streams.c.name).where(schema.streams.c.stream == schema.heads.c.stream, *tests)
+    return sorted(connection.scalars(query))
 
 
 def _head(values: Sequence[Any]) -> Head:

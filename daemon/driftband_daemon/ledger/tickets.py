@@ -12,7 +12,7 @@ from sqlalchemy import Connection
 from driftband.engine.arrays import Array, Integers
 from driftband.engine.state import DamagedStateError
 from driftband.upgrade.tickets import read_tickets
-from driftband_daemon.ledger import bulk, numbered, predictions, schema
+from driftband_daemon.ledger import bulk, predictions, schema
 from driftband_daemon.ledger.streams import Checkpoint
 
 SPAN = 32  # Numbers. Taking one ticket writes the rest of its span again.
@@ -46,7 +46,7 @@ def take(connection: Connection, checkpoint: Checkpoint, numbers: Integers, out:
     if len(numbers):
         held, tickets, places = _bundles(connection, checkpoint, numbers, out.shape[1])
         out[...] = tickets[places]
-        numbered.delete(connection, schema.tickets, checkpoint.key(), np.unique(numbers // SPAN), by="span")
+        bulk.delete(connection, schema.tickets, checkpoint.key(), np.unique(numbers // SPAN), by="span")
         write(connection, checkpoint, np.delete(held, places), np.delete(tickets, places, axis=0))
 
 
@@ -60,14 +60,14 @@ def collect(connection: Connection, checkpoint: Checkpoint, settled: Integers) -
     pending = np.isin(held, predictions.pending_among(connection, checkpoint.stream, held))
     spans, codes = np.unique(held // SPAN, return_inverse=True)
     left = np.bincount(codes, pending)
-    numbered.delete(connection, schema.tickets, checkpoint.key(), spans[left == 0], by="span")
+    bulk.delete(connection, schema.tickets, checkpoint.key(), spans[left == 0], by="span")
     drop(connection, checkpoint, held[~pending & ((left > 0) & (4 * left <= np.bincount(codes)))[codes]])
 
 
 def drop(connection: Connection, checkpoint: Checkpoint, numbers: Integers) -> None:
     """Delete those of these predictions' tickets that the checkpoint holds."""
     spans, where = np.unique(numbers // SPAN), checkpoint.key()
-    rows = numbered.select(connection, schema.tickets, ["numbers", "length(data)"], where, spans, by="span")
+    rows = bulk.select(connection, schema.tickets, ["numbers", "length(data)"], where, spans, by="span")
     if rows:
         held = np.intersect1d(numbers, np.frombuffer(b"".join(row[0] for row in rows), "<i8"))
         # A bundle's data starts with a checksum. Tickets from an earlier release are shorter, and are widened.
@@ -78,7 +78,7 @@ def drop(connection: Connection, checkpoint: Checkpoint, numbers: Integers) -> N
 def holders(connection: Connection, checkpoint: Checkpoint, near: Integers | None = None) -> Integers:
     """The predictions whose tickets it holds: all, or those among `near`. A replay holds only pending ones."""
     spans = np.arange(checkpoint.issued // SPAN + 1) if near is None else np.unique(near // SPAN)
-    rows = numbered.select(connection, schema.tickets, ["numbers"], checkpoint.key(), spans, by="span")
+    rows = bulk.select(connection, schema.tickets, ["numbers"], checkpoint.key(), spans, by="span")
     return np.sort(np.frombuffer(b"".join(row[0] for row in rows), "<i8"))
 
 
@@ -87,7 +87,7 @@ def _bundles(
 ) -> tuple[Integers, Array, Integers]:
     """The numbers and tickets of all that lies in these predictions' spans, and the places of the predictions."""
     spans, where = np.unique(numbers // SPAN), checkpoint.key()
-    rows = sorted(numbered.select(connection, schema.tickets, ["number", "numbers", "data"], where, spans, by="span"))
+    rows = sorted(bulk.select(connection, schema.tickets, ["number", "numbers", "data"], where, spans, by="span"))
     try:
         bodies = [memoryview(data)[4:] for _, _, data in rows]
         if [_checksum(body) for body in bodies] != [data[:4] for _, _, data in rows]:

@@ -71,12 +71,13 @@ class Announcer:
     name: str
     now: int
 
-    def announce(self, change: Change, at: int, notify: bool) -> None:
+    def announce(self, change: Change, at: int, notify: bool) -> Alert | None:
         """An alert is held if it starts without `notify`, or its alarm is off. Then its end is not sent either."""
         notify = notify and change.alarm not in self._off()
         alert = alerts.record(self.connection, self.stream, change, at, held=not notify)
         if alert and not alert.held:
             self._queue(alert)
+        return alert
 
     def release(self) -> None:
         """Send the held alerts that still fire: they have outlived an import, or their alarm is on again."""

@@ -26,7 +26,7 @@ from driftband.stream.events import Events, apply_events
 from driftband.stream.rejections import Screen
 from driftband_daemon.base import clock
 from driftband_daemon.base.errors import NotFoundError
-from driftband_daemon.ledger import journal, source_state, stored_settings, streams
+from driftband_daemon.ledger import journal, source_state, streams
 from driftband_daemon.ledger.source_state import BadRow, Progress
 from driftband_daemon.ledger.store import SqlStore
 from driftband_daemon.sources.changes import Comparison
@@ -127,7 +127,7 @@ class _Pull:
     def _read(self, source: Source, sweep: int | None) -> None:
         with self._database.read() as connection:
             head = streams.read(connection, self._lease.name)
-            in_force = stored_settings.versions(connection, head.stream)[head.edition]
+            in_force = SqlStore(connection, head).settings
 
         def oldest_pending() -> int | None:
             with self._database.read() as connection:
@@ -144,9 +144,8 @@ class _Pull:
         retain = reading.settings.retain
         with self._database.read() as connection:
             store = SqlStore(connection, streams.read(connection, self._lease.name))
-            follow = partial(earlier_zones.follow, store, stored_settings.versions(connection, store.id))
-            predictions = follow(part.predictions, part.local[0].__contains__)
-            outcomes = follow(part.outcomes, part.local[1].__contains__, predictions)
+            predictions = earlier_zones.follow(store, part.predictions, part.local[0].__contains__)
+            outcomes = earlier_zones.follow(store, part.outcomes, part.local[1].__contains__, predictions)
         part = part._replace(predictions=predictions, outcomes=outcomes)
         comparison = Comparison(self._database, store.head, self._lease.check)
         new, revised = comparison.changes(part, self._now - int(seconds(retain) * SECOND) if retain else None)

@@ -17,17 +17,7 @@ from driftband.stream.ingest import names_in
 from driftband.stream.store import Found, VoidPlan
 from driftband.stream.stored import PENDING, Stored
 from driftband.stream.verdicts import judge
-from driftband_daemon.ledger import (
-    checkpoints,
-    history,
-    journal,
-    names,
-    outcomes,
-    predictions,
-    settlements,
-    tickets,
-    voids,
-)
+from driftband_daemon.ledger import checkpoints, history, journal, names, outcomes, settlements, tickets
 from driftband_daemon.ledger.history import Filter
 from driftband_daemon.writes import counting, rebuild, settle
 from driftband_daemon.writes.transaction import StreamTransaction
@@ -74,7 +64,7 @@ class Correction:
         """Make these predictions pending. Their new tickets serve until the rebuild has made the true ones."""
         if len(stored):
             stream, stored = self._stream, stored[np.argsort(stored.number)]
-            predictions.mark_pending(stream.connection, stream.id, stored.number)
+            stream.mark(stored.number, "missed", None)
             tickets.drop(stream.connection, stream.head, stored.number)  # Used ones may not have been collected yet.
             engine = stream.engine(to_change=True)
             tickets.write(stream.connection, stream.head, stored.number, engine.issue(stored.predictions)[1])
@@ -120,9 +110,10 @@ def void(stream: StreamTransaction, plans: Iterable[VoidPlan], request: Void, id
                 correction.reopen(stored)
             else:
                 correction.remove(stored)
-                voids.mark_predictions(connection, stream.id, stored.number, id)
-            voids.mark_outcomes(connection, stream.id, plan.outcomes, "void", id)
-            voids.mark_outcomes(connection, stream.id, plan.orphaned, "orphaned", id)
+                stream.mark(stored.number, "void", id)
+            # An outcome that is void keeps the marks that it has.
+            outcomes.update_each(connection, stream.id, plan.outcomes, f"void = {id:d}", "void = 0")
+            outcomes.update_each(connection, stream.id, plan.orphaned, f"orphaned = {id:d}", "void = 0")
         counts["predictions"] += len(stored)
         counts["outcomes"] += len(plan.outcomes)
     if not any(counts.values()):
@@ -138,7 +129,7 @@ def revise(stream: StreamTransaction, batch: Outcomes, before: Found, revised_at
         stream.save_tickets()
     with counting.recounting(stream, stored):
         outcomes.replace(connection, stream.id, batch, before, revised_at, stream.is_source)
-        predictions.set_revised(connection, stream.id, numbers, batch.outcome[rows])
+        stream.set_revised(numbers, batch.outcome[rows])
     stream.note("revise", numbers)
     if settled.any():
         checkpoints.outdate_copies(connection, stream.id, int(numbers[settled].min()))

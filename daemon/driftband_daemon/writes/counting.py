@@ -11,7 +11,7 @@ from driftband.stream import runs
 from driftband.stream.stored import PENDING, Stored, overlay
 from driftband.stream.tally import Tally
 from driftband.stream.verdicts import Judgement, judge
-from driftband_daemon.ledger import checkpoints, predictions, settlements, tallies
+from driftband_daemon.ledger import settlements, tallies
 from driftband_daemon.ledger.tallies import Use
 from driftband_daemon.writes.transaction import StreamTransaction
 
@@ -22,10 +22,9 @@ _FURTHEST = 500_000  # How far back the recent predictions are looked for.
 def add(stream: StreamTransaction, judgement: Judgement, known_at: Integers) -> None:
     """Count predictions as they settle."""
     counted, known_at = runs.counted(stream, judgement, known_at)
-    predictions.mark_runs(stream.connection, stream.id, counted)
-    for _, own, counters in _tallies(stream, counted):
-        part, times = (counted, known_at) if own is None else (counted[own], known_at[own])
-        part.count(counters, times, _recent(stream))
+    _mark_runs(stream, counted, 1)
+    for part, times, counters in _tallies(stream, counted, known_at):
+        part.count(counters, times, stream.configured.stream(stream.name).recent)
     if stream.head.has_models:
         for model, count in Counter(judgement.stored.predictions.model[~judgement.stored.seed].tolist()).items():
             tallies.add_use(stream.connection, stream.id, model, Use(count, stream.now))
@@ -50,11 +49,10 @@ def _correct(stream: StreamTransaction, stored: Stored, changed: Stored, sign: i
     found = stream.find_outcomes(settled.predictions)
     judgement = judge(settled, found.outcome, stream.editions())
     if sign > 0:
-        predictions.mark(stream.connection, stream.id, settled.number, judgement.missed)
+        stream.mark(settled.number, "missed", judgement.missed)
     counted, known_at = runs.counted(stream, judgement, found.known_at, changed=changed)
-    predictions.mark_runs(stream.connection, stream.id, counted, counted=sign > 0)
-    for _, own, counters in _tallies(stream, counted):
-        part, times = (counted, known_at) if own is None else (counted[own], known_at[own])
+    _mark_runs(stream, counted, sign)
+    for part, times, counters in _tallies(stream, counted, known_at):
         for level, rows, (verdicts, widths, unbounded, _) in part.counted():
             figures = verdicts[rows], widths[rows], unbounded[rows]
             counters[level].correct(part.stored.number[rows], *figures, times[rows], sign)
@@ -62,10 +60,10 @@ def _correct(stream: StreamTransaction, stored: Stored, changed: Stored, sign: i
 
 def refill_recent(stream: StreamTransaction, models: set[str]) -> None:
     """Find the last settled predictions again: the stream's, and these models'."""
-    keep, head = _recent(stream), stream.head
+    keep, head = stream.configured.stream(stream.name).recent, stream.head
     found: dict[str | None, int] = dict.fromkeys([None, *(models if head.has_models else ())], 0)
     parts: list[tuple[Judgement, Integers]] = []
-    cut = checkpoints.read(stream.connection, stream.id, "cut")
+    cut = stream.replay("cut")
     first = max(head.settled - _FURTHEST, cut.settled if cut else 0)
     seen, stop, size = set[int](), head.settled, keep
     while stop > first and min(found.values()) < keep:
@@ -88,24 +86,31 @@ def refill_recent(stream: StreamTransaction, models: set[str]) -> None:
             tallies.save(stream.connection, stream.id, model, level, tally)
 
 
+def _mark_runs(stream: StreamTransaction, counted: Judgement, sign: int) -> None:
+    """Keep each run's verdict on its last step or, with a `sign` of -1, remove it."""
+    if joint := [edition for edition, settings in counted.editions.items() if settings.joint]:
+        rows = np.isin(counted.stored.edition, joint)
+        stream.mark(counted.stored.number[rows], "run_missed", counted.missed[rows] if sign > 0 else None)
+
+
 def _tallies(
-    stream: StreamTransaction, judgement: Judgement
-) -> Iterator[tuple[str | None, Integers | None, defaultdict[float, Tally]]]:
-    """The stream's tallies and then each model's, with that model's rows. Each is saved after the caller's turn."""
+    stream: StreamTransaction, judgement: Judgement, known_at: Integers
+) -> Iterator[tuple[Judgement, Integers, defaultdict[float, Tally]]]:
+    """The stream's rows and tallies, and then each model's. The tallies are saved after the caller's turn."""
     stored = judgement.stored
     if stored.seed.all():
         return
     models = sorted(set(stored.predictions.model[~stored.seed].tolist())) if stream.head.has_models else []
     for model in (None, *models):
         counters = tallies.load(stream.connection, stream.id, model)
-        yield model, None if model is None else _rows(stored, model), counters
+        if model is None:
+            yield judgement, known_at, counters
+        else:
+            own = _rows(stored, model)
+            yield judgement[own], known_at[own], counters
         for level in judgement.levels.keys() & counters.keys():
             tallies.save(stream.connection, stream.id, model, level, counters[level])
 
 
 def _rows(stored: Stored, model: str | None) -> Integers:
     return np.flatnonzero(~stored.seed if model is None else ~stored.seed & (stored.predictions.model == model))
-
-
-def _recent(stream: StreamTransaction) -> int:
-    return stream.configured.stream(stream.name).recent

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
-from driftband.engine.alarms.signals import Change
 from driftband.model.errors import ConflictError
 from driftband.model.settings import Span
 from driftband.model.voids import Void
@@ -20,7 +19,6 @@ from driftband_daemon.ledger import (
     journal,
     names,
     outcomes,
-    predictions,
     source_state,
     stored_settings,
     streams,
@@ -64,8 +62,8 @@ def delete(stream: StreamStore) -> None:
         if stream.name in [span.stream(parent) for span in spans]:
             raise ConflictError(f"the stream {parent} feeds this total; take it out of that stream's `totals` first")
     for one in [*map(stream.total_named, streams.totals_of(connection, stream.name)), stream]:
-        for alert in alerts.firing(connection, one.id)[one.id]:
-            ending = Change(0, alert.alarm, alert.subject, False, "The stream was deleted.", {})
+        for alert in one.firing():
+            ending = alerts.ending(alert.alarm, alert.subject, "The stream was deleted.")
             one.announcer.announce(ending, stream.now, notify=True)
         journal.keep_only_audit(connection, one.id)
         one.note("delete")
@@ -96,11 +94,11 @@ def _totals_with(stream: StreamStore, span: Span, series: str | None, id: str) -
 
 def _erase(stream: StreamStore, series: str | None, id: str | None) -> Erased:
     connection, head, correction = stream.connection, stream.head, Correction(stream)
-    cut, numbers, models = checkpoints.read(connection, stream.id, "cut"), [np.zeros(0, np.int64)], set[str]()
+    cut, numbers, models = stream.replay("cut"), [np.zeros(0, np.int64)], set[str]()
     for page in pages(stream, Filter(series=series, id=id, void=None)):
         with correction.changing(page):
             correction.remove(page)
-            predictions.delete(connection, stream.id, page.number)
+            stream.delete(page.number)
         if cut:
             tickets.drop(connection, cut, page.number)
         if id is not None and stream.settings.totals:  # The run may have another prediction for this step.

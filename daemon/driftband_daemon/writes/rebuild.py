@@ -11,7 +11,6 @@ from typing import NamedTuple
 import numpy as np
 import structlog
 
-from driftband.engine.alarms.signals import Change
 from driftband.engine.state import DamagedStateError
 from driftband.model.alarms import ENGINE_ALARMS
 from driftband.model.settings import StreamSettings
@@ -69,20 +68,20 @@ def take_in_corrections(stream: StreamTransaction, edition: int | None = None) -
 
 def begin_if_idle(stream: StreamTransaction) -> None:
     """Start the rebuild that revisions have asked for. One under way ends first, or it might never end."""
-    if stream.head.rebuild_at is not None and not checkpoints.read(stream.connection, stream.id, "next"):
+    if stream.head.rebuild_at is not None and not stream.replay("next"):
         take_in_corrections(stream)
 
 
 def begin_recovery(stream: StreamTransaction) -> None:
     """Start to remake the state exactly as it was, unless a rebuild is about to replace it anyway."""
-    if not checkpoints.read(stream.connection, stream.id, "next"):
+    if not stream.replay("next"):
         checkpoints.outdate_copies(stream.connection, stream.id)
         start_replay(stream, "next", stream.head.edition)
 
 
 def step(stream: StreamTransaction) -> Progress | None:
     """Move a rebuild on. Returns None when none is under way any more."""
-    head, following = stream.head, checkpoints.read(stream.connection, stream.id, "next")
+    head, following = stream.head, stream.replay("next")
     if following is None:
         return None
     if following.as_revised:  # The step changes what the ledger says was learned.
@@ -105,7 +104,7 @@ def progress(following: Checkpoint, head: Checkpoint) -> Progress:
 
 
 def _target_edition(stream: StreamTransaction) -> int:
-    return (checkpoints.read(stream.connection, stream.id, "next") or stream.head).edition
+    return (stream.replay("next") or stream.head).edition
 
 
 def _widths(stream: StreamTransaction, engine: Engine) -> list[tuple[float, float | None]]:
@@ -135,15 +134,15 @@ def _take_over(stream: StreamTransaction, following: Replay) -> None:
 
     # The replayed alarms may end up in another state than those they replace.
     firing = {(change.alarm, change.subject): change for change in engine.firing()}
-    for alert in alerts.firing(stream.connection, stream.id)[stream.id]:
+    for alert in stream.firing():
         if (
             alert.alarm in ENGINE_ALARMS
             and alert.subject != silence.DEADLINE
             and (alert.alarm, alert.subject) not in firing
         ):
-            stream.announce(Change(0, alert.alarm, alert.subject, False, "Ended by a rebuild.", {}), stream.now)
+            stream.announce(alerts.ending(alert.alarm, alert.subject, "Ended by a rebuild."))
     for change in firing.values():
-        stream.announce(change, stream.now)
+        stream.announce(change)
     log.info("stream_rebuilt", stream=stream.name, method=stream.settings.method, settled=head.settled)
 
 
@@ -163,7 +162,7 @@ def start_replay(stream: StreamTransaction, role: str, edition: int, as_revised:
         else:  # What was learned before the cut is lost to these settings, which start there from nothing.
             numbers = tickets.holders(connection, origin)
             for first in range(0, len(numbers), STEP):
-                pending = predictions.load(connection, stream.id, numbers[first : first + STEP])
+                pending = stream.load(numbers[first : first + STEP])
                 _, held = stream.engine(replay).issue(pending.predictions)
                 tickets.write(connection, replay, pending.number, held)
     for other in others:
@@ -191,7 +190,7 @@ def advance_replay(stream: StreamTransaction, replay: Replay, until: int) -> Non
     stop = min(until, replay.settled + step, *(entry.settled for entry in accepted if entry.settled > replay.settled))
     later = predictions.first_issued_after(connection, stream.id, range(replay.issued, last), stop)
     last = last if later is None else later
-    ahead = predictions.find(connection, stream.id, np.arange(replay.issued, last))
+    ahead = stream.find(np.arange(replay.issued, last))
     if later is None and last < head.issued:  # Settle nothing that came after a prediction not yet read.
         stop = min(stop, int(ahead.settled_before.max(initial=replay.settled)))
     new, standing = ahead[ahead.void == 0], settlements.standing(connection, head, replay.settled, stop)
@@ -201,7 +200,7 @@ def advance_replay(stream: StreamTransaction, replay: Replay, until: int) -> Non
     _accept_again(engine, accepted, stop)
 
     if replay.as_revised:
-        predictions.mark_learned(connection, stream.id, judgement.stored)
+        stream.mark_learned(judgement.stored)
     if replay.role == "next" and names.has_doubts(connection, stream.id):
         names.confirm(connection, stream.id, names_in(new.predictions, engine.settings.group_by), replay.issued)
     tickets.write(connection, replay, waiting, held)

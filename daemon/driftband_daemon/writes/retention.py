@@ -3,7 +3,7 @@
 import numpy as np
 
 from driftband.engine.answers.open_runs import steps_in
-from driftband.engine.arrays import Flags
+from driftband.engine.arrays import Flags, Integers
 from driftband.model.settings import Span
 from driftband.model.times import SECOND
 from driftband.stream import runs
@@ -12,24 +12,24 @@ from driftband.stream.times import newest
 from driftband_daemon.ledger import checkpoints, history, journal, outcomes, predictions, settlements, tickets
 from driftband_daemon.ledger.history import Filter
 from driftband_daemon.ledger.source_state import is_replaying
+from driftband_daemon.ledger.store import SqlStore
 from driftband_daemon.writes import rebuild
 from driftband_daemon.writes.settle import STEP
 from driftband_daemon.writes.transaction import StreamTransaction
+
+_PAGE = 100_000  # Settlements read at a time, when only counting.
 
 
 def move_cut(stream: StreamTransaction, before: int) -> bool:
     """Move the cut over predictions whose outcomes were known before this time. Returns whether it moved."""
     connection, head = stream.connection, stream.head
-    if checkpoints.read(connection, stream.id, "next"):  # It still needs the rows after the cut.
+    if stream.replay("next"):  # It still needs the rows after the cut.
         return False
     if is_replaying(connection, stream.id):  # A source's history is still coming, and must not meet the cut.
         return False
-    cut = checkpoints.read(connection, stream.id, "cut")
+    cut = stream.replay("cut")
     first = cut.settled if cut else 0
-    queued = settlements.read(connection, head, first, min(first + STEP, head.settled))
-    # The earlier of the two, so that one outcome dated far ahead does not hold up all that follow it.
-    old = np.minimum(queued.known_at, queued.queued_at) < before
-    passed = int(np.logical_and.accumulate(old).sum())
+    passed = len(_passable(stream, first, STEP, before))
     if not passed:
         return False
     if first + passed > head.settled - head.unsaved:
@@ -49,7 +49,7 @@ def move_cut(stream: StreamTransaction, before: int) -> bool:
 def sweep(stream: StreamTransaction, before: int, after: int | None) -> int | None:
     """Delete some rows that the cut has passed, going on from the number `after`. Returns where to go on, if at all."""
     connection, head = stream.connection, stream.head
-    cut = checkpoints.read(connection, stream.id, "cut")
+    cut = stream.replay("cut")
     if cut is None:
         return None
     read = history.page(connection, stream.id, {}, Filter(seeds=True, void=None), STEP, after)
@@ -60,8 +60,8 @@ def sweep(stream: StreamTransaction, before: int, after: int | None) -> int | No
     # Keep future-dated rows. Deleting one would advance `cut_time`, and rows before that are refused.
     expired = rows[stream.out_of_reach(rows.number) & (rows.predictions.axis_times() < before)]
     expired = expired[~_in_later_runs(stream, expired)]
-    predictions.delete(connection, stream.id, expired.number)
-    still_predicted, _ = predictions.by_target(connection, stream.id, expired.predictions, with_void=True)
+    stream.delete(expired.number)
+    still_predicted, _ = stream.by_target(expired.predictions, with_void=True)
     targets = expired.predictions[np.setdiff1d(np.arange(len(expired)), still_predicted)]
     if expired.void.any():  # An outcome that came after its predictions were voided counts as unmatched.
         found = stream.find_outcomes(targets)
@@ -71,6 +71,26 @@ def sweep(stream: StreamTransaction, before: int, after: int | None) -> int | No
     if len(expired):
         _note(stream, len(expired))
     return int(rows.number[-1]) if len(rows) == STEP else None
+
+
+def count_expired(store: SqlStore, before: int) -> int:
+    """How many predictions the cut would pass, among those timed before this moment. It changes nothing."""
+    cut, expired = store.replay("cut"), np.zeros(store.head.issued, bool)
+    for first in range(cut.settled if cut else 0, store.head.settled, _PAGE):
+        numbers = _passable(store, first, _PAGE, before)
+        passed = np.unique(np.maximum(numbers, ~numbers))  # Void rows go too.
+        rows = predictions.select(store.connection, store.id, passed, "number", "coalesce(time, issued_at)")
+        expired[[number for number, time in rows if time < before]] = True
+        if len(numbers) < _PAGE:
+            break
+    return int(expired.sum())
+
+
+def _passable(store: SqlStore, first: int, most: int, before: int) -> Integers:
+    """The entries in the order of settling from `first` on, as long as their outcomes were known before this time."""
+    queued = settlements.read(store.connection, store.head, first, min(first + most, store.head.settled))
+    # The earlier of the two, so that one outcome dated far ahead does not hold up all that follow it.
+    return queued.numbers[np.logical_and.accumulate(np.minimum(queued.known_at, queued.queued_at) < before)]
 
 
 def _note(stream: StreamTransaction, count: int) -> None:

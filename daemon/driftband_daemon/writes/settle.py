@@ -7,13 +7,13 @@ from functools import partial
 
 import numpy as np
 
-from driftband.engine.alarms.signals import Change
 from driftband.engine.arrays import Array, Integers
-from driftband.model.alarms import ALARMS
+from driftband.model.alarms import ALARMS, ENGINE_ALARMS
 from driftband.stream.engine import Engine
 from driftband.stream.stored import Stored, overlay
 from driftband.stream.verdicts import judge
-from driftband_daemon.ledger import alerts, job_state, predictions, settlements
+from driftband_daemon.ledger import alerts, job_state, settlements
+from driftband_daemon.ledger.alerts import Alert
 from driftband_daemon.ledger.job_state import Summary
 from driftband_daemon.writes import counting, silence
 from driftband_daemon.writes.transaction import StreamTransaction
@@ -36,9 +36,10 @@ def step(stream: StreamTransaction) -> bool:
         stream.take_tickets(queued.numbers, held)
         engine.include(stored.predictions)
         with _meanwhile(partial(engine.learn, stored.predictions, held, values), len(stored) >= _MANY):
-            predictions.mark_learned(connection, stream.id, stored)
+            stream.mark_learned(stored)
             record(stream, engine, stored, values, queued.known_at, live=True)
-        keep(stream, engine, len(stored), later=True)
+        stream.keep_later(engine, len(stored))
+        summarise(stream, engine)
         if stream.settings.totals:
             stream.feed_totals(stored[:0], stored)
     return head.settled < head.queued
@@ -48,16 +49,15 @@ def record(
     stream: StreamTransaction, engine: Engine, stored: Stored, values: Array, known_at: Integers, live: bool
 ) -> None:
     """Write verdicts, counters and alerts. It leaves the calibrator alone; once that has learned, call `keep`."""
-    connection, head = stream.connection, stream.head
-    judgement = judge(stored, values, stream.editions())
-    predictions.mark(connection, stream.id, stored.number, judgement.missed)
+    head, judgement = stream.head, judge(stored, values, stream.editions())
+    stream.mark(stored.number, "missed", judgement.missed)
 
     counting.add(stream, judgement, known_at)
     head.settled_seeds += int(stored.seed.sum())
     if not stored.seed.all():
         for change in judgement.watch(engine, head.settled + np.arange(len(stored)), known_at, stream):
             known, number = int(known_at[change.row]), int(stored.number[change.row])
-            stream.announce(change, stream.now if live else known, notify=live, cause=(number, known))
+            stream.announce(change, None if live else known, notify=live, cause=(number, known))
         if live:
             stream.announcer.release()
         silence.settled(stream, live)
@@ -65,12 +65,27 @@ def record(
     head.frontier = max(head.frontier, int(stored.number.max()) + 1)
 
 
-def keep(stream: StreamTransaction, engine: Engine, settled: int, *, later: bool = False) -> None:
-    if later:
-        stream.keep_later(engine, settled)
-    else:
-        stream.keep(stream.head, engine, settled)
+def keep(stream: StreamTransaction, engine: Engine, settled: int) -> None:
+    stream.keep(stream.head, engine, settled)
     summarise(stream, engine)
+
+
+def accept(stream: StreamTransaction, alarm: str) -> list[Alert]:
+    """Take what an alarm has found as usual, and return the alerts that this ends.
+
+    It is an event in the order of settling, so replays repeat it.
+    """
+    if not (firing := stream.firing()):
+        return []
+    stream.note("accept", alarm=alarm)
+    changes = [alerts.ending(alarm, "", "The silence was accepted.")]
+    if alarm in ENGINE_ALARMS and stream.head.kind:
+        engine = stream.engine(to_change=True)
+        changes = engine.accept(alarm)
+        keep(stream, engine, 0)
+    if any((alert.alarm, alert.subject) == (alarm, silence.DEADLINE) for alert in firing):
+        changes.append(silence.accept_deadline(stream))
+    return sorted(alert for alert in map(stream.announce, changes) if alert and alert.ended_at is not None)
 
 
 def _follow_use(stream: StreamTransaction, engine: Engine) -> None:
@@ -79,12 +94,12 @@ def _follow_use(stream: StreamTransaction, engine: Engine) -> None:
     if gone == before:
         return
     job_state.write(stream.connection, stream.id, "out of use", gone)
-    for alert in alerts.firing(stream.connection, stream.id)[stream.id]:
+    for alert in stream.firing():
         if ALARMS[alert.alarm].watches == "model" and alert.evidence.get("model", "") in gone:
-            stream.announce(Change(0, alert.alarm, alert.subject, False, "The model is out of use.", {}), stream.now)
+            stream.announce(alerts.ending(alert.alarm, alert.subject, "The model is out of use."))
     for change in engine.firing():
         if ALARMS[change.alarm].watches == "model" and change.evidence.get("model", "") in before:
-            stream.announce(change, stream.now)
+            stream.announce(change)
 
 
 def summarise(stream: StreamTransaction, engine: Engine) -> None:

@@ -12,7 +12,7 @@ from driftband.model.voids import Bounds, Void
 from driftband.stream import totals
 from driftband.stream.store import Found, VoidPlan
 from driftband.stream.stored import Stored
-from driftband_daemon.ledger import predictions, settlements
+from driftband_daemon.ledger import settlements
 from driftband_daemon.writes import corrections, settle
 from driftband_daemon.writes.transaction import StreamTransaction
 
@@ -50,7 +50,8 @@ class StreamStore(StreamTransaction):
     def start_total(self, span: Span) -> None:
         connection, head = self.connection, self.head
         stored = self.find(np.arange(max(head.issued - BACKFILL, 0), head.issued))
-        predictions.add_to_runs(connection, self.id, stored.number)
+        # Predictions from before the stream had totals join their runs, if they stated their `issued_at`.
+        self.update(stored.number, "run = CASE WHEN stated_at <> 0 THEN issued_at END")
         start = int(stored.settled_before.min(initial=head.settled))
         numbers = settlements.read(connection, head, start, head.settled).numbers
         new = stored[stored.void == 0]

@@ -28,6 +28,7 @@ from driftband_daemon.ledger import (
     streams,
     tallies,
 )
+from driftband_daemon.ledger.alerts import Alert
 from driftband_daemon.ledger.store import SqlStore
 from driftband_daemon.ledger.stored_settings import SettingsVersions
 from driftband_daemon.ledger.streams import Checkpoint, Head
@@ -79,10 +80,6 @@ class StreamTransaction(SqlStore, ABC):
         self._unconfirmed: set[int] = set()  # Generations whose engine may differ from the ledger after a rollback.
 
     @property
-    def settings(self) -> StreamSettings:
-        return self.editions(self.head.edition)[self.head.edition]
-
-    @property
     def announcer(self) -> Announcer:
         return Announcer(self.connection, self.configured, self.id, self.name, self.now)
 
@@ -101,10 +98,6 @@ class StreamTransaction(SqlStore, ABC):
             configured = replace(self.configured, streams={name: memory.latest_settings(self.connection, head)})
             self._totals[name] = type(self)(name, self.connection, head, memory, configured, self.now)
         return self._totals[name]
-
-    def totals(self) -> list[Self]:
-        """The totals that the stream feeds now."""
-        return list(map(self.total, self.settings.spans()))
 
     @abstractmethod
     def feed_totals(self, new: Stored, settled: Stored, issues: Flags | None = None, live: bool = True) -> None: ...
@@ -156,7 +149,7 @@ class StreamTransaction(SqlStore, ABC):
                 cached.engine.load(checkpoints.read_pages(self.connection, checkpoint, cached.version), checkpoint.size)
             if in_force:
                 position = checkpoint.settled - (checkpoint.version - max(cached.version, saved))
-                unsaved.catch_up(self, cached.engine, cached.recent, self.editions(), position)
+                unsaved.catch_up(self, cached.engine, cached.recent, position)
             cached.version, engines[generation] = checkpoint.version, cached
         elif in_force:
             cached.recent.follow(self.head)
@@ -254,14 +247,21 @@ class StreamTransaction(SqlStore, ABC):
         checkpoints.delete(self.connection, checkpoint)
         self.memory.engines.pop(checkpoint.generation, None)
 
-    def announce(self, change: Change, at: int, *, notify: bool = True, cause: tuple[int, int] | None = None) -> None:
+    def firing(self) -> list[Alert]:
+        return alerts.firing(self.connection, self.id)[self.id]
+
+    def announce(
+        self, change: Change, at: int | None = None, *, notify: bool = True, cause: tuple[int, int] | None = None
+    ) -> Alert | None:
         """Record that an alarm has started or stopped and, unless that is imported history, tell the receivers.
 
         If the settling of a prediction made the change, `cause` is its number and when its outcome was known.
+        Returns the alert, or None if it was already in that state.
         """
-        self.announcer.announce(change, at, notify)
         number, known_at = cause or (self.head.issued - 1, self.now)
-        alerts.mark_position(self.connection, self.head, change, number, known_at, self.now)
+        if alert := self.announcer.announce(change, self.now if at is None else at, notify):
+            alerts.mark_position(self.connection, alert, number, known_at, self.now)
+        return alert
 
     def rolled_back(self) -> None:
         """Forget whatever may have come from the lost transaction."""

@@ -16,7 +16,7 @@ from driftband.engine.calibrator import Tickets
 from driftband.engine.state import DamagedStateError
 from driftband.stream.engine import Engine
 from driftband.stream.replay import replay_stored
-from driftband.stream.stored import SettingsVersions, Stored
+from driftband.stream.stored import Stored
 from driftband_daemon.ledger import settlements, tickets
 from driftband_daemon.ledger.store import SqlStore
 from driftband_daemon.ledger.streams import Head
@@ -100,7 +100,7 @@ def has_many_tickets(recent: Recent, engine: Engine) -> bool:
     return len(recent) > _MOST_TICKETS and len(recent) > min(engine.size(), _MOST_TICKETS_EVER)
 
 
-def catch_up(store: SqlStore, engine: Engine, recent: Recent, editions: SettingsVersions, position: int) -> None:
+def catch_up(store: SqlStore, engine: Engine, recent: Recent, position: int) -> None:
     """Take the engine from this position to the head. The alerts that this led to are already recorded."""
     connection, head = store.connection, store.head
     lacking = np.arange(max(head.ticketed, recent.issued), head.issued)
@@ -121,7 +121,7 @@ def catch_up(store: SqlStore, engine: Engine, recent: Recent, editions: Settings
             stop = min(stop, int(ahead.settled_before[-1]))
         new = ahead[ahead.settled_before <= stop]
         standing = settlements.standing(connection, head, position, stop)
-        _, waiting, held = replay_stored(store, engine, editions, new, standing, take, as_revised=False)
+        _, waiting, held = replay_stored(store, engine, store.editions(), new, standing, take, as_revised=False)
         recent.add_tickets(waiting, held)
         position, lacking = stop, lacking[len(new) :]
     recent.follow(head)

@@ -289,8 +289,8 @@ class Writer:
                     configure.refuse_total(name, head)
                 configured = self._configured(connection, name, head, memory)
                 stream = StreamStore(name, connection, head, memory, configured, clock.now())
-                if memory.totals:  # Now, so that the job is put back if another writer holds one.
-                    stream.totals()
+                for span in stream.settings.spans() if memory.totals else ():
+                    stream.total(span)  # Locked now, so that the job is put back if another writer holds it.
                 begun = True
                 result = work(stream)
                 stream.save_heads()
