@@ -9,7 +9,7 @@ import pytest
 from sqlalchemy import make_url
 
 from driftband_daemon.base.errors import LedgerError
-from driftband_daemon.ledger import postgresql, streams, watchdog
+from driftband_daemon.ledger import postgresql, streams
 from driftband_daemon.ledger.database import Database
 from driftband_daemon.writes import writer
 from tests.support.postgres import Postgres, pgbouncer
@@ -179,7 +179,7 @@ def test_a_replica_that_stalls_within_a_message_loses_its_lock_too(postgres_url,
 
 
 def test_a_write_that_is_only_slow_keeps_its_lock_and_one_that_lost_it_does_not_pass(postgres_url, start, monkeypatch):
-    assert 4 * watchdog.ROUND_SECONDS < postgresql.SILENT_SECONDS
+    assert 4 * postgresql.ROUND_SECONDS < postgresql.SILENT_SECONDS
     monkeypatch.setattr(postgresql, "SILENT_SECONDS", 3600)
     service = start()
     with service.database.write() as connection, psycopg.connect(postgres_url, autocommit=True) as other:

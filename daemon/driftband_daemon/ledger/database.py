@@ -71,9 +71,9 @@ class Database:
         if self.path:
             self.backend = SQLite(self.path, READERS, LOCK_SECONDS)
         else:
-            from driftband_daemon.ledger.postgresql import PostgreSQL  # psycopg is slow to import.
+            from driftband_daemon.ledger import postgresql  # psycopg is slow to import.
 
-            self.backend = PostgreSQL(self.url, READERS, LOCK_SECONDS)
+            self.backend = postgresql.PostgreSQL(self.url, READERS, LOCK_SECONDS)
 
     def __str__(self) -> str:
         """Safe to show: without the password, which may also be a query parameter."""

@@ -4,39 +4,29 @@ Each transaction makes its own settings, in the message that begins it. A settin
 pooler's other clients, and be missing from ours.
 """
 
+import socket
+import threading
+import time
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from typing import Any, NamedTuple, cast
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any, cast
 
 import psycopg
+from psycopg.pq import TransactionStatus
 from sqlalchemy import URL, Connection, Engine, create_engine, event, exc
 
-from driftband_daemon.ledger.watchdog import Watchdog
-
 SILENT_SECONDS = 5  # A replica that says nothing for this long in the middle of a write loses its locks.
-_PLANNER = {
+_SETTINGS = {
     # The statistics never know a new stream, so the planner takes it for one row and finds every plan equally cheap.
     # With these off, a statement's ORDER BY leaves it one index to use. See `bulk.lookup`.
     "enable_seqscan": "off",
     "enable_sort": "off",
     "jit": "off",
+    "extra_float_digits": "3",  # Some hosts set it to 0, which rounds the doubles that are read.
 }
 _NO_BITMAPS = "SET LOCAL enable_bitmapscan = off"  # On Citus, for the UPDATE and DELETE of rows by their numbers.
 _DURABLE = "SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off'"
-
-
-class _Opening(NamedTuple):
-    begin: str
-    settings: str  # Those that matter where the rows are, which on Citus is a worker.
-
-    def messages(self, citus: bool) -> list[str]:
-        """Citus passes SET LOCAL on to its workers only if asked to, and then passes on the whole message."""
-        if citus:
-            return [
-                f"{self.begin}; SET LOCAL citus.propagate_set_commands = 'local'",
-                f"{self.settings}; {_NO_BITMAPS}",
-            ]
-        return [f"{self.begin}; {self.settings}"]
+ROUND_SECONDS = 0.5  # Of the watchdog.
 
 
 class PostgreSQL:
@@ -53,9 +43,11 @@ class PostgreSQL:
             False: _engine(url, readers, self._watchdog, writing=False),
             True: _engine(url, self.writers + 1, self._watchdog, writing=True),
         }
+        values = {"lock_timeout": f"{lock_seconds}s"} | _SETTINGS
+        settings = "; ".join(f"SET LOCAL {name} = '{value}'" for name, value in values.items())
         self._openings = {
-            False: _Opening(_begin("REPEATABLE READ", 120), _settings(lock_seconds)),
-            True: _Opening(_begin("READ COMMITTED", SILENT_SECONDS), f"{_settings(lock_seconds)}; {_DURABLE}"),
+            False: _opening("REPEATABLE READ", 120, settings),
+            True: _opening("READ COMMITTED", SILENT_SECONDS, f"{settings}; {_DURABLE}"),
         }
 
     @contextmanager
@@ -67,7 +59,7 @@ class PostgreSQL:
                 watched = stack.enter_context(self._watchdog.watch(driver, direct=connection.info["direct"]))
                 stack.enter_context(connection.begin())
                 try:
-                    for message in self._openings[writing].messages(connection.info["citus"]):
+                    for message in self._openings[writing][connection.info["citus"]]:
                         connection.exec_driver_sql(message).close()
                 except exc.DBAPIError as error:
                     if last_try or not error.connection_invalidated:
@@ -109,15 +101,89 @@ def copy_in(connection: Connection, columns: str, rows: Iterable[Sequence[object
         raise exc.OperationalError(None, None, error) from error
 
 
-def _begin(isolation: str, idle_seconds: float) -> str:
-    """The limit on silence is not for Citus's workers, since the watchdog's pings do not reach them."""
-    return f"BEGIN ISOLATION LEVEL {isolation}; SET LOCAL idle_in_transaction_session_timeout = '{idle_seconds}s'"
+def _opening(isolation: str, idle_seconds: float, settings: str) -> dict[bool, list[str]]:
+    """The messages that begin a transaction, by whether the server is Citus.
+
+    Citus passes SET LOCAL on to its workers only if asked to, and then passes on the whole message. The limit on
+    silence is not for them, since the watchdog's pings do not reach them.
+    """
+    begin = f"BEGIN ISOLATION LEVEL {isolation}; SET LOCAL idle_in_transaction_session_timeout = '{idle_seconds}s'"
+    on_citus = [f"{begin}; SET LOCAL citus.propagate_set_commands = 'local'", f"{settings}; {_NO_BITMAPS}"]
+    return {False: [f"{begin}; {settings}"], True: on_citus}
 
 
-def _settings(lock_seconds: float) -> str:
-    settings = {"lock_timeout": f"{lock_seconds}s"}
-    settings["extra_float_digits"] = "3"  # Some hosts set it to 0, which rounds the doubles that are read.
-    return "; ".join(f"SET LOCAL {name} = '{value}'" for name, value in (settings | _PLANNER).items())
+class Watched:
+    """One open transaction."""
+
+    def __init__(self, connection: psycopg.Connection[Any], direct: bool) -> None:
+        self._connection, self._pinging = connection, threading.Lock()
+        self.direct = direct
+        self.since, self.answered, self.keep_alive = time.monotonic(), False, False
+
+    def begun(self, *, keep_alive: bool) -> None:
+        self.answered, self.keep_alive = True, keep_alive
+
+    def may_commit(self) -> bool:
+        """Stop the pings. If one has met an error, COMMIT would roll back without a word."""
+        with self._pinging:
+            self.keep_alive = False
+            return self.is_idle()
+
+    def is_idle(self) -> bool:
+        return self._connection.pgconn.transaction_status == TransactionStatus.INTRANS
+
+    def ping(self) -> None:
+        with self._pinging, suppress(psycopg.Error):
+            if self.keep_alive:
+                self._connection.execute("", prepare=False)
+
+    def cut(self) -> None:
+        """Make whatever waits on the connection fail."""
+        with (
+            suppress(OSError, psycopg.Error),
+            socket.fromfd(self._connection.fileno(), socket.AF_INET, socket.SOCK_STREAM) as duplicate,
+        ):
+            duplicate.shutdown(socket.SHUT_RDWR)
+
+
+class Watchdog:
+    """Keeps a slow transaction alive, and cuts the connections to a frozen server.
+
+    The server ends a write whose client falls silent, so a write that is only busy in Python sends empty statements.
+    The other way round, a frozen server still acknowledges packets, so TCP never times out. But a live server answers
+    BEGIN at once, however slow its queries are. When it does not, every open connection is cut. A pooler also holds
+    BEGIN back while its pool is full, so behind one only the unanswered connection is cut.
+    """
+
+    def __init__(self, answer_seconds: float) -> None:
+        self._answer_seconds = answer_seconds
+        self._open: set[Watched] = set()
+        self._closed = threading.Event()
+        threading.Thread(target=self._loop, name="watchdog", daemon=True).start()
+
+    @contextmanager
+    def watch(self, connection: psycopg.Connection[Any], *, direct: bool) -> Iterator[Watched]:
+        """`direct` says that the connection is known to lead to the server itself, and not to a pooler."""
+        self._open.add(watched := Watched(connection, direct))
+        try:
+            yield watched
+        finally:
+            watched.keep_alive = False
+            self._open.remove(watched)
+
+    def close(self) -> None:
+        self._closed.set()
+
+    def _loop(self) -> None:
+        while not self._closed.wait(ROUND_SECONDS):
+            ages = {watched: time.monotonic() - watched.since for watched in self._open.copy()}
+            unanswered = [each for each, age in ages.items() if not each.answered and age > self._answer_seconds]
+            frozen = any(watched.direct for watched in unanswered)
+            for watched, age in ages.items():
+                if frozen or watched in unanswered:
+                    watched.cut()
+                elif watched.keep_alive and age > ROUND_SECONDS and watched.is_idle():
+                    threading.Thread(target=watched.ping, name="ping", daemon=True).start()
 
 
 def _engine(url: URL, connections: int, watchdog: Watchdog, *, writing: bool) -> Engine:

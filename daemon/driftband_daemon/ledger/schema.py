@@ -303,5 +303,5 @@ receivers = Table(
     _required("repeated_at", BigInteger),
 )
 
-# The spans in which a worker was running. Described in `ledger.worker_uptime`.
+# The spans in which a worker was running. Described in `writes.silence.note_uptime`.
 attendance = Table("attendance", metadata, _key("since", BigInteger), _required("until", BigInteger))
