@@ -7,8 +7,7 @@ import pytest
 
 from driftband import Client
 from driftband.model.times import format_time
-from driftband_daemon.app.demo.replay import ACCIDENT, BEGINNING, HOUR, LAP, LIVE_FROM, STEP, Replay
-from driftband_daemon.app.demo.run import STEP_SECONDS, STREAMS
+from driftband_daemon.app.demo.run import ACCIDENT, BEGINNING, HOUR, LAP, LIVE_FROM, STEP, STEP_SECONDS, STREAMS, Replay
 from tests.support.streams import ROLLING
 
 pytestmark = pytest.mark.slow

@@ -9,6 +9,7 @@ import typer
 from driftband import __version__
 from driftband.model.errors import DriftbandError
 from driftband_daemon.app.cli import changes, files, ingest, ledger, queries, service
+from driftband_daemon.app.cli.options import with_groups
 
 app = typer.Typer(
     help="Prediction intervals that stay calibrated under drift.",
@@ -38,7 +39,7 @@ for command in (
     service.rules,
     service.precompile,
 ):
-    app.command("import" if command is files.import_file else None)(command)
+    app.command("import" if command is files.import_file else None)(with_groups(command))
 
 
 def _print_version(asked: bool) -> None:

@@ -3,15 +3,17 @@
 import json
 import time
 import tomllib
+from collections.abc import Callable
 from enum import StrEnum
 from typing import Annotated, Any
 
 import typer
+from msgspec import to_builtins
 
 from driftband.model.alarms import ACCEPTABLE
 from driftband.model.errors import DriftbandError, plural
-from driftband_daemon.app.cli.options import Config, Database, Json, Stream, Url, open_client
-from driftband_daemon.app.cli.output import plain, print_json, print_table, progress_bar, say
+from driftband_daemon.app.cli.options import OnEither, Stream
+from driftband_daemon.app.cli.output import plain, print_json, print_table, progress_bar
 
 AlarmName = StrEnum("AlarmName", ACCEPTABLE)  # type: ignore[misc]
 _REBUILDING = "The calibration is still being rebuilt; `driftband status --json` shows when that has ended."
@@ -23,7 +25,7 @@ def _time(name: str, text: str) -> Any:
 
 
 def void(
-    context: typer.Context,
+    options: OnEither,
     stream: Stream,
     start: Annotated[str | None, _time("--from", "The first time to void.")] = None,
     end: Annotated[str | None, _time("--to", "The first time not to void.")] = None,
@@ -38,128 +40,87 @@ def void(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Count the rows, and change nothing.")] = False,
     undo: Annotated[int | None, typer.Option(metavar="ID", help="Take this void back.")] = None,
     show: Annotated[bool, typer.Option("--list", help="List the stream's voids.")] = False,
-    config: Config = None,
-    database: Database = None,
-    url: Url = None,
-    as_json: Json = False,
 ) -> None:
     """Mark rows as a mistake. They stay in the history, but are neither counted nor learned from."""
     filters = {"start": start, "end": end, "issued_at": issued_at, "issued_from": issued_from, "issued_to": issued_to}
     filters |= {"series": series, "id": id, "model": model, "only": only}
     if (undo is not None) + show + (dry_run or any(value is not None for value in filters.values())) > 1:
         raise typer.BadParameter("--undo and --list take no other option that says what to do")
-    with open_client(context, config, database, url, "read" if show else "change") as client:
+    with options.client("read" if show else "change") as client:
         if show:
-            reply: Any = {"items": client.voids(stream)}
+            columns = ["id", "at", "predictions", "outcomes", "taken back", "request"]
+            _list(options, client.voids(stream), columns, _void_row)
         elif undo is not None:
-            reply = client.unvoid(stream, undo)
+            options.show(client.unvoid(stream, undo), f"Took back void {undo} of {stream}.")
         else:
             reply = client.void(stream, **filters, reason=reason, dry_run=dry_run)
-    if as_json:
-        print_json(reply)
-    elif show:
-        print_table(["id", "at", "predictions", "outcomes", "taken back", "request"], map(_void_row, reply["items"]))
-    elif undo is not None:
-        say(f"Took back void {undo} of {stream}.")
-    else:
-        say(_voided(stream, reply, only == "outcomes"))
+            options.show(reply, _voided(stream, reply, only == "outcomes"))
 
 
 def delete(
-    context: typer.Context,
+    options: OnEither,
     stream: Stream,
     series: Annotated[str | None, typer.Option(help="Erase only this series.")] = None,
     id: Annotated[str | None, typer.Option(help="Erase only this id.")] = None,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")] = False,
-    config: Config = None,
-    database: Database = None,
-    url: Url = None,
-    as_json: Json = False,
 ) -> None:
     """Delete a stream, or erase a series or an id from it. Neither can be undone."""
     if "" in (series, id):
         raise DriftbandError("--series and --id cannot be blank")
     part = " and ".join(f"{field} {value!r}" for field, value in (("series", series), ("id", id)) if value is not None)
-    with open_client(context, config, database, url, "change") as client:
+    with options.client("change") as client:
         count = client.status(stream)["predictions"]
         question = f"Erase {part} from {stream}" if part else f"Delete {stream} and its {plural(count, 'prediction')}"
         if not yes:
             typer.confirm(plain(f"{question} for good?"), abort=True, err=True)
         reply = client.erase(stream, series=series, id=id) if part else client.delete(stream)
-    if as_json:
-        print_json(reply)
-    elif part:
+    if part:
         erased = f"Erased {plural(reply['predictions'], 'prediction')} and {plural(reply['outcomes'], 'outcome')}."
-        say(f"{erased} {_REBUILDING}" if reply["rebuilding"] else erased)
+        options.show(reply, f"{erased} {_REBUILDING}" if reply["rebuilding"] else erased)
     else:
-        say(f"Deleted {stream}.")
+        options.show(reply, f"Deleted {stream}.")
 
 
 def accept(
-    context: typer.Context,
+    options: OnEither,
     stream: Stream,
     alarm: Annotated[AlarmName, typer.Option(help="The alarm whose finding is now usual.")] = AlarmName["drift"],
-    config: Config = None,
-    database: Database = None,
-    url: Url = None,
-    as_json: Json = False,
 ) -> None:
     """Take a stream's changed errors, and its wider intervals, as usual. That ends the alert."""
-    with open_client(context, config, database, url, "change", retries=0) as client:
+    with options.client("change", retries=0) as client:
         ended = client.accept(stream, alarm=alarm.value)
-    if as_json:
-        print_json({"ended": ended})
-        return
-    for alert in ended:
-        say(f"Ended {alert['alarm']} in {stream}. {alert['resolution']}")
-    if not ended:
-        say(f"No {alarm.value} alert is firing in {stream}.")
+    text = "\n".join(f"Ended {alert['alarm']} in {stream}. {alert['resolution']}" for alert in ended)
+    options.show({"ended": ended}, text or f"No {alarm.value} alert is firing in {stream}.")
 
 
 def settings(
-    context: typer.Context,
+    options: OnEither,
     stream: Stream,
     assignments: Annotated[
         list[str] | None,
         typer.Argument(metavar="KEY=VALUE...", help="As in the settings file. KEY= unsets a key.", show_default=False),
     ] = None,
     changes: Annotated[bool, typer.Option("--changes", help="List every change instead.")] = False,
-    config: Config = None,
-    database: Database = None,
-    url: Url = None,
-    as_json: Json = False,
 ) -> None:
     """Show a stream's settings, or change those of one that the settings file does not name."""
-    from msgspec import to_builtins
-
     from driftband_daemon.reads.settings import shown
 
     wanted = dict(map(_parse, assignments or ()))
-    with open_client(context, config, database, url, "change" if wanted else "read", ledger_first=True) as client:
+    with options.client("change" if wanted else "read", ledger_first=True) as client:
         values = to_builtins(shown(client.configure(stream, **wanted) if wanted else client.settings(stream)))
         if changes:
-            _print_changes(client.settings_changes(stream), as_json)
-            return
-    if as_json:
-        print_json(values)
-    else:
-        say("\n".join(_pairs({key: value for key, value in values.items() if value is not None})))
+            _list(options, client.settings_changes(stream), ["at", "origin", "changed"], _change_row)
+        else:
+            options.show(values, "\n".join(_pairs({key: value for key, value in values.items() if value is not None})))
 
 
-def rebuild(
-    context: typer.Context,
-    stream: Stream,
-    config: Config = None,
-    database: Database = None,
-    url: Url = None,
-    as_json: Json = False,
-) -> None:
+def rebuild(options: OnEither, stream: Stream) -> None:
     """Rebuild a stream's state from the ledger, taking in revised outcomes. What was issued stands.
 
     A running service goes on serving. The stream keeps its settings, unless --config names others and no service
     holds the ledger's file.
     """
-    client, shown = open_client(context, config, database, url, "change", ledger_first=True), 0
+    client, shown = options.client("change", ledger_first=True), 0
     with client, progress_bar("Rebuilding", total=_TICKS) as advance:
         state = client.rebuild(stream)
         while state["rebuilding"]:
@@ -167,10 +128,7 @@ def rebuild(
             shown += step
             time.sleep(0.2)
             state = client.rebuild(stream, start=False)
-    if as_json:
-        print_json({"stream": stream, "rebuilt": True})
-    else:
-        say(f"Rebuilt {stream}.")
+    options.show({"stream": stream, "rebuilt": True}, f"Rebuilt {stream}.")
 
 
 def _voided(stream: str, reply: dict[str, Any], only_outcomes: bool) -> str:
@@ -205,12 +163,15 @@ def _parse(assignment: str) -> tuple[str, Any]:
     return key, value
 
 
-def _print_changes(items: list[dict[str, Any]], as_json: bool) -> None:
-    if as_json:
+def _change_row(item: dict[str, Any]) -> list[object]:
+    return [item["at"], item["origin"], ", ".join(_pairs(item["changed"]))]
+
+
+def _list(options: OnEither, items: list[Any], columns: list[str], row: Callable[[Any], list[object]]) -> None:
+    if options.as_json:
         print_json({"items": items})
     else:
-        rows = ([item["at"], item["origin"], ", ".join(_pairs(item["changed"]))] for item in items)
-        print_table(["at", "origin", "changed"], rows)
+        print_table(columns, map(row, items))
 
 
 def _pairs(values: dict[str, Any]) -> list[str]:

@@ -2,15 +2,15 @@
 
 import gc
 import os
-import sys
+from dataclasses import asdict, dataclass
 from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from driftband_daemon.app.cli.options import Config, Database, Json, Url, open_client
-from driftband_daemon.app.cli.output import compile_progress, print_json, progress_bar
+from driftband_daemon.app.cli.options import Config, Json, OnEither
+from driftband_daemon.app.cli.output import compile_progress, print_json, progress_bar, say
 
 if TYPE_CHECKING:
     from driftband.analysis.comparison import Comparison
@@ -19,7 +19,6 @@ if TYPE_CHECKING:
     from driftband.tables.history import History
 
 _LONG_BYTES = 500_000  # A smaller file is done before a bar could be read.
-_AS_GIVEN = ("lead", "issued", "outcomes", "on", "missing", "time_format", "decimal", "sheet")
 
 File = Annotated[
     Path,
@@ -35,25 +34,43 @@ def _answer(text: str, *names: str, metavar: str | None = None) -> Any:
     return typer.Option(*names, metavar=metavar, help=text, rich_help_panel="What to answer")
 
 
-Column = Annotated[
-    list[str] | None,
-    _option("FIELD=NAME", "Read a column as a field, as in prediction=forecast or time=Date+Clock. Repeatable."),
-]
-Model = Annotated[list[str] | None, _option("NAME", "A model's column. Repeat it to key the rows by model.")]
-Lead = Annotated[str | None, _option("TIME", "Each forecast was made this long before its time: 24h, or 1 for a step.")]
-Issued = Annotated[str | None, _option("'D-1 12:00'", "Each day's forecasts were made at this local time.")]
-Outcomes = Annotated[Path | None, _option("FILE", "A second file that holds the outcomes.")]
-On = Annotated[list[str] | None, _option("COLUMN", "Join --outcomes on this column. Repeatable.")]
-Missing = Annotated[list[str] | None, _option("WORD", "Another word for a blank. Repeatable.")]
-TimeFormat = Annotated[
-    str | None, _option("FORMAT", "As in %d/%m/%Y %H:%M; or excel for serial days, %s for Unix time.")
-]
-Decimal = Annotated[str | None, _option("MARK", "The decimal mark, . or , where 1,234 leaves it open.")]
-Sheet = Annotated[str | None, _option("NAME", "The workbook's sheet.")]
+@dataclass
+class Reading:
+    """How to read the file."""
+
+    column: Annotated[
+        list[str] | None,
+        _option("FIELD=NAME", "Read a column as a field, as in prediction=forecast or time=Date+Clock. Repeatable."),
+    ] = None
+    model: Annotated[list[str] | None, _option("NAME", "A model's column. Repeat it to key the rows by model.")] = None
+    lead: Annotated[
+        str | None, _option("TIME", "Each forecast was made this long before its time: 24h, or 1 for a step.")
+    ] = None
+    issued: Annotated[str | None, _option("'D-1 12:00'", "Each day's forecasts were made at this local time.")] = None
+    outcomes: Annotated[Path | None, _option("FILE", "A second file that holds the outcomes.")] = None
+    on: Annotated[list[str] | None, _option("COLUMN", "Join --outcomes on this column. Repeatable.")] = None
+    missing: Annotated[list[str] | None, _option("WORD", "Another word for a blank. Repeatable.")] = None
+    time_format: Annotated[
+        str | None, _option("FORMAT", "As in %d/%m/%Y %H:%M; or excel for serial days, %s for Unix time.")
+    ] = None
+    decimal: Annotated[str | None, _option("MARK", "The decimal mark, . or , where 1,234 leaves it open.")] = None
+    sheet: Annotated[str | None, _option("NAME", "The workbook's sheet.")] = None
+
+    def __post_init__(self) -> None:
+        self._keywords = asdict(self)  # As Python's `backtest` takes them.
+        self._keywords["columns"] = _column_names(self._keywords.pop("column"))
+        self._keywords["model"] = self.model[0] if self.model and len(self.model) == 1 else self.model or None
+
+    def read(self, file: Path, settings: "StreamSettings") -> "History":
+        from driftband.loading import to_history
+
+        with progress_bar("Reading", long=_is_long(file)):
+            return to_history(file, settings, self._keywords)
 
 
 def backtest(
     file: File,
+    reading: Reading,
     out: Annotated[
         Path | None,
         typer.Option(metavar="FILE", help="Write the rows with their intervals: .csv, .csv.gz, .parquet or .jsonl."),
@@ -89,16 +106,6 @@ def backtest(
     long: Annotated[bool, _answer("Write --out with a row for each quantile, as forecast hubs do.", "--long")] = False,
     config: Config = None,
     stream: Annotated[str | None, typer.Option(metavar="NAME", help="Use this stream's settings.")] = None,
-    column: Column = None,
-    model: Model = None,
-    lead: Lead = None,
-    issued: Issued = None,
-    outcomes: Outcomes = None,
-    on: On = None,
-    missing: Missing = None,
-    time_format: TimeFormat = None,
-    decimal: Decimal = None,
-    sheet: Sheet = None,
     as_json: Json = False,
 ) -> None:
     """Replay a file without a database and print a summary."""
@@ -110,7 +117,6 @@ def backtest(
     from driftband.tables.hubverse import lengthen
     from driftband.tables.results import check_destination, check_format, write_results
 
-    options = _options(locals())
     loaded = load(config)
     settings = stream_settings(loaded.stream(stream), method=method, levels=level or None, timezone=timezone)
     asked = _quantiles(quantiles) if quantiles is not None else "hub" if long and not settings.quantiles else None
@@ -122,14 +128,14 @@ def backtest(
         raise typer.BadParameter("it is a form of --out; name that file too", param_hint="--long")
     if stream and stream not in loaded.streams and loaded.stream(stream) is loaded.defaults:
         typer.echo(f"driftband: the settings have no stream {stream!r}, so the defaults apply", err=True)
-    for destination, source in product(filter(None, [out, report]), filter(None, [file, outcomes])):
+    for destination, source in product(filter(None, [out, report]), filter(None, [file, reading.outcomes])):
         check_destination(destination, source)
     if out:
         check_format(out)
     if report and report.suffix.lower() not in (".html", ".htm"):
         raise typer.BadParameter("name a file that ends in .html", param_hint="--report")
 
-    history = _read(file, with_joint(settings) if joint else settings, options)
+    history = reading.read(file, with_joint(settings) if joint else settings)
     settings = with_joint(settings, history) if joint else settings
     with progress_bar("Replaying", len(history.order.events), long=_is_long(file)) as advance, compile_progress():
         result = simulate_runs(history, settings, only_total=total is not None, progress=advance)
@@ -143,44 +149,29 @@ def backtest(
 
         write_report(report, stream or file.name, result, summary, comparisons)
     if as_json:
-        _show(summary.to_dict() | ({"comparisons": comparisons} if compare else {}))
+        print_json(summary.to_dict() | ({"comparisons": comparisons} if compare else {}))
     else:
-        _show("\n\n".join(map(str, [summary, *(comparisons if compare else [])])))
+        say("\n\n".join(map(str, [summary, *(comparisons if compare else [])])))
 
 
 def import_file(
-    context: typer.Context,
+    options: OnEither,
     file: File,
+    reading: Reading,
     stream: Annotated[str, typer.Option(metavar="NAME", help="The stream to fill. It is created if it is new.")],
     revise: Annotated[bool, typer.Option("--revise", help="Correct outcomes that have changed.")] = False,
     keep_outcomes: Annotated[
         bool, typer.Option("--keep-outcomes", help="Leave the stream's outcomes where the file's differ.")
     ] = False,
-    url: Url = None,
-    database: Database = None,
-    config: Config = None,
-    column: Column = None,
-    model: Model = None,
-    lead: Lead = None,
-    issued: Issued = None,
-    outcomes: Outcomes = None,
-    on: On = None,
-    missing: Missing = None,
-    time_format: TimeFormat = None,
-    decimal: Decimal = None,
-    sheet: Sheet = None,
-    as_json: Json = False,
 ) -> None:
     """Replay a file into the service or a ledger, which ends up calibrated. It is safe to interrupt and run again."""
-    options = _options(locals())
-    with open_client(context, config, database, url, "fill") as client:
-        settings = client.settings(stream)
-        history = _read(file, settings, options)
+    with options.client("fill") as client:
+        history = reading.read(file, client.settings(stream))
         with progress_bar("Importing", len(history.order.steps)) as advance:
             imported = client.import_frame(
                 stream, history, revise=revise, keep_outcomes=keep_outcomes, progress=advance
             )
-    _show(imported if as_json else str(imported))
+    options.show(imported, str(imported))
 
 
 def _quantiles(text: str) -> list[float] | str:
@@ -199,13 +190,6 @@ def _compare(result: "Simulation") -> list["Comparison"]:
         return compare(result, advance)
 
 
-def _options(arguments: dict[str, Any]) -> dict[str, Any]:
-    """A command's options for reading, as the keywords that Python's `backtest` takes."""
-    models = arguments["model"] or [None]
-    options = {"columns": _column_names(arguments["column"]), "model": models if len(models) > 1 else models[0]}
-    return options | {name: arguments[name] for name in _AS_GIVEN}
-
-
 def _column_names(pairs: list[str] | None) -> dict[str, str]:
     names: dict[str, str] = {}
     for field, equals, name in (pair.partition("=") for pair in pairs or ()):
@@ -216,21 +200,3 @@ def _column_names(pairs: list[str] | None) -> dict[str, str]:
 
 def _is_long(file: Path) -> bool:
     return os.path.isfile(file) and file.stat().st_size > _LONG_BYTES  # noqa: PTH113 (Path.is_file can raise.)
-
-
-def _read(file: Path, settings: "StreamSettings", options: dict[str, Any]) -> "History":
-    from driftband.loading import to_history
-
-    with progress_bar("Reading", long=_is_long(file)):
-        return to_history(file, settings, options)
-
-
-def _show(result: object) -> None:
-    """Text as it is, and anything else as JSON."""
-    import msgspec
-
-    if isinstance(result, str):
-        encoding = sys.stdout.encoding or "utf-8"
-        print(result.encode(encoding, "backslashreplace").decode(encoding))
-    else:
-        print_json(msgspec.to_builtins(result))

@@ -6,6 +6,7 @@ import warnings
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import nullcontext
+from dataclasses import dataclass
 from io import BufferedReader
 from pathlib import Path
 from time import sleep
@@ -18,8 +19,8 @@ from driftband.model.errors import DriftbandError, InputError, plural
 from driftband.model.fields import OF_OUTCOME
 from driftband.model.rows import is_keyless, name_keyless
 from driftband.model.settings import parent_of
-from driftband_daemon.app.cli.options import Config, Json, Url, open_client
-from driftband_daemon.app.cli.output import plain, print_json, say
+from driftband_daemon.app.cli.options import OnEither
+from driftband_daemon.app.cli.output import plain
 
 if TYPE_CHECKING:
     from driftband.client.sync import Client
@@ -29,16 +30,17 @@ LINE_BYTES = 2**20
 _GZIP = b"\x1f\x8b"
 
 
+@dataclass(kw_only=True)
+class _Options(OnEither):
+    # Not from the environment: while a service restarts, this would take its SQLite file and keep it.
+    database: Annotated[str | None, typer.Option(metavar="URL", help="A ledger, in place of the service.")] = None
+
+
 def ingest(
-    context: typer.Context,
+    options: _Options,
     file: Annotated[Path, typer.Argument(help="JSON Lines, or - for standard input.", allow_dash=True)],
     stream: Annotated[str | None, typer.Option(metavar="NAME", help="For lines that have no `stream`.")] = None,
     revise: Annotated[bool, typer.Option("--revise", help="Let an outcome correct an earlier one.")] = False,
-    url: Url = None,
-    # Not from the environment: while a service restarts, this would take its SQLite file and keep it.
-    database: Annotated[str | None, typer.Option(metavar="URL", help="A ledger, in place of the service.")] = None,
-    config: Config = None,
-    as_json: Json = False,
 ) -> None:
     """Send each line, a prediction or an outcome or both, to the service or a ledger, in order and as it arrives.
 
@@ -53,14 +55,14 @@ def ingest(
         source = nullcontext(sys.stdin.buffer) if str(file) == "-" else file.open("rb")
     except OSError as error:
         raise DriftbandError(f"{file}: {error.strerror}") from None
-    with source as opened, open_client(context, config, database, url, "fill", retries=0) as client:
+    with source as opened, options.client("fill", retries=0) as client:
         for batch in _batches(cast(BufferedReader, opened)):
             totals.update(_send(client, batch, stream, revise))
-    if as_json:
-        print_json(dict(totals))
-    else:
-        stored = "Stored {predictions:,} predictions and {outcomes:,} outcomes"
-        say((stored + "; {duplicates:,} were there already, and {rejected:,} lines were rejected.").format(**totals))
+    text = (
+        "Stored {predictions:,} predictions and {outcomes:,} outcomes; "
+        "{duplicates:,} were there already, and {rejected:,} lines were rejected."
+    )
+    options.show(dict(totals), text.format(**totals))
 
 
 def _batches(source: BufferedReader) -> Iterator[list[tuple[int, bytes]]]:

@@ -2,52 +2,45 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from driftband.model.errors import DriftbandError
-from driftband_daemon.app.cli.options import Config, Database, Json, load_settings, require_ledger
-from driftband_daemon.app.cli.output import print_json, progress_bar, say
+from driftband_daemon.app.cli.options import Json, OnLedger, open_ledger, require_ledger
+from driftband_daemon.app.cli.output import progress_bar, show
 
 if TYPE_CHECKING:
     from driftband_daemon.ledger.database import Database as Ledger
 
 
-def migrate(config: Config = None, database: Database = None, as_json: Json = False) -> None:
+def migrate(options: OnLedger) -> None:
     """Create or upgrade the ledger's tables, and on Citus distribute them. `serve` does this too."""
-    from driftband_daemon.ledger import database as ledger
     from driftband_daemon.ledger import migrate as migrations
 
-    with closing(ledger.Database(load_settings(config, database).database.url)) as opened:
+    with open_ledger(options.settings().database.url) as opened:
         before, latest = migrations.revision(opened), migrations.latest()
         if before != latest or not opened.path:
             with _owned(opened):
                 before = migrations.migrate(opened)
-    if as_json:
-        print_json({"database": str(opened), "before": before, "schema": latest})
-    else:
-        say(f"{opened} is {'already' if before == latest else 'now'} at schema {latest}.")
+    text = f"{opened} is {'already' if before == latest else 'now'} at schema {latest}."
+    options.show({"database": str(opened), "before": before, "schema": latest}, text)
 
 
 def backup(
+    options: OnLedger,
     file: Annotated[Path, typer.Argument(help="Where to write the copy.", show_default=False)],
-    config: Config = None,
-    database: Database = None,
-    as_json: Json = False,
 ) -> None:
     """Copy a SQLite ledger consistently, even while the service runs."""
     from driftband_daemon.ledger import copy as backups
-    from driftband_daemon.ledger import database as ledger
 
-    with closing(ledger.Database(load_settings(config, database).database.url)) as opened:
+    with open_ledger(options.settings().database.url) as opened:
         backups.backup(opened, file)
-    if as_json:
-        print_json({"database": str(opened), "file": str(file), "bytes": file.stat().st_size})
-    else:
-        say(f"Copied {opened} to {file} ({file.stat().st_size / 1e6:,.1f} MB).")
+    size = file.stat().st_size
+    text = f"Copied {opened} to {file} ({size / 1e6:,.1f} MB)."
+    options.show({"database": str(opened), "file": str(file), "bytes": size}, text)
 
 
 def copy(
@@ -62,11 +55,10 @@ def copy(
     It refuses a ledger that is in use, so stop the service first.
     """
     from driftband_daemon.ledger import copy as copying
-    from driftband_daemon.ledger import database as ledger
 
     source, target = (name if "://" in name else f"sqlite:///{name}" for name in (source, target))
     require_ledger(source, "check FROM")
-    with closing(ledger.Database(source)) as reading, closing(ledger.Database(target)) as written:
+    with open_ledger(source) as reading, open_ledger(target) as written:
         if reading.url == written.url:
             raise DriftbandError("FROM and TO are the same database")
         if not reading.path:
@@ -74,11 +66,9 @@ def copy(
         total = 2 * copying.count_rows(reading)
         with _owned(reading), _owned(written), progress_bar("Copying", total=total) as advance:
             rows = copying.copy(reading, written, advance)
-    if as_json:
-        print_json({"from": str(reading), "to": str(written), "rows": rows, "checked": True})
-    else:
-        counts = ", ".join(f"{table}: {rows[table]:,}" for table in ("streams", "predictions", "outcomes"))
-        say(f"Copied {reading} to {written}, and checked every row ({counts}).")
+    counts = ", ".join(f"{table}: {rows[table]:,}" for table in ("streams", "predictions", "outcomes"))
+    text = f"Copied {reading} to {written}, and checked every row ({counts})."
+    show(as_json, {"from": str(reading), "to": str(written), "rows": rows, "checked": True}, text)
 
 
 @contextmanager

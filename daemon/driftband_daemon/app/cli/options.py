@@ -1,18 +1,22 @@
 """Options that several commands share, and the service or the ledger that they name."""
 
+import inspect
 import logging
+from collections.abc import Callable
 from contextlib import closing
+from dataclasses import dataclass, is_dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
 from driftband.model.errors import DriftbandError
-from driftband_daemon.app.cli.output import compile_progress
+from driftband_daemon.app.cli.output import compile_progress, show
 
 if TYPE_CHECKING:
     from driftband.client.sync import Client
     from driftband.model.settings import Settings
+    from driftband_daemon.ledger.database import Database as Ledger
 
 Config = Annotated[
     Path | None,
@@ -28,20 +32,89 @@ Database = Annotated[
         show_default="from the settings",
     ),
 ]
-Url = Annotated[
-    str | None,
-    typer.Option(
-        "--url",
-        metavar="URL",
-        envvar="DRIFTBAND_URL",
-        help="The running service. Its token is read from DRIFTBAND_TOKEN.",
-        show_default="from the settings",
-    ),
-]
 # What a command does to a ledger. One that fills it also creates it, and reads the settings as `serve` does.
 Access = Literal["read", "change", "fill"]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
 Stream = Annotated[str, typer.Argument(help="The stream's name.", show_default=False)]
+
+
+def with_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """Typer has no groups of options. It is shown the fields of a parameter that is a dataclass, in its place."""
+    own = inspect.signature(command).parameters
+    groups: dict[str, Any] = {name: one.annotation for name, one in own.items() if is_dataclass(one.annotation)}
+    members = {name: inspect.signature(group).parameters for name, group in groups.items()}
+    shown = [one for name, one in own.items() if name not in groups]
+    shown += [one for fields in members.values() for one in fields.values()]
+
+    def run(**values: Any) -> None:
+        made = {name: group(**{key: values.pop(key) for key in members[name]}) for name, group in groups.items()}
+        command(**values, **made)
+
+    run.__name__, run.__doc__ = command.__name__, command.__doc__
+    run.__annotations__ = {one.name: one.annotation for one in shown}
+    run.__signature__ = inspect.Signature([one.replace(kind=one.KEYWORD_ONLY) for one in shown])  # type: ignore[attr-defined]
+    return run
+
+
+@dataclass(kw_only=True)
+class OnLedger:
+    """The options of a command that works on the settings' ledger."""
+
+    config: Config = None
+    database: Database = None
+    as_json: Json = False
+
+    def settings(self) -> "Settings":
+        return load_settings(self.config, self.database)
+
+    def show(self, content: object, text: str) -> None:
+        show(self.as_json, content, text)
+
+
+@dataclass(kw_only=True)
+class OnEither(OnLedger):
+    """Those of a command that works on a service or a ledger."""
+
+    context: typer.Context
+    url: Annotated[
+        str | None,
+        typer.Option(
+            metavar="URL",
+            envvar="DRIFTBAND_URL",
+            help="The running service. Its token is read from DRIFTBAND_TOKEN.",
+            show_default="from the settings",
+        ),
+    ] = None
+
+    def client(self, access: Access, *, ledger_first: bool = False, retries: int | None = None) -> "Client":
+        """On the service or the ledger that the options name. The command line overrides the environment.
+
+        If they name neither, it is on the service at the settings' address or, with `ledger_first`, on the settings'
+        ledger if that exists.
+        """
+        from driftband.client.sync import Client
+
+        sources = [getattr(self.context.get_parameter_source(key), "name", "") for key in ("url", "database")]
+        if self.url and sources != ["ENVIRONMENT", "COMMANDLINE"]:
+            return Client(self.url, retries=retries)
+        settings = self.settings()
+        address = settings.database.url
+        if not self.database and not (ledger_first and _may_exist(address)):
+            return Client(settings.server.url(), retries=retries)
+
+        from driftband.model.settings import Settings
+        from driftband_daemon.app import local
+        from driftband_daemon.base import logs
+
+        logs.configure(logging.WARNING)
+        if access != "fill":
+            require_ledger(address)
+        if access == "read" or (access == "change" and self.config is None):
+            settings = Settings(has_file=False)  # A config.toml that happens to lie here must not replace the ledger's.
+        if access == "read":
+            return local.LocalClient(address, settings, read_only=True)
+        with compile_progress():
+            return local.connect(address, settings)
 
 
 def load_settings(
@@ -58,53 +131,17 @@ def load_settings(
     return replace(settings, server=replace(settings.server, **given), database=ledger)
 
 
-def open_client(
-    context: typer.Context,
-    config: Path | None,
-    database: str | None,
-    url: str | None,
-    access: Access,
-    *,
-    ledger_first: bool = False,
-    retries: int | None = None,
-) -> "Client":
-    """A client on the service or the ledger that the options name. The command line overrides the environment.
+def open_ledger(url: str) -> "closing[Ledger]":
+    from driftband_daemon.ledger import database
 
-    If they name neither, it is on the service at the settings' address or, with `ledger_first`, on the settings' ledger
-    if that exists.
-    """
-    from driftband.client.sync import Client
-
-    sources = [getattr(context.get_parameter_source(key), "name", "") for key in ("url", "database")]
-    if url and sources != ["ENVIRONMENT", "COMMANDLINE"]:
-        return Client(url, retries=retries)
-    settings = load_settings(config, database)
-    if not database and not (ledger_first and _may_exist(settings.database.url)):
-        return Client(settings.server.url(), retries=retries)
-
-    from driftband.model.settings import Settings
-    from driftband_daemon.app import local
-    from driftband_daemon.base import logs
-
-    logs.configure(logging.WARNING)
-    address = settings.database.url
-    if access != "fill":
-        require_ledger(address)
-    if access == "read" or (access == "change" and config is None):
-        settings = Settings(has_file=False)  # A config.toml that happens to lie here must not replace the ledger's.
-    with compile_progress():
-        return (
-            local.LocalClient(address, settings, read_only=True)
-            if access == "read"
-            else local.connect(address, settings)
-        )
+    return closing(database.Database(url))
 
 
 def require_ledger(url: str, cure: str = "name one with --database, or a service with --url") -> None:
     """Refuse a database that is not set up, or lacks this version's schema."""
-    from driftband_daemon.ledger import database, migrate
+    from driftband_daemon.ledger import migrate
 
-    with closing(database.Database(url)) as opened:
+    with open_ledger(url) as opened:
         revision = migrate.revision(opened)
     if revision is None:
         raise DriftbandError(f"there is no ledger at {opened}; {cure}")
@@ -113,7 +150,5 @@ def require_ledger(url: str, cure: str = "name one with --database, or a service
 
 
 def _may_exist(url: str) -> bool:
-    from driftband_daemon.ledger.database import parse_url
-
-    address = parse_url(url)
-    return address.drivername != "sqlite" or Path(address.database or "").exists()
+    with open_ledger(url) as opened:
+        return not opened.path or opened.path.exists()

@@ -8,12 +8,22 @@ from contextlib import ExitStack, contextmanager
 from functools import cache
 from typing import TYPE_CHECKING
 
+import msgspec
+
 if TYPE_CHECKING:
     from rich.progress import Progress
 
 
 def print_json(content: object) -> None:
-    print(json.dumps(content, indent=2))
+    print(json.dumps(msgspec.to_builtins(content), indent=2))
+
+
+def show(as_json: bool, content: object, text: str) -> None:
+    """A command's result, for a script or for a person."""
+    if as_json:
+        print_json(content)
+    else:
+        say(text)
 
 
 def plain(text: str) -> str:
@@ -22,7 +32,9 @@ def plain(text: str) -> str:
 
 
 def say(text: str) -> None:
-    print(plain(text))
+    """What the terminal's encoding lacks is spelled out too."""
+    encoding = sys.stdout.encoding or "utf-8"
+    print(plain(text).encode(encoding, "backslashreplace").decode(encoding))
 
 
 def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -4,32 +4,30 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
+import msgspec
 import typer
 
 from driftband.model import limits
 from driftband.model.errors import plural
-from driftband_daemon.app.cli.options import Config, Database, Json, Stream, Url, open_client
+from driftband_daemon.app.cli.options import OnEither, Stream
 from driftband_daemon.app.cli.output import print_json, print_table, say
 
 Row = dict[str, Any]
 SHOWN = 50  # Predictions in a history.
+_SHOWN_FIELDS = ("id", "series", "time", "horizon", "model", "prediction")
 MOST_FIRING, MOST_ENDED = 1_000, 10  # Alerts in a status.
 
 
 def status(
-    context: typer.Context,
+    options: OnEither,
     stream: Annotated[str | None, typer.Argument(help="One stream, in more detail.", show_default="all")] = None,
-    config: Config = None,
-    database: Database = None,
-    url: Url = None,
-    as_json: Json = False,
 ) -> None:
     """Show each stream's coverage, backlog and alarms, then the alerts that fire and the latest that ended."""
-    with open_client(context, config, database, url, "read", ledger_first=True, retries=0) as client:
+    with options.client("read", ledger_first=True, retries=0) as client:
         streams = [client.status(stream)] if stream else client.streams()
         alerts = client.alerts(stream=stream, firing=True, limit=MOST_FIRING)
         alerts += client.alerts(stream=stream, firing=False, limit=MOST_ENDED)
-    if as_json:
+    if options.as_json:
         print_json((streams[0] if stream else {"items": streams}) | {"alerts": alerts})
         return
     if not streams:
@@ -38,13 +36,13 @@ def status(
     columns = ["stream", "method", "settled", "pending", "unmatched", "level", "coverage", "recent", "width", "alarms"]
     print_table(columns, [row for one in streams for row in _status_rows(one)])
     for one in streams:
-        if one.get("overdue"):
+        if one["overdue"]:
             worst = ", ".join(f"{level['worst_case_coverage'] or 0:.1%}" for level in one["levels"])
             say(f"Overdue in {one['stream']}: {one['overdue']:,} outcomes. If they all missed, coverage is {worst}.")
         for run in one["incomplete"]:
             whose = " of ".join(filter(None, [run["issued_at"], run["series"]]))
             say(f"No total in {one['stream']}: the run {whose} lacks the horizons {run['lacks']}. {run['advice']}")
-        for label in one.get("missing_labels", ()):
+        for label in one["missing_labels"]:
             say(f"In {one['stream']}, the label `{label}` has stopped coming, so its rows fall into one group.")
         for empty in one["empty_sets"]:
             own = [entry for entry in one["classes"] if entry["level"] == empty["level"]][: None if stream else 3]
@@ -63,7 +61,7 @@ def status(
 
 
 def history(
-    context: typer.Context,
+    options: OnEither,
     stream: Stream,
     series: Annotated[str | None, typer.Option(help="Only this series.")] = None,
     horizon: Annotated[int | None, typer.Option(min=0, max=limits.HORIZON, help="Only this horizon.")] = None,
@@ -81,10 +79,6 @@ def history(
     out: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write the rows to a file: .csv, .csv.gz, .parquet or .jsonl.")
     ] = None,
-    config: Config = None,
-    database: Database = None,
-    url: Url = None,
-    as_json: Json = False,
 ) -> None:
     """Show a stream's latest predictions in order of issue, with their intervals and outcomes."""
     query: Row = {"series": series, "horizon": horizon, "id": id, "start": start, "end": end, "covered": covered}
@@ -94,38 +88,21 @@ def history(
         from driftband.tables.results import check_format, write_frame
 
         check_format(out)
-    with open_client(context, config, database, url, "read", ledger_first=True, retries=0) as client:
+    with options.client("read", ledger_first=True, retries=0) as client:
         items = client.history(stream, **query, frame="polars" if out else None)[:: -1 if query["newest_first"] else 1]
     if out:
         write_frame(out, items)
-    if as_json:
-        print_json({"file": str(out), "rows": len(items)} if out else {"items": items})
-    elif out:
-        say(f"Wrote {plural(len(items), 'row')} to {out}.")
-    elif not items:
-        say("No predictions match.")
+        options.show({"file": str(out), "rows": len(items)}, f"Wrote {plural(len(items), 'row')} to {out}.")
+    elif options.as_json or not items:
+        options.show({"items": items}, "No predictions match.")
     else:
-        fields = [
-            name
-            for name in ("id", "series", "time", "horizon", "model", "prediction")
-            if any(i.get(name) is not None for i in items)
-        ]
-        rows = [
-            [
-                *(item.get(name) for name in fields),
-                f"{part['level'] * 100:g}%",
-                _issued(part),
-                item["outcome"],
-                _verdict(item, part),
-            ]
-            for item in items
-            for part in item.get("intervals") or item["sets"]
-        ]
+        fields = [name for name in _SHOWN_FIELDS if any(item.get(name) is not None for item in items)]
+        rows = (row for item in items for row in _history_rows(item, fields))
         print_table([*fields, "level", "issued", "outcome", "verdict"], rows)
 
 
 def compare(
-    context: typer.Context,
+    options: OnEither,
     stream: Stream,
     baseline: Annotated[str | None, typer.Option(metavar="MODEL", help="The model to set the others against.")] = None,
     level: Annotated[float | None, typer.Option(help="One of the stream's levels.", show_default="the first")] = None,
@@ -133,24 +110,16 @@ def compare(
     horizon: Annotated[int | None, typer.Option(min=0, max=limits.HORIZON, help="Only this horizon.")] = None,
     start: Annotated[str | None, typer.Option("--from", metavar="TIME", help="The first time to take.")] = None,
     end: Annotated[str | None, typer.Option("--to", metavar="TIME", help="The first time not to take.")] = None,
-    config: Config = None,
-    database: Database = None,
-    url: Url = None,
-    as_json: Json = False,
 ) -> None:
     """Set a stream's models side by side, also in a traffic split, and say whether they differ by more than chance."""
-    import msgspec
-
     from driftband.analysis import models
 
-    with open_client(context, config, database, url, "read", ledger_first=True, retries=0) as client:
+    with options.client("read", ledger_first=True, retries=0) as client:
         items = client.models(
             stream, baseline=baseline, level=level, series=series, horizon=horizon, start=start, end=end
         )
-    if as_json:
-        print_json({"items": items})
-    else:
-        say("\n".join(models.table(msgspec.convert(items, list[models.ModelItem]))) if items else "No predictions yet.")
+    lines = models.table(msgspec.convert(items, list[models.ModelItem])) if items else ["No predictions yet."]
+    options.show({"items": items}, "\n".join(lines))
 
 
 def _source_state(source: Row) -> str:
@@ -159,9 +128,9 @@ def _source_state(source: Row) -> str:
         parts.append(
             f"last pulled at {source['last_success_at'][:19]}Z ({source['rows']:,} rows, {source['bad_rows']:,} bad)"
         )
-    if source.get("late_rows"):
+    if source["late_rows"]:
         parts.append(f"sweeps have found {source['late_rows']:,} late rows")
-    if source.get("sweep_error"):
+    if source["sweep_error"]:
         parts.append(f"the last sweep failed, because {source['sweep_error']}")
     if source["pulling_since"]:
         parts.append(f"pulling since {source['pulling_since'][:19]}Z")
@@ -179,8 +148,14 @@ def _status_rows(stream: Row) -> Iterator[list[object]]:
 
 def _alert_row(alert: Row) -> list[object]:
     started, ended = (f"{alert[key][:19]}Z" if alert[key] else "FIRING" for key in ("started_at", "ended_at"))
-    text = " When it ended: ".join(filter(None, [alert["summary"], alert.get("resolution")]))
+    text = " When it ended: ".join(filter(None, [alert["summary"], alert["resolution"]]))
     return [alert["stream"], alert["alarm"], alert["subject"] or None, started, ended, text]
+
+
+def _history_rows(item: Row, fields: list[str]) -> Iterator[list[object]]:
+    for part in item.get("intervals") or item["sets"]:
+        level = f"{part['level'] * 100:g}%"
+        yield [*map(item.get, fields), level, _issued(part), item["outcome"], _verdict(item, part)]
 
 
 def _issued(part: Row) -> str:

@@ -1,20 +1,17 @@
 """Commands that run the service or its work, or prepare for that."""
 
-import json
 import logging
-import os
 import re
 import signal
 import sys
-from contextlib import closing
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from driftband.model.errors import DriftbandError, plural
-from driftband_daemon.app.cli.options import Config, Database, Json, load_settings
+from driftband.model.errors import DriftbandError
+from driftband_daemon.app.cli.options import Config, Database, OnLedger, load_settings, open_ledger
 from driftband_daemon.app.cli.output import compile_progress, print_json, say
 from driftband_daemon.base.files import RULES_FILE
 
@@ -52,8 +49,7 @@ def serve(
 
 
 def run(
-    config: Config = None,
-    database: Database = None,
+    options: OnLedger,
     fail_on_alarm: Annotated[
         bool, typer.Option("--fail-on-alarm", help=f"Exit with status {ALARM_STATUS} while an alert is firing.")
     ] = False,
@@ -61,14 +57,13 @@ def run(
         Path | None,
         typer.Option(metavar="FILE.prom", help="Write the metrics, for node_exporter's textfile collector."),
     ] = None,
-    as_json: Json = False,
 ) -> None:
     """Pull each source, do all that is due, write each sink, and exit. It is `serve` for a scheduler.
 
     The exit status is 1 if any of that failed. The rest is done all the same, and the next run tries again.
     """
-    settings = load_settings(config, database)
-    if not (settings.has_file or database):
+    settings = options.settings()
+    if not (settings.has_file or options.database):
         raise DriftbandError(
             "there is no config.toml here; name the settings with --config, or a ledger with --database"
         )
@@ -85,7 +80,7 @@ def run(
             client.service.meters.write(metrics)
     finally:
         client.release()
-    if as_json:
+    if options.as_json:
         print_json({"items": streams, "alerts": firing, "failures": failures})
     else:
         for one in streams:
@@ -120,63 +115,14 @@ def precompile(config: Config = None) -> None:
     compile_for(settings)
 
 
-def check(config: Config = None, database: Database = None, as_json: Json = False) -> None:
+def check(options: OnLedger) -> None:
     """Validate the settings, say what they would change and delete, and try each source and sink. Changes nothing."""
-    settings = load_settings(config, database)
-    from msgspec import to_builtins
+    settings = options.settings()
+    from driftband_daemon.app import checking
 
-    from driftband_daemon.app.preview import effects
-    from driftband_daemon.base import clock
-    from driftband_daemon.http.tokens import Tokens
-    from driftband_daemon.jobs.settings import content_of, why_outdated
-    from driftband_daemon.jobs.sinks import ledger_name, try_sinks
-    from driftband_daemon.ledger import database as ledger
-    from driftband_daemon.ledger import migrate, stored_settings, streams
-    from driftband_daemon.sources.pull import try_sources
-
-    Tokens().load(settings.tokens)
-    content = content_of(settings)
-    with closing(ledger.Database(settings.database.url)) as opened:
-        if opened.path and not os.access(opened.path.parent, os.W_OK):
-            raise DriftbandError(f"the database {opened} cannot be opened: its folder is missing or not writable")
-        migrate.check_can_hold(opened)
-        revision, kinds, outdated, changes, owner = migrate.revision(opened), {}, None, None, ""
-        if revision == migrate.latest():
-            with opened.read() as connection:
-                kinds = {name: head.kind for name, head in streams.read_all(connection).items()}
-                owner = ledger_name(connection)
-                if settings.has_file:
-                    changes = effects(connection, content, clock.now())
-                    outdated = why_outdated(content, stored_settings.files(connection))
-    trials = try_sources(settings, kinds)
-    try_sinks(settings.sinks, owner, opened.path)
-    if as_json:
-        report = {"settings": "ok", "database": str(opened), "schema": revision, "latest_schema": migrate.latest()}
-        tried = {"sources": to_builtins(trials), "sinks": {name: sink.table for name, sink in settings.sinks.items()}}
-        print_json(report | tried | {"outdated": outdated, "changes": to_builtins(changes)})
-    else:
-        state = {None: "is empty; `serve` will set it up", migrate.latest(): "is reachable and up to date"}
-        say(f"The settings are valid.\nThe database {opened} {state.get(revision, 'will be migrated by `serve`')}.")
-        if outdated:
-            say(f"At a start, these settings would not be adopted: {outdated}.")
-        if changes is not None:
-            say(f"They change {plural(len(changes), 'stream')} in it.")
-        elif revision and settings.has_file:
-            say("To see what they would change, run `driftband migrate` and check again.")
-        for one in changes or ():
-            for key, value in one.new.items():
-                say(f"  {one.stream}: {key} from {json.dumps(one.old[key])} to {json.dumps(value)}")
-            if one.rebuilds:
-                say(f"  {one.stream} would be rebuilt.")
-            if one.new.get("retain"):
-                say(f"  {one.stream} would have {plural(one.deletes, 'row')} deleted by `retain`.")
-        for name, trial in trials.items():
-            found = f"{trial.predictions:,} predictions and {trial.outcomes:,} outcomes"
-            say(f"The source of {name} answers. Its first rows hold {found}.")
-            for problem in trial.bad_rows:
-                say(f"  {problem}")
-        for name, sink in settings.sinks.items():
-            say(f"The sink of {name} can write the table {sink.table}.")
+    with open_ledger(settings.database.url) as opened:
+        report = checking.check(settings, opened)
+    options.show(report, "\n".join(checking.in_words(report, settings.has_file)))
 
 
 def rules(
