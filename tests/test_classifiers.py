@@ -158,7 +158,9 @@ def test_ordinary_unevenness_raises_nothing_and_a_class_that_worsens_does():
 def test_a_class_that_no_prediction_names_gets_its_own_cure():
     history = drawn(np.random.default_rng(0), np.zeros((3000, 3)))
     history = history.with_columns(outcome=pl.when(pl.col("id") % 40 == 0).then(pl.lit("new")).otherwise("outcome"))
-    (episode,) = about_classes(history, per_class=True)
+    assert not about_classes(history, per_class=True)  # `auto` adopts it.
+    assert "set per_class" in about_classes(history)[0].summary
+    (episode,) = about_classes(history, method="aci", per_class=True)
     assert (episode.subject, "add it to their probabilities" in episode.summary) == ("class new", True)
 
 
@@ -205,3 +207,45 @@ def test_the_classes_alarms_and_tally_do_not_depend_on_batches():
         found.append((changes, list(state.pages())))
     assert found[0] == found[1]
     assert "class c1" in [change.subject for change in changes]
+
+
+def with_a_new_class(rows=1500):
+    """A third of the outcomes are of a class that has no column, and one is mistyped."""
+    random = np.random.default_rng(0)
+    chance = random.random(rows)
+    outcomes = np.where(random.random(rows) < 1 / 3, "new", np.where(random.random(rows) < chance, "a", "z"))
+    outcomes[7] = "nwe"
+    return pl.DataFrame({"id": range(rows), "probability_a": chance, "probability_z": 1 - chance, "outcome": outcomes})
+
+
+@pytest.mark.parametrize("per_class", [False, True])
+def test_a_class_that_no_row_names_is_learned(per_class):
+    result = driftband.backtest(history := with_a_new_class(), per_class=per_class, levels=[0.8, 0.9])
+    named = driftband.backtest(history.with_columns(probability_new=0), per_class=per_class, levels=[0.8, 0.9])
+    assert [level.coverage for level in result.summary.levels] == pytest.approx([0.8, 0.9], abs=0.03)
+    assert result.summary.levels[1].width == pytest.approx(named.summary.levels[1].width, rel=0.05)
+    sets = list(map(json.loads, result.frame["set_90"]))
+    inside = [outcome in own for outcome, own in zip(history["outcome"], sets, strict=True)]
+    assert inside == result.frame["covered_90"].to_list()
+    assert not any("nwe" in own for own in sets)
+
+
+def test_a_new_class_is_learned_alike_through_every_way_in(database_url, start, tmp_path):
+    history, monitor, replies = with_a_new_class(300).with_columns(time=pl.col("id")), Monitor(), []
+    expected = driftband.backtest(history, lead=5).frame  # So that the class is adopted while rows are pending.
+    rows = history.rows()
+    for id, first, last, _, _ in rows:
+        if id >= 5:
+            monitor.observe(id=id - 5, outcome=rows[id - 5][3])
+        replies.append(monitor.predict(id=id, probabilities={"a": first, "z": last}))
+        if id == 100:
+            monitor.save(tmp_path / "monitor")
+            monitor = Monitor.load(tmp_path / "monitor")
+    assert [reply["sets"][0]["classes"] for reply in replies] == list(map(json.loads, expected["set_90"]))
+    with Client(start().url) as client:
+        client.import_frame("s", history, lead=5)
+        stored, newest = client.history("s", frame="polars"), client.history("s")[-1]
+    columns = ["set_90", "covered_90", "calibrated_probability_a"]
+    assert_frame_equal(stored.select(columns), expected.select(columns), check_exact=True)
+    assert newest["calibrated_probabilities"] == replies[-1]["calibrated_probabilities"]
+    assert "new" in newest["sets"][0]["classes"]

@@ -123,7 +123,8 @@ class Calibrator:
         if self.kind == "class":
             classes = tuple(sorted(predictions.probabilities))
             corrected = np.full((shape[0], len(classes)), np.nan) if self.settings.method == "auto" else None
-            issued = Sets(classes, np.zeros((*shape, len(classes)), bool), np.zeros(shape, bool), corrected)
+            members, others = np.zeros((*shape, len(classes)), bool), np.zeros(shape, object)
+            issued = Sets(classes, members, np.zeros(shape, bool), corrected, others)
         else:
             issued = Intervals(np.zeros((*shape, 2)), np.zeros(shape, bool))
         if len(events := self._usable(predictions, events)):

@@ -1,6 +1,6 @@
 """What was issued for a batch of predictions, and how outcomes are judged against it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from itertools import compress
 from typing import Any
@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from driftband.engine.arrays import Array, Flags, Floats, Integers, Rows, take
+from driftband.engine.batch import Predictions
 from driftband.model.settings import StreamSettings
 
 Verdicts = NDArray[np.int8]  # One row per prediction, one column per level.
@@ -82,26 +83,52 @@ class Sets:
     members: Flags  # (predictions, levels, classes)
     warming: Flags
     probabilities: Floats | None = None  # (predictions, classes), as `auto` corrected them. NaN where there is none.
+    # (predictions, levels) of objects: a list of the set's members that are not among `classes`, or else 0.
+    others: Array | None = None
 
     def __getitem__(self, rows: Rows) -> "Sets":
-        corrected = None if self.probabilities is None else self.probabilities[rows]
-        return Sets(self.classes, self.members[rows], self.warming[rows], corrected)
+        corrected, others = (None if part is None else part[rows] for part in (self.probabilities, self.others))
+        return Sets(self.classes, self.members[rows], self.warming[rows], corrected, others)
+
+    def narrowed(self, predictions: Predictions) -> "Sets":
+        """The same sets with only the predictions' classes as columns, and probabilities only where a row names one."""
+        classes, given = predictions.classes()
+        own = np.isin(self.classes, classes)
+        rest, others = self.members[:, :, ~own], np.zeros(self.warming.shape, object)
+        names = list(compress(self.classes, ~own))
+        for row, level in np.argwhere(rest.any(axis=2)).tolist():
+            others[row, level] = list(compress(names, rest[row, level]))
+        corrected = None if self.probabilities is None else self.probabilities[:, own] + 0 * given
+        return Sets(classes, self.members[:, :, own], self.warming, corrected, others)
+
+    def with_others(self) -> Iterator[tuple[int, int, list[str]]]:
+        """The row and level of each set that has `others`, and those."""
+        if self.others is not None:
+            yield from ((row, level, self.others[row, level]) for row, level in np.argwhere(self.others).tolist())
 
     def judge(self, outcomes: Array) -> Verdicts:
         codes = class_codes(self.classes, outcomes)
         inside = self.members[np.arange(len(codes)), :, codes] & (codes >= 0)[:, None]
+        for row, level, names in self.with_others():
+            inside[row, level] |= outcomes[row] in names
         return np.where(inside, COVERED, OUTSIDE).astype(np.int8)
 
     def widths(self, sides: str, prediction: Floats) -> Floats:
         """The size of each set. NaN while warming up."""
-        return np.where(self.warming, np.nan, self.members.sum(axis=2, dtype=np.float64))
+        sizes = self.members.sum(axis=2, dtype=np.float64)
+        for row, level, names in self.with_others():
+            sizes[row, level] += len(names)
+        return np.where(self.warming, np.nan, sizes)
 
     def unbounded(self, sides: str) -> Flags:
         return self.warming
 
     def names(self) -> list[list[list[str]]]:
         """The classes in each set, by prediction and level."""
-        return [[list(compress(self.classes, flags)) for flags in row] for row in self.members.tolist()]
+        sets = [[list(compress(self.classes, flags)) for flags in row] for row in self.members.tolist()]
+        for row, level, names in self.with_others():
+            sets[row][level] = sorted(sets[row][level] + names)
+        return sets
 
 
 Issued = Intervals | Sets

@@ -1,7 +1,7 @@
 """Predictions with what they were issued, as a store holds them."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from itertools import pairwise
 
 import msgspec
@@ -134,11 +134,11 @@ def corrected_probabilities(predictions: Predictions, packed: list[bytes]) -> Fl
 
 def _sets(predictions: Predictions, packed: list[bytes], warming: Flags) -> Sets:
     rows = msgspec.json.decode(b"[" + b",".join(data.partition(b"\0")[0] for data in packed) + b"]")
-    codes = {name: code for code, name in enumerate(sorted(predictions.probabilities))}
     sets = [names for row in rows for names in row]
+    listed = [name for names in sets for name in names]
+    codes = {name: code for code, name in enumerate(sorted({*predictions.probabilities, *listed}))}
     members = np.zeros((len(sets), len(codes)), bool)
-    places = np.repeat(np.arange(len(sets)), list(map(len, sets)))
-    members[places, [codes[name] for names in sets for name in names]] = True
-    return Sets(
-        tuple(codes), members.reshape(*warming.shape, -1), warming, corrected_probabilities(predictions, packed)
-    )
+    members[np.repeat(np.arange(len(sets)), list(map(len, sets))), list(map(codes.__getitem__, listed))] = True
+    issued = Sets(tuple(codes), members.reshape(*warming.shape, -1), warming)
+    issued = issued.narrowed(predictions) if len(codes) > len(predictions.probabilities) else issued
+    return replace(issued, probabilities=corrected_probabilities(predictions, packed))

@@ -238,4 +238,5 @@ def _warnings(predictions: Predictions, outcomes: Array, settings: StreamSetting
     if settings.integer and predictions.kind == "number" and (fractions := np.count_nonzero(outcomes % 1 > 0)):
         yield f"The bounds are whole numbers, but some outcomes are not; there are {fractions:,}."
     if predictions.probabilities and (unnamed := set(outcomes.tolist()) - {"", *predictions.probabilities}):
-        yield f"Some outcomes, such as {quote(min(unnamed))}, have no column of probabilities, and count as misses."
+        fate = "are learned as new classes" if settings.method == "auto" else "count as misses"
+        yield f"Some outcomes, such as {quote(min(unnamed))}, have no column of probabilities, and {fate}."

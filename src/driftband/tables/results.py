@@ -15,7 +15,7 @@ import msgspec
 import numpy as np
 import polars as pl
 
-from driftband.engine.arrays import Array, Flags
+from driftband.engine.arrays import Array
 from driftband.engine.issued import COVERED, PROVISIONAL, UNJUDGED, Intervals, Issued, Sets, Verdicts
 from driftband.model.alarms import ENGINE_ALARMS
 from driftband.model.errors import DriftbandError
@@ -46,7 +46,7 @@ def result_columns(issued: Issued, settings: StreamSettings, verdicts: Verdicts 
             columns.append(pl.Series(f"lower_{name}", issued.bounds[:, index, 0]))
             columns.append(pl.Series(f"upper_{name}", issued.bounds[:, index, 1]))
         else:
-            columns.append(_sets(issued.classes, issued.members[:, index]).alias(f"set_{name}"))
+            columns.append(_sets(issued, index).alias(f"set_{name}"))
         if verdicts is not None:
             covered = pl.Series(f"covered_{name}", verdicts[:, index] == COVERED)
             columns.append(covered.scatter(np.flatnonzero(verdicts[:, index] == UNJUDGED), None))
@@ -110,10 +110,15 @@ def alarm_column(firing: Array) -> pl.Series:
     return pl.Series("alarms", texts, pl.Enum(texts)).gather(firing.astype(np.uint32))
 
 
-def _sets(classes: Sequence[str], members: Flags) -> pl.Series:
-    packed = np.packbits(members, axis=1).copy(order="C")
+def _sets(issued: Sets, level: int) -> pl.Series:
+    """As JSON, which is written once for each distinct set."""
+    members = issued.members[:, level]
+    is_plain = np.ones(len(members), bool) if issued.others is None else ~issued.others[:, level].astype(bool)
+    packed = np.packbits(np.column_stack([members, is_plain]), axis=1).copy(order="C")
     _, examples, codes = np.unique(packed.view(f"V{packed.shape[1]}").ravel(), return_index=True, return_inverse=True)
-    sets = [[classes[index] for index in np.flatnonzero(flags).tolist()] for flags in members[examples]]
+    others = np.flatnonzero(~is_plain)
+    codes[others] = len(examples) + np.arange(len(others))
+    sets = [names[level] for names in issued[np.concatenate([examples, others])].names()]
     return pl.Series([msgspec.json.encode(names).decode() for names in sets], dtype=pl.String).gather(codes)
 
 

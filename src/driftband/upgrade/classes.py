@@ -27,8 +27,9 @@ def upgrade_tickets(old: Array, length: int) -> Array | None:
     """Rows of bytes in the present layout, or None if these are not a classifier's."""
     from driftband.engine.recalibration import SHARED, TICKET
 
-    if length - old.shape[1] != TICKET.itemsize - _KEPT:
+    if length - old.shape[1] != TICKET.itemsize - _KEPT + 1:  # A last byte counts the adopted classes.
         return None
     head = np.zeros(len(old), TICKET)
     head["mixture"][:, SHARED], head["rest"] = 1, 1
-    return np.hstack([old[:, :_KEPT], head.view(np.uint8).reshape(len(old), -1)[:, _KEPT:], old[:, _KEPT:]])
+    added, last = head.view(np.uint8).reshape(len(old), -1)[:, _KEPT:], np.zeros((len(old), 1), np.uint8)
+    return np.hstack([old[:, :_KEPT], added, old[:, _KEPT:], last])

@@ -67,7 +67,8 @@ def describe(finding: Finding, settings: StreamSettings) -> Change:
     if not finding.test.promised:
         evidence["reference_coverage"] = 1 - finding.usual
         summary += f" and {1 - finding.usual:.0%} before"
-    if not finding.ending and finding.size > 0.5:
+    is_adopted = settings.method == "auto" and not settings.per_class  # Then naming it would not be enough.
+    if not finding.ending and finding.size > 0.5 and not is_adopted:
         summary += ". The predictions do not name it: add it to their probabilities, even at 0"
     elif not finding.ending and not settings.per_class:
         summary += ". To cover every class, set per_class = true"

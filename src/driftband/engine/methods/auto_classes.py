@@ -21,8 +21,9 @@ from driftband.engine.batch import PredictionRow, Predictions
 from driftband.engine.compiled import jit, kernel, unchecked
 from driftband.engine.events import settled_rows
 from driftband.engine.feedback import CONTROLS, ISSUED_COUNT, JUDGED
-from driftband.engine.issued import Issued, Sets, class_codes, true_classes
+from driftband.engine.issued import Issued, Sets, class_codes, fill, true_classes
 from driftband.engine.methods import IssuedRow, Method, aci
+from driftband.engine.new_classes import NewClasses
 from driftband.engine.ranks import scores_needed
 from driftband.engine.recalibration import TICKET, Recalibration
 from driftband.engine.scores import UNNAMED, ClassScore
@@ -44,6 +45,7 @@ _SHARE_MEMORY = 1000  # Outcomes over which a class's share is measured.
 _RECENT, _SEEN_AT = -2, -1  # A class's record ends with its faded count of outcomes, and the group's count at the last.
 _READY, _INSIDE = range(2)  # With `per_class`, a ticket holds these two bits for each level and class.
 _LEVELS, _STEPS, _THRESHOLDS, _ACI_TICKET = range(4)  # Rows of the kernel's scratch space.
+_PARTS = ("recalibration", "aci", "bits")  # Of a ticket: those that the kernels take.
 _ISSUE, _SETTLE, _ONE_GROUP = np.array([0]), np.array([~0]), np.array([0])
 
 
@@ -60,7 +62,9 @@ class AutoClasses(Method):
         self.arena, self.by_class = state.arena("scores"), ByClass(self.table)
         self.counts = state.table("group outcomes", np.int64)  # Only with `per_class`.
         bits = (levels, 2, math.ceil(limits.CLASSES / 8) * settings.per_class)
-        self.ticket = np.dtype([("recalibration", TICKET), ("aci", "f8", (JUDGED + levels,)), ("bits", "u1", bits)])
+        parts: list[Any] = [("recalibration", TICKET), ("aci", "f8", (JUDGED + levels,)), ("bits", "u1", bits)]
+        self.ticket = np.dtype([*parts, ("adopted", "u1")])
+        self.new = NewClasses(state, self.recalibration.classes.table)
         self.single: Any = _Single(self)
 
     def calibrators(self, predictions: Predictions) -> list[Array]:
@@ -68,10 +72,20 @@ class AutoClasses(Method):
 
     def replay(self, predictions: Predictions, outcomes: Array, events: Integers, tickets: Array, out: Issued) -> None:
         assert isinstance(out, Sets)
+        if (wider := self.new.replay(predictions, outcomes, events, tickets["adopted"])) is predictions:
+            return self._replay(predictions, outcomes, events, tickets, out)
+        classes, shape = tuple(sorted(wider.probabilities)), out.warming.shape
+        corrected = np.full((shape[0], len(classes)), np.nan)
+        sets = Sets(classes, np.zeros((*shape, len(classes)), bool), out.warming, corrected)
+        self._replay(wider, outcomes, events, tickets, sets)
+        np.logical_or.accumulate(sets.members, axis=1, out=sets.members)
+        return fill(out, np.arange(shape[0]), sets.narrowed(predictions))
+
+    def _replay(self, predictions: Predictions, outcomes: Array, events: Integers, tickets: Array, out: Sets) -> None:
         assert out.probabilities is not None
         rows, settled, keys = len(predictions), settled_rows(events), self.calibrators(predictions)
         codes, corrected = class_codes(out.classes, outcomes), out.probabilities
-        parts = [tickets[name].copy() for name in tickets.dtype.names or ()]  # A field is strided, unlike its copy.
+        parts = [tickets[name].copy() for name in _PARTS]  # A field is strided, unlike its copy.
         self.recalibration.replay(predictions, codes, events, parts[0], corrected)
         if self.settings.per_class:
             happened = true_classes(corrected[settled], codes[settled])
@@ -103,11 +117,12 @@ class _Single:
         self._method, self._ticket, self._compiled = method, np.zeros(1, method.ticket), cast(Any, None)
         self._bytes = self._ticket.view(np.uint8).data
         self._blank = bytes(self._bytes)
-        self._parts = [self._ticket[name] for name in method.ticket.names or ()]
+        self._parts = [self._ticket[name] for name in _PARTS]
         self._warming = np.zeros((1, len(method.levels)), bool)
 
     def issue(self, row: PredictionRow) -> IssuedRow:
         self._bytes[:] = self._blank
+        self._bytes[-1] = len(self._method.new.adopted())
         classes, corrected, members = self._replay(row, _ISSUE, None)
         inside, values = set[str](), list[Any]()
         if self._method.settings.contain_prediction:
@@ -116,19 +131,23 @@ class _Single:
         for flags in members[0].tolist():
             inside.update(compress(classes, flags))
             values.append(sorted(inside))
-        values.append(dict(zip(classes, corrected[0].tolist(), strict=True)))
+        named = zip(classes, corrected[0].tolist(), strict=True)
+        values.append({name: probability for name, probability in named if name in row.probabilities})
         return values, sum(flag << index for index, flag in enumerate(self._warming[0].tolist())), bytes(self._bytes)
 
     def learn(self, row: PredictionRow, ticket: bytes, outcome: str) -> None:
         self._bytes[:] = ticket
+        if outcome not in row.probabilities:
+            self._method.new.count(outcome)
         self._replay(row, _SETTLE, outcome)
 
     def _replay(
         self, row: PredictionRow, event: Integers, outcome: str | None
     ) -> tuple[tuple[str, ...], Floats, Flags]:
-        method, classes, write = self._method, tuple(sorted(row.probabilities)), outcome is not None
-        probabilities = np.array([list(map(row.probabilities.get, classes))], np.float64)
-        code = classes.index(outcome) if outcome in row.probabilities else -1
+        given = self._method.new.of_one(row.probabilities, self._bytes[-1])
+        method, classes, write = self._method, tuple(sorted(given)), outcome is not None
+        probabilities = np.array([list(map(given.get, classes))], np.float64)
+        code = classes.index(outcome) if outcome in given else -1
         codes, corrected = np.array([code]), np.empty((1, len(classes)))
         method.recalibration.replay_one(row, classes, event, probabilities, codes, self._parts[0], corrected)
         key = (row.horizon, *[(row.labels or {}).get(name, "") for name in method.settings.group_by])
