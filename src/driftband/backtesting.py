@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from driftband.analysis.simulation import Simulation, simulate_runs, with_joint, with_total
 from driftband.analysis.summary import Summary, breakdown, summarize
 from driftband.loading import to_history
-from driftband.model.config import to_settings
+from driftband.model.config import to_settings, to_total
 from driftband.model.errors import InputError
-from driftband.model.rows import is_frame, plain
+from driftband.model.rows import is_frame
 from driftband.model.settings import StreamSettings
 from driftband.tables.frames import like, result_names, with_results
 from driftband.tables.history import History
@@ -94,7 +94,7 @@ def backtest(
     settings = to_settings(settings, values)
     if isinstance(frame, list):
         raise InputError("expected a pandas or polars DataFrame, not list")
-    settings = settings if total is None else with_total(settings, plain(total))
+    settings = settings if total is None else with_total(settings, to_total(total))
     history = to_history(frame, with_joint(settings) if all_horizons else settings, options)
     settings = with_joint(settings, history) if all_horizons else settings
     result = simulate_runs(history, settings, only_total=total is not None)

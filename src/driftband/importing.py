@@ -142,12 +142,12 @@ class _Import:
         self.done += events
         return events
 
-    def refuse(self, kind: type[InputError], problem: str, step: int, stored: int) -> NoReturn:
+    def refuse(self, kind: type[InputError], problem: str, field: str | None, step: int, stored: int) -> NoReturn:
         """Raise an error that names the step's line, in the words of an import."""
         problem = problem.replace(REVISE_CURE, _CURES)
         problem += f"; the {stored:,} events before it were stored" if stored else "; nothing was imported"
         with self.history.locating():
-            raise kind(problem, row=max(step, ~step)) from None
+            raise kind(problem, field=field, row=max(step, ~step)) from None
 
     @contextmanager
     def refusing(self, steps: Integers, stored: int) -> Iterator[None]:
@@ -157,7 +157,7 @@ class _Import:
         except InputError as error:
             if error.row is None:
                 raise
-            self.refuse(type(error), error.problem, int(steps[error.row]), stored)
+            self.refuse(type(error), error.problem, error.field, int(steps[error.row]), stored)
 
     def _events(self, steps: Integers, at: Integers, waits: Flags) -> Events:
         learned = ~steps[steps < 0]
@@ -251,7 +251,8 @@ def send_history(
             stored = 0 if dry_run else table.done + error.stored
             if isinstance(row := error.problem.get("row"), int):
                 problem = error.problem["detail"].partition(": ")[2]
-                table.refuse(ConflictError if error.status == 409 else InputError, problem, int(steps[row]), stored)
+                kind, field = ConflictError if error.status == 409 else InputError, error.problem.get("field")
+                table.refuse(kind, problem, field, int(steps[row]), stored)
             after = f"; the {stored:,} events before it were stored" if stored else ""
             raise ServiceError(f"{error}{after}", error.status, error.problem) from None
         if (finished := table.note(dry_run, len(steps), batches.total(replies, *_COUNTS, "waiting"))) and progress:

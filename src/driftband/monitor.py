@@ -1,7 +1,7 @@
 """The engine in the user's own process: predict, observe, save and load."""
 
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from itertools import islice
 from os import PathLike
@@ -13,7 +13,7 @@ from driftband import monitor_file
 from driftband.engine.alarms.signals import OverdueFigures
 from driftband.engine.issued import COVERED
 from driftband.model.alarms import ACCEPTABLE, ENGINE_ALARMS
-from driftband.model.config import to_settings
+from driftband.model.config import to_settings, to_total
 from driftband.model.errors import InputError, SettingsError
 from driftband.model.records import Outcome, Prediction, to_records
 from driftband.model.rows import Row, gather, is_frame, to_path, to_rows
@@ -140,7 +140,7 @@ class Monitor:
         with self._lock, self._change() as store:
             store.flush()
             if total is not None:
-                if not isinstance(total, Iterable) or tuple(total) not in self.settings.totals:
+                if (total := to_total(total)) not in self.settings.totals:
                     raise InputError(f"this monitor's totals are {list(self.settings.totals)}", field="total")
                 store = store.total(Span(*total))
             head, engine, levels = store.head, store.engine() if store.head.kind else None, []

@@ -310,6 +310,15 @@ def test_whole_bounds_for_outcomes_that_are_not_whole_are_pointed_out():
     assert "The bounds are whole numbers, but some outcomes are not; there are 1." in summary.notes
 
 
+def test_one_level_or_range_needs_no_list():
+    assert Monitor(levels=95, quantiles=0.5, totals=(1, 7)).settings == stream_settings(
+        levels=[0.95], quantiles=[0.5], totals=[[1, 7]]
+    )
+    for total in (7, range(1, 8), "1-7"):
+        with pytest.raises(SettingsError, match="give the first and the last"):
+            backtest(forecasts(days=2), total=total)
+
+
 def test_a_backtest_with_totals_gives_them_beside_the_steps():
     frame = forecasts()
     both, sums = backtest(frame, totals=(1, 3), method="rolling"), backtest(frame, total=[[1, 3]], method="rolling")

@@ -57,6 +57,7 @@ def test_a_run_that_replaces_a_void_one_with_the_same_sum_has_a_new_total(servic
         observe(outcomes(4, 5))
     assert [item.get("void") for item in service.history(TOTAL)] == [1, None]
     assert sums(service) == [(10, 9)]
+    assert service.client.status("s", total=(1, 2))["stream"] == TOTAL
     assert [monitor.status((1, 2))[key] for key in ("predictions", "settled")] == [1, 1]
 
 

@@ -216,7 +216,7 @@ def test_arguments_of_the_wrong_type_are_named(client):
         (lambda: Client(spool=True), "expected a path"),
         (lambda: Monitor().save(None), "expected a path"),
         (lambda: Monitor.load(None), "expected a path"),
-        (lambda: Monitor().status(total=7), "this monitor's totals are"),
+        (lambda: Monitor().status(total=(1, 7)), "this monitor's totals are"),
     ]:
         with pytest.raises(DriftbandError, match=message):
             call()

@@ -127,7 +127,9 @@ def test_a_challengers_file_with_an_outcome_from_before_a_restatement(service, m
         import_frame, observe, status = calls
         import_frame(champion)
         observe(time=hour(90), outcome=-1, revise=True)
-        with pytest.raises(driftband.ConflictError, match=r"row 90: .* -1.0; .*--keep-outcomes.*nothing was imported"):
+        with pytest.raises(
+            driftband.ConflictError, match=r"row 90, column 'outcome'.* -1.0; .*--keep-outcomes.*nothing was imported"
+        ):
             import_frame(challenger)
         assert status()["predictions"] == 100
         with pytest.raises(driftband.DriftbandError, match="not both"):
@@ -165,7 +167,7 @@ def test_a_challengers_import_that_was_interrupted_settles_whole_when_it_is_run_
 def test_the_command_can_keep_the_streams_outcomes(start, send):
     service, frame = start(ROLLING), pl.DataFrame({"id": [1], "prediction": 0, "outcome": 1})
     send(service, frame)
-    with pytest.raises(driftband.InputError, match=r"line 2: .*--keep-outcomes"):
+    with pytest.raises(driftband.InputError, match=r"line 2, .*--keep-outcomes"):
         send(service, frame.with_columns(outcome=2))
     assert send(service, frame.with_columns(outcome=2, model=pl.lit("b")), "--keep-outcomes")["kept"] == 1
     assert [item["outcome"] for item in service.history("s")] == [1, 1]

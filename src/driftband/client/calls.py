@@ -16,11 +16,12 @@ from driftband.client.batches import check_outcomes, check_predictions, items, p
 from driftband.client.connection import Connection, Request, ServiceError, Steps
 from driftband.client.fallback import Fallback, KnownSettings
 from driftband.client.spool import Spool
+from driftband.model.config import to_total
 from driftband.model.errors import DriftbandError, InputError
 from driftband.model.fields import TIMES
 from driftband.model.records import Event
 from driftband.model.rows import Row, gather, is_frame, name_keyless, to_path, to_rows
-from driftband.model.settings import StreamSettings
+from driftband.model.settings import Span, StreamSettings
 from driftband.model.times import parse_time
 from driftband.model.voids import to_void, with_void
 
@@ -220,8 +221,10 @@ class Calls:
         return (yield from items("/v1/streams", {}))
 
     @call
-    def status(self, stream: str) -> Steps[Row]:
-        return dict((yield Request("GET", stream_path(stream))))
+    def status(self, stream: str, total: tuple[int, int] | None = None) -> Steps[Row]:
+        """The stream's counts, coverage and alarms, or those of its `total` over that range of horizons."""
+        name = stream if total is None else Span.of(to_total(total)).stream(stream)
+        return dict((yield Request("GET", stream_path(name))))
 
     @call
     def settings(self, stream: str) -> Steps[StreamSettings]:

@@ -2,9 +2,11 @@
 
 import difflib
 import json
+import operator
 import re
 import tomllib
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -116,6 +118,16 @@ def to_settings(base: StreamSettings | None, keywords: Mapping[str, Any]) -> Str
         raise SettingsError(f"a setting cannot be read: {error}") from None
 
 
+def to_total(total: Any) -> tuple[int, int]:
+    """One range of horizons, as `(1, 7)`, `[[1, 7]]` or `"1:7"`."""
+    with suppress(TypeError, ValueError, LookupError):
+        ends: Any = list(map(int, total.split(":"))) if isinstance(total, str) else total
+        first, last = map(operator.index, ends[0] if len(ends) == 1 else ends)
+        return first, last
+    example = "1:7" if isinstance(total, str) else "(1, 7); for several, give `totals`"
+    raise SettingsError(f"{total!r:.40} is not a range of horizons; give the first and the last, as in {example}")
+
+
 def refuse_retain_in_minutes(values: Mapping[str, Any], prefix: str = "") -> None:
     """`1m` is easily meant as a month, and what `retain` has deleted does not come back."""
     if isinstance(text := values.get("retain"), str) and (found := re.fullmatch(r"([0-9]+\.?[0-9]*) ?[mM]", text)):
@@ -160,6 +172,7 @@ def _stream(base: StreamSettings, values: object, prefix: str) -> StreamSettings
     merged = msgspec.structs.asdict(base) | _table(values, prefix)
     if merged["quantiles"] == "hub":
         merged["quantiles"] = HUB_QUANTILES
+    merged |= {key: [merged[key]] for key in ("levels", "quantiles") if type(merged[key]) in (int, float)}
     if isinstance(ends := merged["totals"], list | tuple) and ends and isinstance(ends[0], int):  # One range alone.
         merged["totals"] = [ends]
     if not isinstance(merged["source"], SourceSettings | None):
