@@ -12,8 +12,7 @@ from driftband.model.times import SECOND
 from driftband_daemon.jobs.maintenance import watch_streams
 from driftband_daemon.ledger import schema
 from driftband_daemon.notify import delivery, receivers
-from driftband_daemon.notify.delivery import LEASE, MIN_DURATION, REPEAT
-from driftband_daemon.notify.dispatcher import ORPHANS_KEPT
+from driftband_daemon.notify.delivery import LEASE, MIN_DURATION, ORPHANS_KEPT, REPEAT
 from tests.alerts.support import BAND, BROKEN, GIVEN, HEALTHY, announce, notify, settle
 from tests.support.programs import eventually, free_port
 from tests.support.streams import hour, sql

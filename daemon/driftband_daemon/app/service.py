@@ -2,14 +2,13 @@
 
 import contextlib
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from functools import partial
 
 import structlog
 
 from driftband.model.errors import DriftbandError
-from driftband.model.fields import Kind
-from driftband.model.settings import Settings, StreamSettings, parent_of, seconds
+from driftband.model.settings import Settings, parent_of, seconds
 from driftband.stream.precompile import compile_for, compile_kernels
 from driftband_daemon.base.errors import LedgerError
 from driftband_daemon.base.meters import Meters
@@ -24,15 +23,14 @@ from driftband_daemon.jobs.sinks import Sinks
 from driftband_daemon.ledger import outbox, streams
 from driftband_daemon.ledger.database import Database
 from driftband_daemon.ledger.migrate import migrate
+from driftband_daemon.ledger.schema import heads
 from driftband_daemon.notify import receivers
-from driftband_daemon.notify.dispatcher import Dispatcher
+from driftband_daemon.notify.delivery import Dispatcher
 from driftband_daemon.sources.puller import Puller
 from driftband_daemon.writes.health import Health
-from driftband_daemon.writes.transaction import StreamTransaction
 from driftband_daemon.writes.writer import Writer
 
 RETRY_SECONDS = 1
-_OF_API = ("settings",)  # The jobs of a replica that has no worker.
 _WHILE_CONNECTED = ("settings", "settle", "rebuild", "notify")  # With no server, the others wait for `finish`.
 
 log = structlog.get_logger()
@@ -96,7 +94,7 @@ class Service:
         """Compile the kernels, read every checkpoint, finish any rebuild, and start the schedule."""
         task = self.schedule.task("start")
         task.run(lambda task, now: compile_for(self.settings))
-        task.run(lambda task, now: task.each(self._streams(), self._load))
+        task.run(self._load_streams)
         self.schedule.task("rebuild").run(partial(maintenance.rebuild_streams, self.writer))
         with self._reloading:
             self._plan()
@@ -105,9 +103,7 @@ class Service:
     def prepare_for_job(self) -> None:
         """Start only the jobs that a caller may wait for. A stream's checkpoint is read when it is first used."""
         compile_for(self.settings)
-        for name, (every, job) in self._jobs().items():
-            if name in _WHILE_CONNECTED:
-                self.schedule.every(every, name, job)
+        self._plan(_WHILE_CONNECTED)
         self.ready.set()
 
     def finish(self, *, pull: bool = False) -> list[str]:
@@ -182,9 +178,10 @@ class Service:
             "counts": (maintenance.COUNT_EVERY, partial(maintenance.count_blocks, writer)),
         }
 
-    def _plan(self) -> None:
+    def _plan(self, only: Container[str] | None = None) -> None:
+        only = ("settings",) if self.role == "api" else only
         for name, (every, job) in self._jobs().items():
-            if not self.stopping.is_set() and (self.role != "api" or name in _OF_API):
+            if not self.stopping.is_set() and (only is None or name in only):
                 self.schedule.every(every, name, job)
 
     def _follow_settings(self, task: Task, now: int) -> None:
@@ -197,16 +194,13 @@ class Service:
 
     def _find_lookalikes(self, database: Database) -> None:
         with database.read() as connection:
-            heads = streams.read_all(connection)
-        self.lookalikes = frozenset(name for name, head in heads.items() if parent_of(name) and not head.total_of)
+            self.lookalikes = frozenset(filter(parent_of, streams.names_where(connection, heads.c.total_of.is_(None))))
 
-    def _streams(self) -> list[str]:
+    def _load_streams(self, task: Task, now: int) -> None:
+        def load(name: str) -> None:
+            engine = self.writer.run(name, lambda stream: stream.engine())
+            compile_kernels(engine.settings, engine.kind)
+
         with self.database.read() as connection:
-            return list(streams.read_all(connection))
-
-    def _load(self, name: str) -> None:
-        def load(stream: StreamTransaction) -> tuple[StreamSettings, Kind] | None:
-            return stream.head.kind and (stream.engine().calibrator.settings, stream.head.kind)
-
-        if in_use := self.writer.run(name, load):
-            compile_kernels(*in_use)
+            names = streams.names_where(connection, heads.c.kind.is_not(None))
+        task.each(names, load)

@@ -1,6 +1,8 @@
 """What this process measures of itself. The streams' metrics, from the ledger, are in `http.metrics`."""
 
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from prometheus_client import (
     CollectorRegistry,
@@ -19,53 +21,29 @@ _BUCKETS = (0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10, 30)
 
 class Meters:
     def __init__(self) -> None:
-        self.registry = registry = CollectorRegistry()
-        self._process = ProcessCollector(registry=registry)
-        self.request_duration = Histogram(
-            "driftband_request_duration_seconds",
-            "Time to answer an HTTP request.",
-            ["route", "token"],
-            buckets=_BUCKETS,
-            registry=registry,
+        self.registry = CollectorRegistry()
+        self._process = ProcessCollector(registry=self.registry)
+        ours: dict[str, Any] = {"namespace": "driftband", "registry": self.registry}
+        counter, gauge = partial(Counter, **ours), partial(Gauge, **ours)
+        times = partial(Histogram, buckets=_BUCKETS, **ours)
+        self.request_duration = times("request_duration_seconds", "Time to answer an HTTP request.", ["route", "token"])
+        self.request_errors = counter(
+            "request_errors_total", "HTTP requests refused or failed.", ["route", "code", "token"]
         )
-        self.request_errors = Counter(
-            "driftband_request_errors_total",
-            "HTTP requests refused or failed.",
-            ["route", "code", "token"],
-            registry=registry,
+        self.task_duration = times("task_duration_seconds", "Time to run a scheduled task.", ["task"])
+        self.task_errors = counter(
+            "task_errors_total", "Failures of a scheduled task, on one stream or as a whole.", ["task", "stream"]
         )
-        self.task_duration = Histogram(
-            "driftband_task_duration_seconds",
-            "Time to run a scheduled task.",
-            ["task"],
-            buckets=_BUCKETS,
-            registry=registry,
+        self.task_last_success = gauge(
+            "task_last_success_timestamp_seconds", "When a scheduled task last succeeded in this process.", ["task"]
         )
-        self.task_errors = Counter(
-            "driftband_task_errors_total",
-            "Failures of a scheduled task, on one stream or as a whole.",
-            ["task", "stream"],
-            registry=registry,
-        )
-        self.task_last_success = Gauge(
-            "driftband_task_last_success_timestamp_seconds",
-            "When a scheduled task last succeeded in this process.",
-            ["task"],
-            registry=registry,
-        )
-        self.task_interval = Gauge(
-            "driftband_task_interval_seconds", "Time between runs of a scheduled task.", ["task"], registry=registry
-        )
-        self.settings_loaded = Gauge(
-            "driftband_config_last_reload_successful",
-            "Whether the last attempt to load the settings file succeeded.",
-            registry=registry,
+        self.task_interval = gauge("task_interval_seconds", "Time between runs of a scheduled task.", ["task"])
+        self.settings_loaded = gauge(
+            "config_last_reload_successful", "Whether the last attempt to load the settings file succeeded."
         )
         self.settings_loaded.set(1)
-        self.settings_disagree = Gauge(
-            "driftband_settings_disagree",
-            "1 if this replica's settings file is not the one that the ledger follows.",
-            registry=registry,
+        self.settings_disagree = gauge(
+            "settings_disagree", "1 if this replica's settings file is not the one that the ledger follows."
         )
 
     def write(self, path: Path) -> None:

@@ -3,6 +3,7 @@
 import threading
 import time
 from collections.abc import Callable, Iterable
+from concurrent.futures import Future
 from typing import TypeVar
 
 import structlog
@@ -66,3 +67,17 @@ class Task:
             self.failures[stream] = str(error)
             trace = None if isinstance(error, DriftbandError) else error
             log.error("task_failed", task=self.name, stream=stream or None, cause=str(error), exc_info=trace)
+
+
+def in_own_thread(name: str, work: Callable[[], ResultT]) -> Future[ResultT]:
+    """For work that may hang. Unlike a pool's, this thread does not keep the process from ending."""
+    future: Future[ResultT] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except Exception as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, name=name, daemon=True).start()
+    return future

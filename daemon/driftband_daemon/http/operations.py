@@ -2,12 +2,10 @@
 
 import asyncio
 import contextlib
-import threading
-from collections.abc import Callable, Iterator
-from concurrent.futures import Future
+from collections.abc import Iterator
 from copy import copy
 from functools import cache, partial
-from typing import Any, TypeVar
+from typing import Any
 
 from msgspec import Struct
 from prometheus_client import generate_latest
@@ -16,12 +14,12 @@ from prometheus_client.registry import Collector
 from starlette.responses import Response
 
 from driftband_daemon.base.errors import LedgerError, UnavailableError
+from driftband_daemon.base.tasks import in_own_thread
 from driftband_daemon.http.routes import Call, Route
 from driftband_daemon.http.tokens import Grant
 from driftband_daemon.ledger.database import Database, assumed_down
 from driftband_daemon.reads.filters import Query
 
-ResultT = TypeVar("ResultT")
 PROBE_SECONDS = 2
 SLOW_SCRAPE_SECONDS = 0.25
 # By how names are escaped. Prometheus 3 asks for them as they are, and a band's labels must match its series'.
@@ -56,10 +54,11 @@ async def get_metrics(call: Call[Query]) -> Response:
     """Metrics in Prometheus's text format."""
     escaping = "allow-utf-8" if "escaping=allow-utf-8" in call.accept else "underscores"
     collect = partial(generate_latest, _Visible(call.service.meters.registry, call.grant), escaping)
-    scrape = _in_own_thread(collect)
+    # Not in the shared pool of threads, which reads fill up while the database is frozen.
+    scrape = asyncio.wrap_future(in_own_thread("scrape", collect))
     # A scrape of many streams is slow too, so only a database that does not answer a probe counts as down.
-    while not await _ends_within(scrape, SLOW_SCRAPE_SECONDS):
-        probe = _in_own_thread(partial(_reach, call.service.database))
+    while not (await asyncio.wait([scrape], timeout=SLOW_SCRAPE_SECONDS))[0]:
+        probe = asyncio.wrap_future(in_own_thread("probe", partial(_reach, call.service.database)))
         either: list[asyncio.Future[Any]] = [scrape, probe]
         await asyncio.wait(either, timeout=PROBE_SECONDS, return_when=asyncio.FIRST_COMPLETED)
         if not scrape.done() and not probe.done():
@@ -93,25 +92,6 @@ class _Visible(Collector):
 def _reach(database: Database) -> None:
     with contextlib.suppress(LedgerError), database.read():  # The scrape meets the same error.
         pass
-
-
-async def _ends_within(future: asyncio.Future[ResultT], seconds: float) -> bool:
-    await asyncio.wait([future], timeout=seconds)
-    return future.done()
-
-
-def _in_own_thread(work: Callable[[], ResultT]) -> asyncio.Future[ResultT]:
-    """Not in the shared pool of threads, which reads fill up while the database is frozen."""
-    future: Future[ResultT] = Future()
-
-    def run() -> None:
-        try:
-            future.set_result(work())
-        except Exception as error:
-            future.set_exception(error)
-
-    threading.Thread(target=run, name="scrape", daemon=True).start()
-    return asyncio.wrap_future(future)
 
 
 ROUTES = [

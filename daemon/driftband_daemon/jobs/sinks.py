@@ -108,10 +108,8 @@ class Sinks:
         with self._database.read() as connection:
             head = streams.read(connection, name)
             stored = predictions.find(connection, head.stream, numbers)
-            shown, editions = (
-                stored[(stored.void == 0) & ~stored.seed],
-                stored_settings.versions(connection, head.stream),
-            )
+            shown = stored[(stored.void == 0) & ~stored.seed]
+            editions = stored_settings.versions(connection, head.stream)
             return stored.number, items.table(connection, head, shown, editions, types)
 
     def _erased(self, stream: int, names: set[journal.Names]) -> set[journal.Names]:

@@ -5,13 +5,14 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, wait
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from driftband.engine.arrays import Integers
 from driftband.engine.batch import Outcomes, Predictions
 from driftband.model.errors import DriftbandError
 from driftband.model.fields import NO_TIME, Kind
 from driftband.model.settings import StreamSettings, seconds
+from driftband_daemon.base.tasks import in_own_thread
 from driftband_daemon.ledger.journal import Names
 from driftband_daemon.ledger.source_state import Progress
 
@@ -81,7 +82,7 @@ class Queries:
 
     def __init__(self, timeout: str) -> None:
         self._timeout = timeout
-        self._thread: threading.Thread | None = None
+        self._abandoned: Future[Any] | None = None
 
     def run(
         self,
@@ -91,25 +92,14 @@ class Queries:
         abort: Callable[[], None],
     ) -> ResultT:
         """`abort` tries to end the work. Until it has ended no other is started, or slow queries would pile up."""
-        if self._thread:
-            self._thread.join(1)
-            if self._thread.is_alive():
-                raise SourceError(f"a query that took longer than `timeout`, {self._timeout}, is still running")
-        result: Future[ResultT] = Future()
-
-        def run() -> None:
-            try:
-                result.set_result(work())
-            except Exception as error:
-                result.set_exception(error)
-
-        # A daemon thread, since a driver that hangs while it connects can only be left behind.
-        self._thread = threading.Thread(target=run, name="source-query", daemon=True)
-        self._thread.start()
+        if self._abandoned and not wait([self._abandoned], 1).done:
+            raise SourceError(f"a query that took longer than `timeout`, {self._timeout}, is still running")
+        result = in_own_thread("source-query", work)
         deadline = time.monotonic() + seconds(self._timeout)
         while not wait([result], 0.05).done:
             if cancelled.is_set() or time.monotonic() > deadline:
                 failure = SourceError(f"{doing()} took longer than `timeout`, {self._timeout}")
+                self._abandoned = result
                 abort()
                 raise InterruptedPullError if cancelled.is_set() else failure
         return result.result()

@@ -1,6 +1,7 @@
-"""A query's frame as the engine's columns: its good rows, each key once."""
+"""A query's frame as the engine's columns: its good rows, each key once, and its bad ones counted and named."""
 
 import dataclasses
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Generic, Self, TypeVar
 
@@ -10,6 +11,7 @@ import polars as pl
 from driftband.engine.arrays import Flags, Integers, Rows
 from driftband.engine.batch import Batch, Outcomes, Predictions, absent
 from driftband.engine.calibrator import Calibrator
+from driftband.model.errors import InputError
 from driftband.model.fields import CLOCKS, NO_TIME, TIMES, Kind
 from driftband.model.settings import StreamSettings
 from driftband.stream.deduplicate import differences
@@ -18,14 +20,59 @@ from driftband.tables.column_mapping import field_of
 from driftband.tables.columns import read_columns
 from driftband.tables.order import Clocks, first_rows, first_with_key
 from driftband.tables.outcomes import read_outcomes
-from driftband.tables.table import Hints, Table
+from driftband.tables.table import Hints, Table, quote
 from driftband.tables.timestamps import Timestamps, local_fields, read_times
-from driftband_daemon.sources.source import SourceError
-from driftband_daemon.sources.sql.faults import Faults
+from driftband_daemon.ledger.journal import Names
+from driftband_daemon.sources.source import MOST_NAMED, SourceError
 
+ResultT = TypeVar("ResultT")
+_KEYS = ("id", "series", "time", "horizon", "issued_at")
+_NEEDED_BY_SETTINGS = ("horizon", "issued_at", "prediction_lower", "prediction_upper", "prediction_scale")
 BatchT = TypeVar("BatchT", bound=Batch)
 UPDATED_AT = "updated_at"
 _HINTS = Hints(decimal=".", missing=None)  # Stated, so that a cell means the same whichever rows come with it.
+
+
+class Faults:
+    """The bad rows of one query's result."""
+
+    def __init__(self, query: str, frame: pl.DataFrame) -> None:
+        self.query, self.frame = query, frame
+        self.count, self.named, self.about = 0, list[str](), list[Names]()
+
+    def add(self, rows: Integers, field: str | None, problems: str | Sequence[str]) -> None:
+        self.count += len(rows)
+        # At most half the room for one problem, so that a common one does not hide the others.
+        for index, row in enumerate(rows[: (MOST_NAMED - len(self.named) + 1) // 2].tolist()):
+            cells = self.frame.row(row, named=True)
+            keys = ", ".join(f"{key} {quote(cells[key])}" for key in _KEYS if cells.get(key) is not None)
+            place = f"{self.query} row with {keys or 'no id and no time'}"
+            if column := _column(self.frame, field):
+                place += f", column {quote(column)}, value {'NULL' if cells[column] is None else quote(cells[column])}"
+            self.named.append(f"{place}: {problems if isinstance(problems, str) else problems[index]}")
+            self.about.append((str(cells.get("series") or "").strip(), str(cells.get("id") or "").strip()))
+
+    def read_good_rows(self, read: Callable[[pl.DataFrame], ResultT]) -> tuple[ResultT, Integers]:
+        """What `read` makes of the good rows, and which those are.
+
+        A column is read in the light of all its cells, as in whether the day comes first. So once a check has rejected
+        its rows, the others are read afresh.
+        """
+        rows = np.arange(self.frame.height)
+        while True:
+            try:
+                return read(self.frame[rows]), rows
+            except InputError as error:
+                if not error.rows:
+                    raise SourceError(f"the `{self.query}` query cannot be used: {error}") from None
+                if error.field in _NEEDED_BY_SETTINGS and not _column(self.frame, error.field):
+                    raise SourceError(f"the `{self.query}` query's column `{error.field}` is {error.problem}") from None
+                self.add(rows[list(error.rows)], error.field, error.problems())
+                rows = np.delete(rows, list(error.rows))
+
+
+def _column(frame: pl.DataFrame, field: str | None) -> str | None:
+    return next((name for name in frame.columns if field and (field_of(name) or name) == field), None)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -88,7 +135,10 @@ def _predictions(frame: pl.DataFrame, settings: StreamSettings, kind: Kind | Non
     first = first_with_key(batch, targets(batch))
     repeats = (first != np.arange(len(batch))) & ~keyless
     problem = "an earlier row has the same target, horizon and `issued_at`, with another value"
-    refuse_changed(pulled[repeats], batch[first[repeats]], problem)
+    again, named = pulled[repeats], np.zeros(repeats.sum(), bool)
+    for field, unlike in differences(again.batch, batch[first[repeats]]):
+        again.refuse(unlike & ~named, field, problem)
+        named |= unlike
     return pulled[~repeats & ~keyless]
 
 
@@ -126,14 +176,6 @@ def _outcomes(
     problem = "another row gives the same target another outcome, and no later `known_at` says which counts"
     pulled.refuse(disputed, "outcome", problem)
     return pulled[(first == np.arange(len(first))) & ~disputed], holds.to_numpy()
-
-
-def refuse_changed(pulled: Pulled[Predictions], others: Predictions, problem: str) -> None:
-    """Name each row that differs from the one at its place among `others`."""
-    named = np.zeros(len(others), bool)
-    for field, unlike in differences(pulled.batch, others):
-        pulled.refuse(unlike & ~named, field, problem)
-        named |= unlike
 
 
 def targets(*batches: Batch) -> Integers:
