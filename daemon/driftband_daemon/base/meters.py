@@ -2,7 +2,6 @@
 
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from prometheus_client import (
     CollectorRegistry,
@@ -23,9 +22,9 @@ class Meters:
     def __init__(self) -> None:
         self.registry = CollectorRegistry()
         self._process = ProcessCollector(registry=self.registry)
-        ours: dict[str, Any] = {"namespace": "driftband", "registry": self.registry}
-        counter, gauge = partial(Counter, **ours), partial(Gauge, **ours)
-        times = partial(Histogram, buckets=_BUCKETS, **ours)
+        counter = partial(Counter, namespace="driftband", registry=self.registry)
+        gauge = partial(Gauge, namespace="driftband", registry=self.registry)
+        times = partial(Histogram, namespace="driftband", registry=self.registry, buckets=_BUCKETS)
         self.request_duration = times("request_duration_seconds", "Time to answer an HTTP request.", ["route", "token"])
         self.request_errors = counter(
             "request_errors_total", "HTTP requests refused or failed.", ["route", "code", "token"]
