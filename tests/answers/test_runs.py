@@ -50,12 +50,13 @@ def test_the_backtest_and_its_report_count_runs(result):
         result, "model"
     )
     [shown] = content("", simulation, summary, compare(simulation)).levels
+    listed = {groups.by: groups.items for groups in shown.groups}
     for by in ("series", "model", "label_parity"):
-        groups = {group.value: (group.settled, round(group.coverage * group.settled)) for group in shown.groups[by]}
+        groups = {group.value: (group.settled, group.covered) for group in listed[by]}
         table = result.coverage(by).select(by, "settled", (pl.col("coverage") * pl.col("settled")).round())
         assert groups == {value: tuple(counts) for value, *counts in table.rows()} == by_hand(result, by)
     steps = dict(result.frame.group_by("horizon").agg(pl.col("covered_70").mean()).rows())
-    assert {group.value: group.coverage for group in shown.groups["horizon"]} == pytest.approx(steps)
+    assert {group.value: group.covered / group.settled for group in listed["horizon"]} == pytest.approx(steps)
     assert dict(result.coverage("horizon").select("horizon", "coverage").rows()) == pytest.approx(steps)
     rolling = {name: getattr(shown.coverage, name) for name in ("unit", "settled", "coverage")}
     assert last_window(rolling) == latest_runs(result, 40)

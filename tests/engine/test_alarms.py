@@ -155,7 +155,7 @@ def test_each_level_is_a_subject_of_its_own():
     assert 20_000 < fired.row < 20_300 < 22_000 < resolved.row < 23_000
     window = np.abs(errors[fired.row + 1 - fired.evidence["settled"] : fired.row + 1])
     assert fired.evidence["coverage"] == pytest.approx(np.mean(window <= 2.5758293))
-    assert f"over the last {len(window)} outcomes, against a level of 99%. It began at about" in fired.summary
+    assert f"over the last {len(window)} outcomes, against a level of 99%." in fired.summary
 
 
 def test_tripled_errors_raise_drift_under_auto_which_then_accepts_them():

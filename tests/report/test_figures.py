@@ -1,5 +1,7 @@
 """The numbers behind the sentence, the charts and the comparison."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import polars as pl
 import pytest
@@ -20,14 +22,24 @@ def backtest(columns, **values):
     return simulate(read_history(Table(pl.DataFrame(columns)), settings), settings)
 
 
+def alert(alarm, **evidence):
+    return SimpleNamespace(alarm=alarm, evidence=evidence)
+
+
+LOW = alert("coverage", level=0.9, coverage=0.25, settled=12)
+
+
 @pytest.mark.parametrize(
     ("settled", "coverage", "options", "ending"),
     [
         (500, 0.896, {}, "89.6% of the last 500 outcomes against a target of 90%: within normal variation."),
         (500, 0.85, {}, "lower than chance explains."),
-        (500, 0.85, {"dispersion": 6}, "within normal variation for misses that come in bursts."),
-        (500, 0.85, {"alarm": True}, "too low."),
-        (500, 0.9, {"alarm": True}, "the coverage alarm is firing."),
+        (500, 0.85, {"dispersion": 6}, "within normal variation."),
+        (500, 0.85, {"firing": [LOW]}, "too low."),
+        (500, 0.9, {"firing": [LOW]}, "but it fell to 25.0% in the 12 that raised the alarm."),
+        (500, 0.9, {"firing": [alert("coverage", level=0.5)]}, "within normal variation."),
+        (500, 0.9, {"firing": [alert("group", dimension="class", value="fraud")]}, "but too low for class fraud."),
+        (500, 0.9, {"firing": [alert("overdue")]}, "but outcomes are overdue."),
         (500, 0.97, {}, "more than was asked for."),
         (500, 1.0, {"unbounded": 1}, "100% of them were unbounded, and could not miss."),
         (1, 0.0, {}, "the only outcome against a target of 90%: too few to judge."),

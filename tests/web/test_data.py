@@ -2,10 +2,17 @@
 
 import json
 
+import msgspec
+import numpy as np
+import polars as pl
 import pytest
 
+from driftband import Client, backtest
+from driftband.analysis.comparison import compare
 from driftband.model.times import parse_time
+from driftband.report.document import content
 from driftband_daemon.reads import history, timeline, whatif
+from tests.answers.support import forecasts
 from tests.support.streams import ROLLING, checkpoint, hour, play, rounds, teach
 from tests.web.histories import decaying, load, shops, weather
 
@@ -122,6 +129,55 @@ def test_the_overview_and_the_page_judge_alike_and_say_since_when(start, databas
         250,
         0.84,
     )
+
+
+def test_the_sentence_and_the_groups_agree_and_allow_for_bursts_in_the_page_and_the_report(start):
+    """All but the last series are covered at the level, with misses in bursts of ten."""
+    service, rng = start(GIVEN), np.random.default_rng(0)
+    missed = np.repeat(rng.random((30, 60)) < np.append([0.1] * 29, 0.4)[:, None], 10, axis=1)
+    frame = pl.DataFrame(
+        BAND | {"series": f"s{series}", "time": hour(step), "outcome": 2 * int(miss)}
+        for (series, step), miss in np.ndenumerate(missed)
+    )
+    with Client(service.url) as client:
+        client.import_frame("s", frame)
+    independent = service.get("/v1/streams/s/coverage", by="series")["items"]
+    groups = service.get("/v1/page/s/groups", by="series")["items"]
+    short = [group["value"] for group in groups if group["covered"] < group["lower"] * group["settled"]]
+    assert short[0] == "s29"
+    assert len(short) <= 3 < sum(group["upper"] < 0.9 for group in independent)
+    for group in groups[:8]:
+        (level,) = service.get("/v1/page/s/outline", series=group["value"])["levels"]
+        assert level["selection"]["sentence"]["tone"] != "good" or group["value"] not in short
+    result = backtest(frame, method="given")
+    (reported,) = content("", result._simulation, result.summary, compare(result._simulation)).levels[0].groups
+    assert msgspec.to_builtins(reported.items) == groups
+
+
+def test_no_sentence_is_good_while_a_class_is_missed(start):
+    service, fraud = start(ROLLING), np.random.default_rng(0).random(3000) < 0.04
+    frame = pl.DataFrame({"probability_fraud": 0.04, "probability_ok": 0.96, "outcome": np.where(fraud, "fraud", "ok")})
+    with Client(service.url) as client:
+        client.import_frame("s", frame)
+    result = backtest(frame, method="rolling")
+    reported = content("", result._simulation, result.summary, compare(result._simulation)).levels[0].sentence
+    (line,) = service.get("/v1/page/overview")["items"]
+    for sentence in (line["judgement"]["sentence"], msgspec.to_builtins(reported)):
+        assert (sentence["tone"], sentence["verdict"]) == ("warning", "but too low for class fraud")
+    worst = service.get("/v1/page/s/groups", by="class")["items"][0]
+    assert (worst["value"], worst["alarms"], worst["settled"]) == ("fraud", ["group"], fraud.sum())
+
+
+def test_a_pick_of_joint_bands_is_judged_by_its_own_runs(start):
+    service = start(ROLLING)
+    with Client(service.url) as client:
+        client.configure("s", joint=[1, 3], levels=[0.7], totals=[[1, 3]])
+        client.import_frame("s", forecasts(days=60, series=2))
+    outline = service.get("/v1/page/s/outline", series="s1")
+    (level,) = outline["levels"]  # It never issued the level that it had at first.
+    for stream, judged in (("s", level["selection"]), ("s.total-1-3", outline["totals"]["s.total-1-3"])):
+        (own,) = service.get(f"/v1/streams/{stream}/coverage", series="s1")["items"]
+        assert (judged["settled"], judged["coverage"]) == (own["settled"], pytest.approx(own["coverage"]))
 
 
 def test_what_if_is_bounded_and_refuses_what_it_cannot_do(start, monkeypatch):

@@ -124,7 +124,7 @@ def test_pickers_and_zoom_are_kept_in_the_address(page, site):
 def test_a_failing_group_or_segment_leads_to_its_rows(page, site):
     page.goto(f"{site.url}/#/streams/shops/failures?level=0.9")
     expect(page.get_by_role("heading", level=2)).to_have_text(
-        ["Weak segments", "Coverage by horizon", "Coverage by offer", "Coverage by series"]
+        ["Weak segments", "Coverage by series", "Coverage by horizon", "Coverage by offer"]
     )
     offers = page.locator(".card", has_text="Coverage by offer")
     expect(offers.get_by_role("link")).to_have_text(["yes", "no", "6"])  # The last one leads to the pending rows.
@@ -186,7 +186,7 @@ def test_quantiles_are_a_fan_and_totals_stand_beside_their_parent(page, start):
     page.goto(service.url)
     expect(page.locator("tbody a")).to_have_text(["demand", "demand.total-1-3", "demand.s"])
     page.goto(f"{service.url}/#/streams/demand?horizon=2")
-    expect(page.locator(".sentence")).to_contain_text(re.compile("Whole stream Covering .* of all 80 runs"))
+    expect(page.locator(".sentence")).to_contain_text(re.compile("horizon 2 Covering .* of all 80 steps"))
     expect(page.get_by_text("Rolling coverage of single steps")).to_be_visible()
     issued = {entry["level"]: entry["value"] for entry in service.history("demand", horizon=2)[-1]["quantiles"]}
     drawn = traces(page)

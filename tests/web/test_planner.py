@@ -1,5 +1,7 @@
 """What a planner looks for: the latest run, its totals, and the series whose outcomes do not come."""
 
+import re
+from collections import Counter
 from datetime import date, timedelta
 
 import numpy as np
@@ -69,6 +71,13 @@ def test_the_latest_run_comes_first_with_its_total(planned, context):
         expect(page.locator(".run")).to_contain_text("over 29 November to 5 December")
         expect(page.locator(".run")).to_contain_text("It was")
 
+        expect(page.get_by_role("group", name="Range").get_by_role("button")).to_have_text(
+            ["Recent", "7d", "30d", "All", "Custom"]
+        )
+        page.get_by_role("button", name="7d").click()
+        expect(page.locator(".plot").first).to_have_accessible_name(re.compile("^9 predictions"))
+        expect(page.get_by_role("heading", name="Intervals and outcomes")).to_contain_text("horizon 1 of each run")
+
 
 def test_a_series_without_outcomes_heads_the_list_and_the_cards_follow_the_pick(planned, context):
     service, _ = planned
@@ -77,10 +86,18 @@ def test_a_series_without_outcomes_heads_the_list_and_the_cards_follow_the_pick(
         first = page.locator(".card", has_text="Coverage by series").locator("tbody tr").first
         expect(first).to_contain_text("silent")
         whole = page.locator(".card", has_text="Quantiles").inner_text()
-        first.get_by_role("link", name="420").click()
+        expect(page.locator(".sentence.warning")).to_contain_text("but outcomes are overdue for series silent.")
+        expect(first.get_by_role("link")).to_have_text(
+            ["silent", "420", overdue := str(service.status("s")["overdue"])]
+        )
+        first.get_by_role("link", name=overdue).click()
+        expect(page.get_by_role("button", name="Overdue")).to_have_attribute("aria-pressed", "true")
         expect(page.locator("tbody tr", has_text="silent").filter(has_text="pending")).to_have_count(25)
+        expect(page.locator("tbody td:nth-child(2)").first).to_contain_text("2026-12-0")  # No time yet to come.
         page.goto(f"{service.url}/#/streams/s/failures?series=north")
-        expect(page.locator(".sentence")).to_contain_text("north")
+        expect(page.locator(".sentence:not(.warning)")).to_contain_text("north")
+        expect(page.get_by_role("list", name="Alarms firing")).to_have_count(0)
+        expect(page.locator(".figures")).to_contain_text("Pending28none overdueLast outcome2026-12-10")
         expect(page.locator(".card", has_text="Quantiles")).not_to_have_text(whole, use_inner_text=True)
 
 
@@ -97,16 +114,45 @@ def test_a_tap_on_a_phone_shows_a_point_and_keeps_the_range(planned, context):
         assert page.url == address
 
 
-def test_the_report_has_the_latest_run_and_fits_a_phone(context, tmp_path):
-    driftband.backtest(forecasts(["north" * 40, "south"]), **SETTINGS).report(tmp_path / "report.html")
+@pytest.mark.parametrize("option", ["totals", "total"])
+def test_the_report_has_the_latest_run_and_its_total_and_fits_a_phone(context, tmp_path, option):
+    frame = forecasts(["north" * 40, "silent"])
+    driftband.backtest(frame, **SETTINGS, **{option: (1, 7)}).report(tmp_path / "report.html")
     with watched_page(context) as page:
         page.set_viewport_size({"width": 390, "height": 800})
         page.goto((tmp_path / "report.html").as_uri())
         assert run_traces(page)["pending"]["y"] == [160] * 5 + [173, 160]
+        expect(page.locator(".run")).to_contain_text(re.compile("over 11 to 17 December; .* the 1,133 predicted."))
+        expect(page.locator(".card", has_text="Coverage by series").locator("tbody tr").first).to_contain_text("silent")
         assert page.evaluate("document.documentElement.scrollWidth") == 390
 
 
 def test_a_plot_without_a_horizon_is_of_the_latest_run():
-    drawn = {trace.name: trace for trace in driftband.backtest(forecasts(), **SETTINGS).plot("north").data}
+    figure = driftband.backtest(forecasts(), **SETTINGS, totals=[[1, 7]]).plot("north")
+    drawn = {trace.name: trace for trace in figure.data}
     assert drawn["Prediction"].y.tolist() == [160] * 5 + [173, 160]
-    assert (len(drawn["Recent outcomes"].y), len(drawn["90% quantile"].y)) == (21, 7)
+    assert (len(drawn["Recent outcomes"].y), len(drawn["90% quantile"].y)) == (14, 7)
+    totals = driftband.backtest(forecasts(), **SETTINGS, total=(1, 7)).frame
+    upper = totals.filter(series="north", issued_at=LAST_DAY)["upper_90"].item()
+    words = f"<b>at most {upper:,.0f}</b> over 11 to 17 December; safety stock {upper - 1133:.4g}"
+    assert figure.layout.title.subtitle.text == f"Total at 90%: {words} above the 1,133 predicted."
+
+
+def test_groups_and_the_history_have_the_rows_that_the_status_counts_as_overdue(start, database_url):
+    service, lost = start(), np.random.default_rng(0).choice(420, 60)
+    frame = forecasts().with_columns(outcome=pl.when(~pl.int_range(pl.len()).is_in(lost.tolist())).then("outcome"))
+    frame = frame.with_columns(
+        outcome=pl.when(pl.col("outcome").is_not_null().all().over("series", "time")).then("outcome")
+    )
+    with driftband.Client(service.url) as client:
+        client.configure("s", **SETTINGS, timezone="Asia/Tokyo")
+        client.import_frame("s", frame)
+    for _ in ("before", "after an outcome has come"):
+        rows = service.history("s", overdue=True)
+        assert len(rows) == service.status("s")["overdue"] > 400
+        for by in ("series", "horizon"):
+            groups = service.get("/v1/page/s/groups", by=by)["items"]
+            assert Counter({group["value"]: group["overdue"] for group in groups}) == Counter(row[by] for row in rows)
+        service.observe("s", {"series": rows[99]["series"], "time": rows[99]["time"], "outcome": 160})
+    assert all(alert["summary"].endswith(" 00:00 JST.") for alert in service.get("/v1/alerts", firing=True)["items"])
+    assert [level["status"]["level"] for level in service.get("/v1/page/s/outline")["levels"]] == [0.9]

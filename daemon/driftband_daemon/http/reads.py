@@ -3,15 +3,28 @@
 from msgspec import Struct
 from starlette.responses import StreamingResponse
 
+from driftband.analysis.sampling_band import Groups
 from driftband.client.connection import ARROW
 from driftband_daemon.http.routes import Call, Route
-from driftband_daemon.reads import audit, coverage, history, models, outline, overview, status, timeline, whatif
+from driftband_daemon.reads import (
+    audit,
+    coverage,
+    history,
+    judgement,
+    models,
+    outline,
+    overview,
+    status,
+    timeline,
+    whatif,
+)
 from driftband_daemon.reads.audit import AlertsPage, AlertsQuery, AuditPage, AuditQuery
 from driftband_daemon.reads.coverage import CoverageItems, CoverageQuery
-from driftband_daemon.reads.filters import Query
+from driftband_daemon.reads.filters import FilterQuery, Query
 from driftband_daemon.reads.history import Chances, ExceedanceQuery, HistoryPage, HistoryQuery
+from driftband_daemon.reads.judgement import GroupsQuery
 from driftband_daemon.reads.models import Models, ModelsQuery
-from driftband_daemon.reads.outline import Names, Outline, OutlineQuery, SeriesQuery
+from driftband_daemon.reads.outline import Names, Outline, SeriesQuery
 from driftband_daemon.reads.overview import Overview, OverviewQuery
 from driftband_daemon.reads.status import Status
 from driftband_daemon.reads.timeline import Timeline, TimelineQuery
@@ -76,9 +89,14 @@ def get_overview(call: Call[OverviewQuery]) -> Overview:
     return found
 
 
-def get_outline(call: Call[OutlineQuery]) -> Outline:
+def get_outline(call: Call[FilterQuery]) -> Outline:
     """For the web page: a stream's status in words, and the choices that it offers."""
     return outline.read(call.service.database, call.stream, call.query)
+
+
+def get_groups(call: Call[GroupsQuery]) -> Groups:
+    """For the web page: the worst groups, with their pending and overdue rows and the range that chance allows."""
+    return judgement.read_groups(call.service.database, call.stream, call.query)
 
 
 def get_series(call: Call[SeriesQuery]) -> Names:
@@ -106,7 +124,8 @@ ROUTES = [
     Route("GET", "/v1/alerts", get_alerts, AlertsPage, AlertsQuery, filters=True),
     Route("GET", "/v1/audit", get_audit, AuditPage, AuditQuery, filters=True),
     Route("GET", "/v1/page/overview", get_overview, Overview, OverviewQuery, filters=True),
-    Route("GET", "/v1/page/{stream}/outline", get_outline, Outline, OutlineQuery),
+    Route("GET", "/v1/page/{stream}/outline", get_outline, Outline, FilterQuery),
+    Route("GET", "/v1/page/{stream}/groups", get_groups, Groups, GroupsQuery),
     Route("GET", "/v1/page/{stream}/series", get_series, Names, SeriesQuery),
     Route("GET", "/v1/page/{stream}/timeline", get_timeline, Timeline, TimelineQuery),
     Route("GET", "/v1/page/{stream}/whatif", get_whatif, WhatIf, WhatIfQuery),

@@ -95,9 +95,7 @@ class Counting(NamedTuple):
 
         regrouped = Verdicts()
         for (value, edition, missed), count in verdicts.items():
-            if name and column == "labels":
-                value = _labels(value).get(name.removeprefix("label_"))
-            regrouped[None if name is None or value in ("", NO_HORIZON) else value, edition, missed] += count
+            regrouped[group_of(name, value), edition, missed] += count
         return regrouped
 
     def furthest_misses(self, steps: Steps) -> Found:
@@ -187,6 +185,12 @@ def by_level(verdicts: Verdicts, editions: SettingsVersions) -> list[Count]:
                 covered[group, level] += 0 if missed >> bit & 1 else count
     order = sorted(settled, key=lambda key: (key[0] is not None, key[0] or 0, key[1]))
     return [Count(*key, settled[key], covered[key]) for key in order]
+
+
+def group_of(name: str | None, stored: Any) -> Group:
+    """From a row's value in the column that holds such groups."""
+    value = _labels(stored).get(name.removeprefix("label_")) if name and name.startswith("label_") else stored
+    return None if name is None or value in ("", NO_HORIZON) else value
 
 
 def _divides(period: int, steps: Steps) -> bool:

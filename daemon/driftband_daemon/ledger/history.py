@@ -51,6 +51,7 @@ class Filter:
     issued_stop: int | None = None
     void: bool | None = False  # Only the void rows, or none of them. None takes both.
     pending: bool = False  # Leave out the settled rows.
+    latest: Mapping[int, int] | None = None  # For each horizon to take, the last number.
     outcome_class: str | None = None
     id_contains: str | None = None
     counted: bool = False  # Only the rows that have a `counted_verdict`.
@@ -153,6 +154,8 @@ def tests(connection: Connection, stream: int, editions: SettingsVersions, wante
         found.append(row.number >= wanted.first)
     if wanted.last is not None:
         found.append(row.number <= wanted.last)
+    if wanted.latest:
+        found.append(row.number <= case(dict(wanted.latest), value=row.horizon, else_=-1))
     if wanted.outcome_class is not None:
         found.append(CLASS.in_([wanted.outcome_class]))
     if wanted.covered is not None:

@@ -1,28 +1,32 @@
-"""Reads a history of any length for a chart: exact counts along the axis, and the rows worth drawing."""
+"""Reads a history of any length for the page: exact counts along the axis or by group, and the rows worth drawing."""
 
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
+from msgspec import structs
 from sqlalchemy import Connection, Select, bindparam, func, literal_column, select
 
 from driftband.analysis.charts import SLICES, Axis, ChartRows, extremes, fan_of
-from driftband.analysis.trend import Counts
-from driftband.engine.arrays import Array, Flags, Floats, Integers
+from driftband.analysis.sampling_band import LATEST, Firing, Group, Unit, dispersion_of_rows
+from driftband.analysis.trend import Counts, unit_of
+from driftband.engine.arrays import Array, Flags, Floats, Integers, texts
 from driftband.engine.batch import Predictions, absent
-from driftband.model.fields import NO_HORIZON
+from driftband.model.fields import NO_HORIZON, NO_TIME
+from driftband.model.settings import StreamSettings
 from driftband.stream.stored import PENDING, Stored
 from driftband_daemon.ledger import block_counts, history, outcomes
-from driftband_daemon.ledger.coverage import Counting, Steps
+from driftband_daemon.ledger.coverage import Counting, Steps, Verdicts, group_of
 from driftband_daemon.ledger.history import Filter, Test, row
 from driftband_daemon.ledger.schema import BLOCK_BITS, blocks
 from driftband_daemon.ledger.stored_settings import SettingsVersions
 from driftband_daemon.ledger.streams import Head
+from driftband_daemon.reads import filters
+from driftband_daemon.reads.filters import FilterQuery
 
-_LATEST = 5_000  # Rows that stand for the stream as it is now.
 _PART = 20_000  # Rows in memory at a time.
 _SAMPLED_BLOCKS = 240
 _HASH_RANGE = 2**31 - 1
@@ -45,11 +49,6 @@ def extent(connection: Connection, head: Head) -> Extent:
     return Extent("row", (0, max(head.issued - 1, 0)))
 
 
-def latest_horizons(connection: Connection, head: Head) -> set[int]:
-    query = select(row.horizon).where(row.stream == head.stream, ~row.seed, row.void + 0 == 0)
-    return set(connection.scalars(query.order_by(row.number.desc()).limit(_LATEST)))
-
-
 @dataclass(frozen=True)
 class Selected:
     """The rows that a filter selects, among those issued at its level."""
@@ -59,6 +58,19 @@ class Selected:
     editions: SettingsVersions
     wanted: Filter
     axis: Axis
+
+    @classmethod
+    def of(cls, connection: Connection, name: str, query: FilterQuery) -> "Selected":
+        head, editions, wanted = filters.select(connection, name, query)
+        return cls(connection, head, editions, wanted, extent(connection, head).axis)
+
+    @property
+    def settings(self) -> StreamSettings:
+        return self.editions[self.head.edition]
+
+    def at_level(self) -> "Selected":
+        """At the filter's level or, without one, at the first in force."""
+        return self.where(level=self.wanted.level or self.settings.levels[0])
 
     def where(self, **changes: Any) -> "Selected":
         return replace(self, wanted=replace(self.wanted, **changes))
@@ -92,6 +104,59 @@ class Selected:
         bits = self._bits()
         return sum(count for (_, edition, _), count in self.counting().by(None).items() if edition in bits)
 
+    def concerns(self, alert: Firing) -> bool:
+        """Whether these rows can be among those that the alert is about."""
+        return all(self._matches(alert))
+
+    def is_subject_of(self, alert: Firing) -> bool:
+        return self.concerns(alert) and bool(self._matches(alert))
+
+    def _matches(self, alert: Firing) -> list[bool]:
+        """For each field that both the alert and the filter name, whether they agree."""
+        named = {"model": alert.evidence.get("model"), alert.evidence.get("dimension"): alert.evidence.get("value")}
+        pairs = ((named.get(field), getattr(self.wanted, field)) for field in BandKey._fields)
+        return [theirs == str(ours) for theirs, ours in pairs if None not in (theirs, ours)]
+
+    def misses(self, most: int, *columns: Any) -> tuple[Flags, list[Any]]:
+        """Of the latest rows that coverage counts, in order of issue: whether each missed, and these columns."""
+        verdict, bits = history.counted_verdict(self.editions, self.wanted), self._bits()
+        found = self.where(counted=True).newest(most, verdict, row.edition, *columns)[::-1]
+        missed = np.array([own[0] & bits[own[1]] for own in found], bool)
+        return missed, list(zip(*found, strict=True))[2:] or [()] * len(columns)
+
+    def dispersions(self, by: str | None = None) -> Callable[[Any], float]:
+        """For any group, over its rows among the latest. Without `by`, all are in the group None."""
+        key = history.CLASS if by == "class" else row.labels if by and by.startswith("label_") else row[by or "stream"]
+        missed, (series, ids, times, keys) = self.misses(LATEST, row.series, row.id, row.time, key.label("own"))
+        groups = np.array([group_of(by, value) for value in keys], object)
+        columns = texts(series), texts(ids), np.array([NO_TIME if time is None else time for time in times], np.int64)
+        return lambda group: dispersion_of_rows(*(column[groups == group] for column in (*columns, missed)))
+
+    def dispersion(self) -> float:
+        return self.dispersions()(None)
+
+    def groups(self, by: str | None) -> dict[Any, Group]:
+        """Their counts. Pending rows are single predictions, also where coverage counts runs."""
+        found, bits = defaultdict[Any, Group](lambda: Group(None)), self._bits()
+        for (value, edition, missed), count in (verdicts := self.counting().by(by)).items():
+            if missed is not None and edition in bits:
+                found[value].settled += count
+                found[value].covered += 0 if missed & bits[edition] else count
+        if by != "class":  # A pending row has none yet.
+            steps = self.where(single_steps=True)
+            for value, count in _pending(steps.counting().by(by) if self.counts_runs() else verdicts):
+                found[value].pending += count
+            for part in filters.overdue_parts(self.connection, self.head, steps.wanted):
+                for value, count in _pending(steps.counting()._replace(wanted=part).by(by)):
+                    found[value].overdue += count
+        return {value: structs.replace(group, value=value) for value, group in found.items()}
+
+    def counts_runs(self) -> bool:
+        return bool(history.counted_by_run(self.editions, self.wanted))
+
+    def unit(self) -> Unit:
+        return unit_of(self.settings, self.wanted.counts_steps())
+
     def count(self, span: tuple[float, float]) -> Counts:
         """The verdicts in equal slices of the span."""
         steps, bits = self._steps(span), self._bits()
@@ -103,7 +168,7 @@ class Selected:
                     settled[index] += count
                     missed[index] += count if verdict & bits[edition] else 0
         used = np.flatnonzero(rows)
-        at = np.minimum((steps.start + (used + 0.5) * steps.length) / self._unit(), span[1])
+        at = np.minimum((steps.start + (used + 0.5) * steps.length) / self._scale(), span[1])
         return Counts(at, np.array(settled)[used], np.array(missed)[used])
 
     def furthest_misses(self, span: tuple[float, float]) -> Integers:
@@ -127,12 +192,12 @@ class Selected:
     def counting(self) -> Counting:
         return Counting(self.connection, self.head, self.editions, self.wanted)
 
-    def _unit(self) -> int:
+    def _scale(self) -> int:
         return 1000 if self.axis == "time" else 1
 
     def _steps(self, span: tuple[float, float]) -> Steps:
         """A spare slice at each end takes what rounding puts outside the span."""
-        start, stop = (round(end * self._unit()) for end in span)
+        start, stop = (round(end * self._scale()) for end in span)
         length = max(stop - start, 0) // (SLICES - 2) + 1
         return Steps(start - length, length, by_number=self.axis == "row", exact=False)
 
@@ -151,7 +216,12 @@ class Selected:
 
     def _tests(self) -> list[Test]:
         tests, having = history.tests(self.connection, self.head.stream, self.editions, self.wanted), self._bits()
-        return tests if len(having) == len(self.editions) else [*tests, row.edition.in_(having)]
+        is_any = self.wanted.level is None or len(having) == len(self.editions)
+        return tests if is_any else [*tests, row.edition.in_(having)]
+
+
+def _pending(verdicts: Verdicts) -> Iterator[tuple[Any, int]]:
+    return ((value, count) for (value, _, missed), count in verdicts.items() if missed is None)
 
 
 class BandKey(NamedTuple):
@@ -169,6 +239,13 @@ class BandKey(NamedTuple):
         return flags
 
 
+def first_from(rows: Selected, column: Any, number: int) -> int | None:
+    """The column's value in the prediction with this number or, if that is gone, in the next."""
+    query = select(column).where(row.stream == rows.head.stream, row.number >= number).order_by(row.number)
+    value: int | None = rows.connection.scalar(query.limit(1))
+    return value
+
+
 def outcomes_of(connection: Connection, head: Head, stored: Stored) -> Array:
     found = outcomes.find(connection, head.stream, stored.predictions, head.kind)
     values = absent("labels" if head.kind == "class" else "outcome", len(stored))
@@ -184,7 +261,7 @@ def places(stored: Stored, axis: Axis) -> Floats:
 def as_issued(selected: Selected, stored: Stored) -> ChartRows:
     """Of the rows that were issued at the selection's level."""
     values, level = outcomes_of(selected.connection, selected.head, stored), selected.wanted.level
-    parts, at, fan = [], places(stored, selected.axis), fan_of(selected.editions[selected.head.edition].quantiles)
+    parts, at, fan = [], places(stored, selected.axis), fan_of(selected.settings.quantiles)
     for rows, settings, issued in stored.by_edition(selected.editions):
         if level in settings.levels:
             bit, settled = settings.levels.index(level), stored.missed[rows] != PENDING

@@ -1,14 +1,12 @@
 """Coverage over time or by group, with its uncertainty."""
 
-from collections import Counter
 from dataclasses import replace
-from statistics import median_low
-from typing import Annotated, Any
+from typing import Annotated
 
 from msgspec import UNSET, Meta, Struct, UnsetType
 
-from driftband.analysis.sampling_band import wilson
-from driftband.analysis.trend import Unit, unit_of
+from driftband.analysis.sampling_band import Unit, wilson
+from driftband.analysis.trend import unit_of
 from driftband.model.settings import seconds
 from driftband.model.times import SECOND, format_time
 from driftband_daemon.base.errors import MalformedError
@@ -28,9 +26,6 @@ class CoverageQuery(FilterQuery, kw_only=True):
         | None
     ) = None
     limit: Annotated[int, Meta(ge=1, description="Of groups, the worst so many.")] | None = None
-    pending: Annotated[bool, Meta(description="With `by`: count the pending rows, and list groups with no others.")] = (
-        False
-    )
 
 
 class Coverage(Struct, kw_only=True):
@@ -44,8 +39,6 @@ class Coverage(Struct, kw_only=True):
     coverage: float | None
     lower: float
     upper: float
-    pending: int | UnsetType = UNSET
-    lagging: Annotated[bool, Meta(description="Far more of it is pending than of the others.")] | UnsetType = UNSET
 
 
 class CoverageItems(Struct):
@@ -65,28 +58,10 @@ def read(database: Database, name: str, query: CoverageQuery) -> CoverageItems:
         rows = Counting(connection, head, editions, wanted)
         counts = coverage.by_level(rows.along(Steps(0, step)) if step else rows.by(query.by), editions)
         items = [_item(count, query, step) for count in counts if wanted.level in (None, count.level)]
-        if query.by and query.pending:
-            _add_pending(items, rows._replace(wanted=replace(wanted, single_steps=True)), query.by)
     if query.by:  # By how far even the most hopeful figure falls short, so that small groups do not crowd the top.
-        items = sorted(items, key=lambda item: (item.lagging is not True, item.upper - item.level))[: query.limit]
+        items = sorted(items, key=lambda item: item.upper - item.level)[: query.limit]
     settings = editions[head.edition]
     return CoverageItems(items, unit_of(settings, wanted.counts_steps()) if settings.joint else UNSET)
-
-
-def _add_pending(items: list[Coverage], rows: Counting, by: str) -> None:
-    """A group whose outcomes do not come has no misses to show for it, and would otherwise look the best."""
-    issued, pending = Counter[Any](), Counter[Any]()
-    for (group, _, missed), count in rows.by(by).items():
-        issued[group] += count
-        pending[group] += count if missed is None else 0
-    level = rows.wanted.level or rows.editions[rows.head.edition].levels[0]
-    for group in issued.keys() - {item.value for item in items}:
-        items.append(Coverage(value=group, level=level, settled=0, covered=0, coverage=None, lower=0, upper=1))
-    usual = median_low([pending[group] / count for group, count in issued.items()] or [0])
-    for item in items:
-        item.pending = pending[item.value]
-        at_least = wilson(item.pending, issued[item.value])[0]
-        item.lagging = by != "horizon" and at_least > 2 * usual + 0.05
 
 
 def _step(text: str) -> int:

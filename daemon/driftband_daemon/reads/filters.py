@@ -8,12 +8,14 @@ import msgspec
 from msgspec import Meta, Struct
 from sqlalchemy import Connection
 
+from driftband.engine.alarms.signals import OverdueFigures
 from driftband.model import limits
 from driftband.model.settings import StreamSettings, read_level
 from driftband.model.times import parse_time
 from driftband_daemon.base.errors import MalformedError
-from driftband_daemon.ledger import stored_settings, streams
+from driftband_daemon.ledger import job_state, stored_settings, streams
 from driftband_daemon.ledger.history import Filter
+from driftband_daemon.ledger.job_state import Summary
 from driftband_daemon.ledger.stored_settings import SettingsVersions
 from driftband_daemon.ledger.streams import Head
 
@@ -62,6 +64,29 @@ def select(connection: Connection, name: str, query: FilterQuery, covered: bool 
     wanted = Filter(query.series, query.horizon, query.id, start, stop, covered, level, query.labels)
     wanted = replace(wanted, first=query.first, last=query.last, model=query.model, outcome_class=query.outcome_class)
     return Selection(head, every, wanted)
+
+
+def overdue(connection: Connection, head: Head, wanted: Filter) -> Filter:
+    """Narrowed to the predictions that the status counts as overdue."""
+    return _overdue(wanted, _figures(connection, head))
+
+
+def overdue_parts(connection: Connection, head: Head, wanted: Filter) -> list[Filter]:
+    """Two filters whose pending rows are those. The first is a plain range, which stored counts can answer."""
+    if not (figures := _figures(connection, head)).outstanding:
+        return []
+    late = _overdue(wanted, figures)
+    early = replace(wanted, first=late.first, last=min(late.last or 0, figures.all_before - 1))
+    return [early, replace(late, first=max(late.first or 0, figures.all_before))]
+
+
+def _figures(connection: Connection, head: Head) -> OverdueFigures:
+    return (job_state.read(connection, head.stream, "summary", Summary) or Summary()).overdue
+
+
+def _overdue(wanted: Filter, figures: OverdueFigures) -> Filter:
+    last = min(max(figures.latest.values(), default=-1), 2**62 if wanted.last is None else wanted.last)
+    return replace(wanted, pending=True, latest=figures.latest, first=max(wanted.first or 0, figures.first), last=last)
 
 
 def levels(every: SettingsVersions) -> list[float]:

@@ -37,6 +37,7 @@ _LATEST = "Of the rows that match, only those of the run that was sent last for 
 
 class HistoryQuery(FilterQuery, kw_only=True):
     pending: Annotated[bool, Meta(description="Only those that have not settled.")] = False
+    overdue: Annotated[bool, Meta(description="Only those that the status counts as overdue.")] = False
     covered: Annotated[bool | None, Meta(description="At `level` or, without one, at every level.")] = None
     id_contains: Annotated[str | None, Meta(description="Part of the id. It searches row by row.")] = None
     where: Annotated[str | None, Meta(description=_WHERE)] = None
@@ -93,11 +94,12 @@ def read_table(database: Database, name: str, query: HistoryQuery) -> Iterator[b
 
 def _select(connection: Connection, name: str, query: HistoryQuery) -> Selection:
     selection = filters.select(connection, name, query, query.covered)
-    counted = query.covered is not None or query.format != "json"
+    counted = query.covered is not None or query.overdue or query.format != "json"
     void = False if query.latest or (query.void is None and counted) else query.void
     issued_start = filters.read_time(query.issued_from, selection.settings.timezone, "issued_from")
     wanted = replace(selection.wanted, void=void, id_contains=query.id_contains, issued_start=issued_start)
-    return selection._replace(wanted=replace(wanted, pending=query.pending))
+    wanted = replace(wanted, pending=query.pending)
+    return selection._replace(wanted=filters.overdue(connection, selection.head, wanted) if query.overdue else wanted)
 
 
 def _page(

@@ -1,28 +1,32 @@
-"""How a stream is doing at one level. The overview and the stream's own page both take it from here."""
+"""How a stream, a pick of its rows, or their groups are doing at one level. The whole page takes it from here."""
 
 import math
+from typing import Annotated
 
-import numpy as np
-from msgspec import Struct
+from msgspec import Meta, Struct
 
-from driftband.analysis.sampling_band import Headline, allowed, describe, dispersion, wilson
-from driftband.analysis.trend import unit_of
+from driftband.analysis.sampling_band import Group, Groups, Headline, allowed, at_level, describe, margin, worst_groups
 from driftband.engine.alarms.signals import OverdueFigures
 from driftband.engine.answers.quantile_tally import QuantileCalibration, QuantileTally, ready_quantiles
 from driftband.engine.issued import Intervals
 from driftband.engine.state import State
 from driftband.model.times import parse_time
 from driftband.stream.tally import mean
-from driftband_daemon.ledger import history, predictions, tallies
+from driftband_daemon.ledger import alerts, predictions, tallies
 from driftband_daemon.ledger.alerts import Alert
-from driftband_daemon.ledger.coverage import by_level
+from driftband_daemon.ledger.database import Database
 from driftband_daemon.ledger.history import row
 from driftband_daemon.ledger.tallies import Figures
 from driftband_daemon.reads import chart_queries
 from driftband_daemon.reads.chart_queries import Selected
+from driftband_daemon.reads.filters import FilterQuery
 from driftband_daemon.reads.status import LevelStatus, Status, level_status
 
-_LATEST = 5_000  # Settled rows, or runs, that show how misses cluster.
+_QUANTILE_ROWS = 5_000
+
+
+class GroupsQuery(FilterQuery, kw_only=True):
+    by: Annotated[str, Meta(pattern="^(horizon|series|model|class|label_.+)$")]
 
 
 class Judgement(Struct):
@@ -37,22 +41,21 @@ class Judgement(Struct):
     since: float | None = None  # Milliseconds since 1970.
 
     def rank(self) -> tuple[bool, bool, float]:
-        """Worst first: by tone, and then by how far coverage is above the level, in binomial standard errors."""
-        margin = math.inf
-        if self.coverage is not None:
-            margin = (self.coverage - self.level) * math.sqrt(self.settled / (self.level * (1 - self.level)))
-        return self.sentence.tone != "bad", self.sentence.tone != "warning", margin
+        """Worst first."""
+        above = math.inf if self.coverage is None else margin(self.level, self.settled, self.coverage)
+        return self.sentence.tone != "bad", self.sentence.tone != "warning", above
 
 
 def levels(rows: Selected, stream: Status) -> list[LevelStatus]:
     """Those in force, and all others that a prediction may have been issued at."""
     head, in_force = rows.head, {level.level: level for level in stream.levels}
-    former = {level for edition, own in rows.editions.items() if edition < head.edition for level in own.levels}
-    if former := former - in_force.keys():
+    if former := {level for own in rows.editions.values() for level in own.levels} - in_force.keys():
+        first = chart_queries.first_from(rows, row.edition, 0) or 0
+        used = {level for at, own in rows.editions.items() if first <= at < head.edition for level in own.levels}
         figures, no_overdue = tallies.figures(rows.connection, head.stream), OverdueFigures(0, 0.0)
         for level in former:
             own = level_status(level, figures.get((head.stream, None, level), Figures()), head.kind, no_overdue)
-            if own.settled or stream.pending:
+            if own.settled or (stream.pending and level in used):
                 in_force[level] = own
     return [in_force[level] for level in sorted(in_force)]
 
@@ -63,41 +66,45 @@ def worst(judgements: list[Judgement], stream: Status) -> Judgement:
     return min(current if any(each.settled for each in current) else current + judgements, key=Judgement.rank)
 
 
-def of_worst_level(rows: Selected, stream: Status, firing: list[Alert]) -> Judgement:
-    return worst([of_stream(rows, level, firing) for level in levels(rows, stream)], stream)
-
-
 def of_stream(rows: Selected, status: LevelStatus, firing: list[Alert]) -> Judgement:
-    """From the stream's counters. Rows are read only if coverage is outside the range that chance allows."""
-    own = [
-        alert.evidence for alert in firing if (alert.alarm, alert.evidence.get("level")) == ("coverage", status.level)
-    ]
+    """From the stream's counters."""
     figures = status.recent_settled, status.recent_coverage, status.recent_width, status.recent_unbounded
-    is_whole = status.recent_settled == status.settled
-    judgement = _judge(rows.where(level=status.level), *figures, whole=is_whole, alarm=bool(own))
-    judgement.since = min((parse_time(each["began_at"]) / 1000 for each in own if "began_at" in each), default=None)
-    return judgement
+    return _judge(rows.where(level=status.level), *figures, status.recent_settled == status.settled, firing)
 
 
-def of_selection(rows: Selected, recent: int) -> Judgement:
-    """From the selection's last `recent` settled rows. Alarms watch the whole stream, so they have no say in it."""
-    numbers = rows.where(settled=True).numbers(recent + 1)
-    chart = chart_queries.as_issued(rows, predictions.find(rows.connection, rows.head.stream, numbers[-recent:]))
-    figures = len(chart), mean(chart.covered), mean(chart.width), mean(chart.unbounded)
-    judgement = _judge(rows, *figures, whole=len(numbers) <= recent, alarm=False)
-    if judgement.sentence.tone == "good":  # The cards of coverage by group count all its rows, and must agree.
-        for _, level, settled, covered in by_level(rows.counting().by(None), rows.editions):
-            if level == judgement.level and wilson(covered, settled)[1] < level:
-                verdict = f"but {covered / settled:.1%} of all {settled:,} is clearly below it"
-                judgement.sentence = Headline(judgement.sentence.facts, verdict, "warning", "below target")
-    return judgement
+def of_pick(rows: Selected, recent: int, firing: list[Alert]) -> Judgement:
+    """From its last `recent` outcomes, and the alerts that name it."""
+    numbers, (missed, _) = rows.where(settled=True).numbers(recent), rows.misses(recent + 1)
+    chart = chart_queries.as_issued(rows, predictions.find(rows.connection, rows.head.stream, numbers))
+    figures = min(len(missed), recent), mean(~missed[-recent:]), mean(chart.width), mean(chart.unbounded)
+    found = _judge(rows, *figures, len(missed) <= recent, list(filter(rows.is_subject_of, firing)))
+    if found.sentence.tone == "good":  # The tables of groups count all its rows, and must agree.
+        whole = rows.groups(None)[None]
+        if whole.covered < whole.settled * allowed(found.level, whole.settled, rows.dispersion())[0]:
+            coverage = whole.covered / whole.settled
+            verdict = f"but {coverage:.1%} of all {whole.settled:,} is lower than chance explains"
+            found.sentence = Headline(found.sentence.facts, verdict, "warning", "below target")
+    return found
+
+
+def read_groups(database: Database, name: str, query: GroupsQuery) -> Groups:
+    with database.read() as connection:
+        rows = Selected.of(connection, name, query).at_level().where(single_steps=query.by == "horizon")
+        firing = filter(rows.concerns, alerts.firing(connection, rows.head.stream)[rows.head.stream])
+        # The latest rows of a large panel hold too few of any one series, and its index gives each one's own.
+        groups, shared = rows.groups(query.by), None if query.by == "series" else rows.dispersions(query.by)
+
+        def dispersion(group: Group) -> float:
+            return shared(group.value) if shared else rows.where(series=group.value or "").dispersion()
+
+        worst = worst_groups(query.by, groups.values(), rows.wanted.level or 0, list(firing), dispersion)
+    return Groups(query.by, rows.unit(), len(groups), worst)
 
 
 def quantiles_of(rows: Selected) -> QuantileCalibration | None:
     """How the quantiles in force have done over the selection's latest rows."""
-    in_force = rows.editions[rows.head.edition]
-    levels, rows = in_force.quantiles, rows.where(level=in_force.levels[0])
-    stored = predictions.find(rows.connection, rows.head.stream, rows.where(settled=True).numbers(_LATEST))
+    levels = rows.settings.quantiles
+    stored = predictions.find(rows.connection, rows.head.stream, rows.where(settled=True).numbers(_QUANTILE_ROWS))
     tally, outcomes = QuantileTally(levels, State()), chart_queries.outcomes_of(rows.connection, rows.head, stored)
     for own, settings, issued in stored.by_edition(rows.editions):
         if settings.quantiles == levels and isinstance(issued, Intervals):
@@ -111,27 +118,23 @@ def _judge(
     coverage: float | None,
     width: float | None,
     unbounded: float | None,
-    *,
     whole: bool,
-    alarm: bool,
+    firing: list[Alert],
 ) -> Judgement:
+    """Rows are read only if coverage is outside the range that chance allows independent outcomes."""
     level = rows.wanted.level or 0
-    lower, upper = allowed(level, max(settled, 1))
-    latest = []
-    if coverage is not None and not lower <= coverage <= upper:
-        counted = history.counted_verdict(rows.editions, rows.wanted)
-        latest = rows.where(counted=True).newest(_LATEST, counted, row.edition)
-    bits = history.level_bits(rows.editions, level)
-    missed = np.array([verdict & bits[edition] > 0 for verdict, edition in latest], np.int64)  # Newest first.
-    clustering = dispersion(np.ones_like(missed), missed[::-1]) if latest else 1
-    sentence = describe(
+    lower, upper = allowed(level, settled)
+    dispersion = 1 if coverage is None or lower <= coverage <= upper else rows.dispersion()
+    about = describe(
         level,
         settled,
         coverage,
         whole=whole,
         unbounded=unbounded or 0,
-        dispersion=clustering,
-        alarm=alarm,
-        noun=unit_of(rows.editions[rows.head.edition]),
+        dispersion=dispersion,
+        firing=firing,
+        unit=rows.unit(),
     )
-    return Judgement(level, sentence, settled, coverage, width, unbounded)
+    began = [alert.evidence.get("began_at") for alert in at_level(firing, level) if alert.alarm == "coverage"]
+    since = min((parse_time(text) / 1000 for text in began if text), default=None)
+    return Judgement(level, about, settled, coverage, width, unbounded, since)

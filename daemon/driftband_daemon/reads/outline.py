@@ -1,5 +1,7 @@
 """What the page says about a stream above its charts, and what its pickers offer."""
 
+from dataclasses import replace
+from itertools import pairwise
 from typing import Annotated
 
 from msgspec import Meta, Struct
@@ -7,38 +9,31 @@ from sqlalchemy import Connection
 
 from driftband.analysis.charts import Axis, fan_of
 from driftband.analysis.comparison import METHODS
+from driftband.analysis.sampling_band import Group
 from driftband.engine.answers.quantile_tally import QuantileCalibration
-from driftband.model import limits
 from driftband.model.alarms import ACCEPTABLE, ALARMS
 from driftband.model.fields import NO_HORIZON
 from driftband.stream.tally import mean
 from driftband_daemon.ledger import alerts, history, journal, names, predictions, stored_settings, streams
+from driftband_daemon.ledger.alerts import Alert
 from driftband_daemon.ledger.database import Database
-from driftband_daemon.ledger.history import Filter
+from driftband_daemon.ledger.history import PLACED, Filter, row
 from driftband_daemon.notify.notifications import Episode, episode
 from driftband_daemon.reads import chart_queries, items, judgement, status
 from driftband_daemon.reads.chart_queries import Selected
-from driftband_daemon.reads.filters import Query
+from driftband_daemon.reads.filters import FilterQuery, Query
 from driftband_daemon.reads.items import Item
 from driftband_daemon.reads.judgement import Judgement
 from driftband_daemon.reads.status import LevelStatus, Status
 from driftband_daemon.reads.whatif import suits
 
 _SUGGESTED = 30  # Series.
-_MOST_RECENT = 10_000  # Rows of a selection.
-
-
-class OutlineQuery(Query, kw_only=True):
-    series: str | None = None
-    horizon: Annotated[int, Meta(ge=0, le=limits.HORIZON)] | None = None
-    model: str | None = None
+_MOST_RECENT = 10_000  # Rows of a pick.
+_LATEST = 5_000  # Rows that stand for the stream as it is now.
 
 
 class Level(Struct):
-    """`stream` judges the whole stream, and `selection` the rows that the query picks, if it picks any.
-
-    Joint bands are judged by whole runs, whose recent widths the ledger keeps only for the whole stream.
-    """
+    """`stream` judges the whole stream, and `selection` the rows that the query picks, if it picks any."""
 
     status: LevelStatus
     in_force: bool
@@ -48,7 +43,10 @@ class Level(Struct):
 
 
 class Outline(Struct):
-    """`levels` are all that were ever issued, and `worst` is the one that the overview shows. `span` is on the axis."""
+    """`levels` are all that were ever issued, and `worst` is the one that the overview shows. Places are on the axis.
+
+    `firing`, `counts`, `last`, `quantile_figures` and `totals` follow the pick.
+    """
 
     status: Status
     levels: list[Level]
@@ -59,6 +57,10 @@ class Outline(Struct):
     timezone: str
     axis: Axis
     span: tuple[float, float]
+    settled_to: float  # The place of the stream's latest outcome, and the least step between such places.
+    step: float
+    counts: Group | None
+    last: float | None  # The place of the latest outcome.
     has_series: bool
     horizons: list[int]
     models: list[str]
@@ -66,7 +68,7 @@ class Outline(Struct):
     methods: list[str]
     newest: Item | None
     quantiles: list[float]  # Those that the charts draw.
-    quantile_figures: QuantileCalibration | None  # Of the rows that the query picks.
+    quantile_figures: QuantileCalibration | None
     totals: dict[str, Judgement]
 
 
@@ -79,54 +81,69 @@ class Names(Struct):
     more: bool
 
 
-def read(database: Database, name: str, query: OutlineQuery) -> Outline:
+def read(database: Database, name: str, query: FilterQuery) -> Outline:
     with database.read() as connection:
-        head, current = streams.read(connection, name), status.read(connection, name)[0]
-        editions = stored_settings.versions(connection, head.stream)
-        settings, (axis, span) = editions[head.edition], chart_queries.extent(connection, head)
+        picked, current = Selected.of(connection, name, query), status.read(connection, name)[0]
+        rows, head, settings = replace(picked, wanted=Filter()), picked.head, picked.settings
         firing = alerts.firing(connection, head.stream)[head.stream]
-        rows = Selected(connection, head, editions, Filter(), axis)
-        picked = rows.where(series=query.series, horizon=query.horizon, model=query.model)
-        recent = min(stored_settings.latest_change(connection, head).settings.recent, _MOST_RECENT)
-        levels = [
-            Level(
-                level,
-                level.level in settings.levels,
-                judgement.of_stream(rows, level, firing),
-                None
-                if picked == rows or settings.joint
-                else judgement.of_selection(picked.where(level=level.level), recent),
-                _width_now(rows.where(level=level.level), level.recent_settled),
-            )
-            for level in judgement.levels(rows, current)
-        ]
+        levels, span = _levels(picked, current, firing), chart_queries.extent(connection, head).span
+        places, own = _settled_places(rows), _settled_places(picked) if picked != rows else []
         newest = history.page(connection, head.stream, {}, Filter(seeds=True), 1, newest_first=True)
-        busiest = {int(group.value) for group in current.groups if group.by == "horizon"}
+        horizons = {int(group.value) for group in current.groups if group.by == "horizon"}
+        horizons |= {horizon for (horizon,) in rows.newest(_LATEST, row.horizon)}
         return Outline(
             status=current,
             levels=levels,
             worst=judgement.worst([level.stream for level in levels], current).level,
-            firing=[episode(name, alert) for alarm in ALARMS for alert in firing if alert.alarm == alarm],
+            firing=[
+                episode(name, one) for alarm in ALARMS for one in firing if one.alarm == alarm and picked.concerns(one)
+            ],
             accepting={alarm: ALARMS[alarm].accepting for alarm in ACCEPTABLE},
             sides=settings.sides,
             timezone=settings.timezone,
-            axis=axis,
+            axis=rows.axis,
             span=span,
+            settled_to=max(places, default=span[1]),
+            step=min((later - earlier for earlier, later in pairwise(places)), default=0),
+            counts=None if picked == rows else picked.at_level().groups(None).get(None, Group(None)),
+            last=max(own, default=None),
             has_series=any(names.search(connection, head.stream, "series", limit=2)),
-            horizons=sorted((chart_queries.latest_horizons(connection, head) | busiest) - {NO_HORIZON}),
+            horizons=sorted(horizons - {NO_HORIZON}),
             models=list(filter(None, names.search(connection, head.stream, "model"))),
             labels=names.search(connection, head.stream, "labels"),
             methods=[method for method in METHODS if suits(settings, method, head.kind, newest.predictions)],
-            newest=next(iter(items.items(connection, head, newest, editions)), None),
+            newest=next(iter(items.items(connection, head, newest, rows.editions)), None),
             quantiles=fan_of(settings.quantiles),
             quantile_figures=current.quantiles
-            and (current.quantiles if picked == rows else judgement.quantiles_of(picked)),
+            if picked == rows
+            else current.quantiles and judgement.quantiles_of(picked),
             totals={
-                total: _judge(connection, total)
+                total: _of_total(connection, total, query)
                 for total in current.totals
                 if streams.find(connection, total) is not None
             },
         )
+
+
+def _levels(picked: Selected, current: Status, firing: list[Alert]) -> list[Level]:
+    rows = replace(picked, wanted=Filter())
+    recent = min(stored_settings.latest_change(rows.connection, rows.head).settings.recent, _MOST_RECENT)
+    return [
+        Level(
+            level,
+            level.level in rows.settings.levels,
+            judgement.of_stream(rows, level, firing),
+            None if picked == rows else judgement.of_pick(picked.where(level=level.level), recent, firing),
+            _width_now(rows.where(level=level.level), level.recent_settled),
+        )
+        for level in judgement.levels(rows, current)
+    ]
+
+
+def _settled_places(rows: Selected) -> list[float]:
+    """Of the latest, in order."""
+    column, scale = (PLACED, 1000) if rows.axis == "time" else (row.number, 1)
+    return sorted({place / scale for (place,) in rows.where(settled=True).newest(_LATEST, column)})
 
 
 def _width_now(rows: Selected, recent: int) -> float | None:
@@ -139,11 +156,13 @@ def _width_now(rows: Selected, recent: int) -> float | None:
     return None
 
 
-def _judge(connection: Connection, name: str) -> Judgement:
-    head = streams.read(connection, name)
-    rows = Selected(connection, head, stored_settings.versions(connection, head.stream), Filter(), "time")
-    firing = alerts.firing(connection, head.stream)[head.stream]
-    return judgement.of_worst_level(rows, status.read(connection, name)[0], firing)
+def _of_total(connection: Connection, name: str, query: FilterQuery) -> Judgement:
+    picked = Selected.of(connection, name, FilterQuery(series=query.series, model=query.model))
+    current, firing = (
+        status.read(connection, name)[0],
+        alerts.firing(connection, picked.head.stream)[picked.head.stream],
+    )
+    return judgement.worst([level.selection or level.stream for level in _levels(picked, current, firing)], current)
 
 
 def search_series(database: Database, name: str, query: SeriesQuery) -> Names:

@@ -45,7 +45,6 @@ class Line(Struct):
     last_settled_at: str | None
     judgement: Judgement
     spark: list[float]
-    alarmed: float | None  # The coverage that raised the `coverage` alarm.
 
 
 class Overview(Struct):
@@ -106,7 +105,8 @@ def _judge_all(connection: Connection, sees: Callable[[str], bool]) -> list[_Jud
             continue
         head = heads[stream.stream]
         rows, own = Selected(connection, head, editions[head.stream], Filter(), "time"), firing[head.stream]
-        found.append(_Judged(stream, rows, own, judgement.of_worst_level(rows, stream, own)))
+        levels = [judgement.of_stream(rows, level, own) for level in judgement.levels(rows, stream)]
+        found.append(_Judged(stream, rows, own, judgement.worst(levels, stream)))
     return found
 
 
@@ -118,7 +118,6 @@ def _line(connection: Connection, judged: _Judged) -> Line:
     rolling = 1 - (misses[window:] - misses[:-window]) / window
     spark = rolling[np.linspace(0, len(rolling) - 1, min(len(rolling), _SPARK_POINTS)).astype(int)].round(4).tolist()
     since = {name: min(alert.started_at for alert in firing if alert.alarm == name) / 1000 for name in stream.alarms}
-    alarmed = next((alert.evidence.get("coverage") for alert in firing if alert.alarm == "coverage"), None)
-    zone, counts = rows.editions[rows.head.edition].timezone, (stream.pending, stream.overdue, stream.unmatched)
+    zone, counts = rows.settings.timezone, (stream.pending, stream.overdue, stream.unmatched)
     about = stream.stream, stream.method, stream.kind, zone, stream.total_of, bool(stream.joint)
-    return Line(*about, since, judged.is_source_down(), *counts, stream.last_settled_at, worst, spark, alarmed)
+    return Line(*about, since, judged.is_source_down(), *counts, stream.last_settled_at, worst, spark)

@@ -1,25 +1,42 @@
-"""A stream's charts: the band of one series, horizon and model, and coverage and width over all that are selected."""
+"""A stream's charts: a run and the band of one series, coverage and width over all that are selected, and events."""
 
+from bisect import bisect_left
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from itertools import pairwise
 from typing import Annotated, NamedTuple
 
+import msgspec
 import numpy as np
 from msgspec import Meta, Struct
+from sqlalchemy import select
 
 from driftband.analysis import trend
-from driftband.analysis.charts import Axis, Band, ChartRows, band
-from driftband.analysis.trend import Mark, Period
+from driftband.analysis.charts import Axis, Band, ChartRows, Outlook, Words, band, outlook, rows_before, total_words
+from driftband.analysis.trend import Mark, Period, new_model, set_aside
+from driftband.engine.answers.open_runs import steps_in
 from driftband.engine.arrays import Integers
-from driftband_daemon.ledger import history, predictions
+from driftband.model.errors import InputError
+from driftband.stream import runs
+from driftband.stream.stored import Stored
+from driftband_daemon.ledger import alerts, history, job_state, journal, predictions
+from driftband_daemon.ledger.alerts import Position
 from driftband_daemon.ledger.database import Database
-from driftband_daemon.ledger.history import Filter
-from driftband_daemon.reads import chart_marks, chart_queries, filters, outlook
-from driftband_daemon.reads.chart_queries import BandKey, Selected
+from driftband_daemon.ledger.history import PLACED, Filter, row
+from driftband_daemon.ledger.job_state import Summary
+from driftband_daemon.ledger.store import SqlStore
+from driftband_daemon.reads import chart_queries
+from driftband_daemon.reads.chart_queries import BandKey, Selected, first_from
 from driftband_daemon.reads.filters import FilterQuery
+from driftband_daemon.reads.settings import differences
 
 MOST_READ, SAMPLE = 8_000, 4_000  # Rows. Of more than the first, about the second are read.
 BAND_SAMPLE = 1_500  # Rows of one band are alike, so four to a slice show it. Its furthest misses are read as well.
 RECENT_POINTS = 600
 _CHOICE_ROWS = 2_000  # The latest, from which the band to draw is chosen.
+_RUN_ROWS, _RUNS_OFFERED = 4_000, 60  # A series' latest rows, and the runs among them.
+_MOST_MARKS = 200  # The latest so many of each kind.
 
 Span = tuple[float, float]
 
@@ -27,6 +44,11 @@ Span = tuple[float, float]
 class TimelineQuery(FilterQuery, kw_only=True):
     recent: Annotated[bool, Meta(description=f"Only as far back as the band's last {RECENT_POINTS} points.")] = False
     run: Annotated[float | None, Meta(description="When the run to draw was issued, in milliseconds.")] = None
+
+
+class Runs(Struct):
+    issued: list[float]  # When each of the latest was issued, newest first.
+    shown: Outlook
 
 
 class Timeline(Struct):
@@ -43,7 +65,7 @@ class Timeline(Struct):
     widths: trend.Widths
     periods: list[Period]
     marks: list[Mark]
-    runs: outlook.Runs | None
+    runs: Runs | None
 
 
 class _Reading(NamedTuple):
@@ -54,12 +76,8 @@ class _Reading(NamedTuple):
 
 def read(database: Database, name: str, query: TimelineQuery) -> Timeline:
     with database.read() as connection:
-        selection = filters.select(connection, name, query)
-        head, editions, wanted = selection
-        level = wanted.level or selection.settings.levels[0]
-        axis, span = chart_queries.extent(connection, head)
-        every = Selected(connection, head, editions, wanted, axis).where(level=level)
-        key = chart_queries.busiest(every.newest(_CHOICE_ROWS, *(history.row[field] for field in BandKey._fields)))
+        every = Selected.of(connection, name, query).at_level()
+        span, key = chart_queries.extent(connection, every.head).span, _band_to_draw(every)
         if query.recent:
             every = _recent(every, key)
         span, only = _narrow(span, every), every.where(**key._asdict())
@@ -67,25 +85,38 @@ def read(database: Database, name: str, query: TimelineQuery) -> Timeline:
         own = _read(only, rows, BAND_SAMPLE)
         whole = own if rows == total else _read(every, total, SAMPLE)
         is_sampled = whole.rows > MOST_READ
-        has_runs = history.counted_by_run(editions, wanted)  # The chart's rows have only their own verdicts.
-        counts = every.count(span) if is_sampled or has_runs else trend.count(whole.chart)
+        # The chart's rows have only their own verdicts, and not those of their runs.
+        counts = every.count(span) if is_sampled or every.counts_runs() else trend.count(whole.chart)
         drawn = own.chart
         if len(drawn) < rows:
             drawn = ChartRows.concat([drawn, _chart(only, np.setdiff1d(only.furthest_misses(span), own.numbers))])
-        periods, marks = chart_marks.periods(every), chart_marks.marks(every)
-        series = Selected(connection, head, editions, Filter(key.series, level=level, model=key.model), axis)
-        runs = outlook.read(series, name, query.run) if wanted.horizon is None else None
-    return Timeline(
-        axis,
-        whole.rows,
-        is_sampled,
-        *key.shown(),
-        band=band(drawn, rows),
-        coverage=trend.coverage(counts, level, trend.unit_of(selection.settings, wanted.counts_steps())),
-        widths=trend.widths(whole.chart),
-        periods=periods,
-        marks=marks,
-        runs=runs,
+        level = every.wanted.level or 0
+        series = replace(every, wanted=Filter(key.series, level=level, model=key.model))
+        return Timeline(
+            every.axis,
+            whole.rows,
+            is_sampled,
+            *key.shown(),
+            band=band(drawn, rows),
+            coverage=trend.coverage(counts, level, every.unit(), every.dispersion()),
+            widths=trend.widths(whole.chart, is_sampled and rows < total),
+            periods=_periods(every),
+            marks=_marks(every),
+            runs=_runs(series, name, query.run) if query.horizon is None else None,
+        )
+
+
+def _band_to_draw(rows: Selected) -> BandKey:
+    """The same whatever the range, unless it has no rows there."""
+    columns, at_any_time = (
+        [row[field] for field in BandKey._fields],
+        rows.where(start=None, stop=None, first=None, last=None),
+    )
+    key = chart_queries.busiest(at_any_time.newest(_CHOICE_ROWS, *columns))
+    return (
+        key
+        if len(rows.where(**key._asdict()).numbers(1))
+        else chart_queries.busiest(rows.newest(_CHOICE_ROWS, *columns))
     )
 
 
@@ -114,3 +145,114 @@ def _read(rows: Selected, count: int, sample: int) -> _Reading:
 
 def _chart(rows: Selected, numbers: Integers) -> ChartRows:
     return chart_queries.as_issued(rows, predictions.find(rows.connection, rows.head.stream, numbers))
+
+
+def _runs(rows: Selected, name: str, issued_at: float | None) -> Runs | None:
+    """`rows` are one series' and model's. None unless its runs have several steps."""
+    found = np.array(rows.newest(_RUN_ROWS, row.number, row.issued_at, PLACED, row.horizon), np.int64).reshape(-1, 4)
+    numbers, issued, at, horizons = found.T
+    runs = np.unique(issued)[::-1][:_RUNS_OFFERED]
+    if rows.axis != "time" or rows.head.kind != "number" or len(runs) == 0 or horizons.min() == horizons.max():
+        return None
+    chosen = int(runs[(runs / 1000 == issued_at).argmax()])
+    store, steps = SqlStore(rows.connection, rows.head), np.flatnonzero(issued == chosen)
+    own, before = store.load(numbers[steps]), store.load(numbers[rows_before(at / 1000, steps)])
+    past = chart_queries.places(before, "time"), chart_queries.outcomes_of(rows.connection, rows.head, before)
+    shown = outlook(chosen, chart_queries.as_issued(rows, own), *past)
+    shown.totals = _totals(rows, name, own)
+    return Runs((runs / 1000).tolist(), shown)
+
+
+def _totals(rows: Selected, name: str, steps: Stored) -> list[Words]:
+    found = []
+    for span in rows.settings.spans():
+        totals = Selected.of(rows.connection, span.stream(name), FilterQuery()).where(level=rows.wanted.level)
+        store = SqlStore(rows.connection, totals.head)
+        chart = chart_queries.as_issued(totals, store.load(store.by_target(runs.total_keys(steps.predictions[:1]))[1]))
+        at = chart_queries.places(steps, "time")[steps_in(span, steps.predictions.horizon) >= 0]
+        if len(chart) and len(at):
+            found.append(total_words(chart, at, rows.wanted.level or 0, rows.settings))
+    return found
+
+
+def _periods(rows: Selected) -> list[Period]:
+    def at(place: Position) -> float:
+        return place.time / 1000 if rows.axis == "time" else place.number
+
+    known, found = alerts.positions(rows.connection, rows.head.stream), []
+    for _, alert in reversed(alerts.page(rows.connection, rows.head.stream, None, alerts.KEPT_POSITIONS, None)):
+        if alert.number in known and rows.concerns(alert):
+            start, end = known[alert.number]
+            found.append(
+                Period(alert.alarm, alert.summary, at(start), None if alert.ended_at is None else at(end or start))
+            )
+    return found
+
+
+def _marks(rows: Selected) -> list[Mark]:
+    found = [*_voids(rows), *_models(rows), *_settings(rows)]
+    if rows.axis == "time" and (summary := job_state.read(rows.connection, rows.head.stream, "summary", Summary)):
+        stretches = [*summary.calibration.get("set_aside", ()), *summary.others_set_aside]
+        own = [stretch for stretch in stretches if rows.wanted.horizon in (None, stretch["horizon"])]
+        found += set_aside(own, rows.settings.timezone)
+    return sorted(found, key=lambda mark: mark.start)
+
+
+def _voids(rows: Selected) -> Iterator[Mark]:
+    """A void that has a range covers its rows. Any other stands where it was made."""
+    standing = [one for one in journal.voids(rows.connection, rows.head.stream).values() if one.undone_at is None]
+    for record in standing[-_MOST_MARKS:]:
+        request, wanted = record.request, rows.wanted
+        pairs = (request.series, wanted.series), (request.model, wanted.model)
+        if any(None not in pair and str(pair[0]) != pair[1] for pair in pairs):
+            continue
+        only_outcomes = request.only == "outcomes" or not record.predictions
+        count, noun = (record.outcomes, "outcome") if only_outcomes else (record.predictions, "prediction")
+        text = f"Voided {count:,} {noun}{'s' * (count != 1)}"
+        text += f" of {request.series}" * bool(request.series) + f": {request.reason}" * bool(request.reason)
+        ends = _void_ends(rows, record)
+        yield Mark("void", text, ends[0], ends[-1] if len(ends) > 1 else None, record.id)
+
+
+def _void_ends(rows: Selected, record: journal.VoidRecord) -> list[float]:
+    ends: list[float] = []
+    try:
+        bounds = record.request.bounds(rows.settings.timezone)
+    except InputError:  # An erasure has blanked its filter.
+        bounds = None
+    if bounds and {bounds.start, bounds.stop, bounds.first, bounds.last} != {None}:
+        last = min(record.issued - 1, record.issued if bounds.last is None else bounds.last)
+        wanted = Filter(**bounds._replace(last=last)._asdict(), void=None)
+        for newest_first in (False, True):
+            page = history.page(rows.connection, rows.head.stream, {}, wanted, 1, newest_first=newest_first)
+            ends += (page.predictions.axis_times() / 1000 if rows.axis == "time" else page.number).tolist()
+    return sorted(ends) or [_place(rows, record.issued - 1)]
+
+
+def _models(rows: Selected) -> Iterator[Mark]:
+    starts = journal.read(rows.connection, rows.head.stream, "model", _MOST_MARKS)
+    return (new_model(start.details["model"], _place(rows, start.issued)) for start in starts if start.issued)
+
+
+def _settings(rows: Selected) -> Iterator[Mark]:
+    """At the first prediction that was issued under each change of the calibration's settings."""
+    edition_at = partial(first_from, rows, row.edition)
+    for before, after in list(pairwise(sorted(rows.editions)))[-_MOST_MARKS:]:
+        number = bisect_left(range(rows.head.issued), after, key=lambda at: _or(edition_at(at), after))
+        if number and after <= rows.head.edition:
+            changed = differences(rows.editions[before], rows.editions[after])
+            text = ", ".join(f"{key} = {msgspec.json.encode(value).decode()}" for key, value in changed.items())
+            yield Mark("settings", f"Settings changed: {text}", _place(rows, min(number, rows.head.issued - 1)))
+
+
+def _place(rows: Selected, number: int) -> float:
+    """Of this prediction or, if it is gone, of the next."""
+    if rows.axis == "row":
+        return number
+    newest = select(PLACED).where(row.stream == rows.head.stream).order_by(row.number.desc()).limit(1)
+    time = first_from(rows, PLACED, number)
+    return _or(rows.connection.scalar(newest) if time is None else time, 0) / 1000
+
+
+def _or(value: int | None, default: int) -> int:
+    return default if value is None else value

@@ -13,6 +13,7 @@ from sqlalchemy import Connection
 
 from driftband.analysis import counted, trend
 from driftband.analysis.charts import Axis, Band, ChartRows, band
+from driftband.analysis.sampling_band import Unit
 from driftband.engine import scores
 from driftband.engine.arrays import Array, Flags, Integers
 from driftband.engine.batch import Predictions, absent
@@ -207,9 +208,7 @@ def _load(connection: Connection, head: Head) -> _History:
     return _History(stored, outcomes, events, chart_queries.extent(connection, head).axis)
 
 
-def _side(
-    history: _History, settings: StreamSettings, level: float, compared: Flags, drawn: Flags, unit: trend.Unit
-) -> Side:
+def _side(history: _History, settings: StreamSettings, level: float, compared: Flags, drawn: Flags, unit: Unit) -> Side:
     stored, outcomes, events, axis = history
     batch, index = stored.predictions, settings.levels.index(level)
     engine = Engine(settings, batch.kind)
@@ -221,7 +220,9 @@ def _side(
     figures = mean(verdicts[:, index] == COVERED), mean(widths[:, index]), mean(unbounded[:, index])
     whole = ChartRows.concat([replace(chart, verdict=counted.on_last_steps(chart.verdict, steps))[compared]])
     own = ChartRows.concat([chart[compared & drawn]])
-    rolling = trend.coverage(trend.count(whole), level, unit)
+    rolling = trend.coverage(
+        trend.count(whole), level, unit, counted.dispersion(batch, steps[:, -1], verdicts[:, index])
+    )
     return Side(settings.method, level, *figures, len(steps) if unit == "run" else None, band(own[-POINTS:]), rolling)
 
 

@@ -6,14 +6,18 @@ its bands over the coming steps.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
+from datetime import datetime, time
 from typing import Literal
+from zoneinfo import ZoneInfo
 
 import numpy as np
 from msgspec import Struct
 
+from driftband.analysis.terminal_text import figure
 from driftband.engine.arrays import Array, Flags, Floats, Integers, Rows, Texts, texts
 from driftband.engine.batch import Predictions
 from driftband.engine.issued import COVERED, UNJUDGED, Issued, Sets, Verdicts, class_codes
+from driftband.model.settings import StreamSettings, percent
 
 Axis = Literal["time", "row"]  # Places are milliseconds since 1970, or numbers in the order of issue.
 _FAN = (0.025, 0.1, 0.25, 0.5, 0.75, 0.9, 0.975)
@@ -22,7 +26,8 @@ MOST_MISSES = 300  # Up to so many misses are all drawn, however many prediction
 SLICES = 360
 
 Numbers = list[float | None]  # What is not finite becomes null in JSON.
-_FEWEST_PAST = 20  # Outcomes drawn before the run, unless three times its steps are more.
+Words = tuple[str, str, str]  # A sentence whose middle part stands out.
+_FEWEST_PAST = 14  # Outcomes drawn before the run, unless twice its steps are more.
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -208,29 +213,42 @@ def extremes(slices: Integers, values: Floats, among: Flags) -> Flags:
     return flags
 
 
-class RunTotal(Struct):
-    """The run's total over its steps from the place `start` to `end`."""
-
-    start: float
-    end: float
-    total: Points
-
-
 class Outlook(Struct):
     issued_at: float  # Milliseconds since 1970, like the places.
     steps: Points
     past_at: list[float]
     past: list[float]
-    totals: list[RunTotal] = []
+    totals: list[Words] = []
 
 
 def rows_before(at: Floats, steps: Integers) -> Integers:
     """Among one series' rows, one for each of the last times before this run's steps."""
     earlier = np.flatnonzero(at < at[steps].min())
     _, firsts = np.unique(at[earlier], return_index=True)
-    return earlier[firsts][-max(3 * len(steps), _FEWEST_PAST) :]
+    return earlier[firsts][-max(2 * len(steps), _FEWEST_PAST) :]
 
 
 def outlook(issued_at: int, steps: ChartRows, past_at: Floats, past: Floats) -> Outlook:
     known = ~np.isnan(past)
     return Outlook(issued_at / 1000, points(steps), past_at[known].tolist(), past[known].tolist())
+
+
+def total_words(total: ChartRows, at: Floats, level: float, settings: StreamSettings) -> Words:
+    """`total` has one row, which sums the steps at these places."""
+    columns = total.lower, total.upper, total.prediction, total.outcome, np.maximum(total.upper - total.prediction, 0)
+    lower, upper, predicted, outcome, stock = (figure(column[0], ".4g") for column in columns)
+    bounds = {"both": f"between {lower} and {upper}", "lower": f"at least {lower}", "upper": f"at most {upper}"}
+    rest = f" over {_period(at.min(), at.max(), settings.timezone)}; "
+    if settings.sides == "upper" and not total.unbounded[0]:
+        rest += f"safety stock {stock} above the "
+    rest += f"{predicted} predicted." + f" It was {outcome}." * bool(total.settled[0])
+    return f"Total at {percent(level)}%: ", "no bound yet" if total.unbounded[0] else bounds[settings.sides], rest
+
+
+def _period(first: float, last: float, zone: str) -> str:
+    """As "11 to 17 December" for whole days."""
+    start, end = (datetime.fromtimestamp(at / 1000, ZoneInfo(zone)) for at in (first, last))
+    if not start.time() == end.time() == time():
+        return f"{start:%Y-%m-%d %H:%M} to {end:%Y-%m-%d %H:%M}"
+    month = "" if (start.year, start.month) == (end.year, end.month) else f" {start:%B}"
+    return f"{start.day}{month} to {end.day} {end:%B}"

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from driftband.analysis.models import Scored
+from driftband.analysis.sampling_band import LATEST, dispersion_of_rows
 from driftband.analysis.simulation import Simulation
 from driftband.engine.arrays import Array, Floats, Integers
 from driftband.engine.batch import Predictions
@@ -74,6 +75,12 @@ def on_last_steps(verdicts: Verdicts, steps: Integers) -> Verdicts:
     found = np.full_like(verdicts, UNJUDGED)
     found[steps[:, -1]] = worst_of_steps(verdicts[steps.ravel()], steps.shape[1])
     return found
+
+
+def dispersion(batch: Predictions, rows: Integers, verdicts: Verdicts) -> float:
+    """Of the latest of these rows, which have these verdicts."""
+    rows, missed = rows[-LATEST:], verdicts[-LATEST:] != COVERED
+    return dispersion_of_rows(batch.series[rows], batch.id[rows], batch.time[rows], missed)
 
 
 def score(

@@ -1,27 +1,43 @@
-"""How far an observed coverage can be from the level by chance, and what that says of a stream and of its groups."""
+"""How far an observed coverage can be from the level by chance, and what that says of a stream and of its groups.
+
+One rule serves the sentence, the charts and the tables of groups. Outcomes are worth fewer independent ones, by their
+*dispersion*, and coverage is short if it lies below the 95% range of that many. An alarm that fires has the last word.
+"""
 
 import math
-from typing import Literal
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Literal, Protocol
 
 import numpy as np
 from msgspec import Struct
 
-from driftband.engine.arrays import Array, Floats, Integers, factorize
-from driftband.engine.issued import COVERED, UNJUDGED, Verdicts
-from driftband.model.fields import NO_HORIZON
+from driftband.engine.arrays import Array, Flags, Floats, Integers, Texts
+from driftband.model.fields import NO_TIME
 from driftband.model.settings import percent
 
 Z = 1.959964  # 95%, two-sided.
 _BLOCK, _FEWEST_BLOCKS = 250, 16  # Outcomes in a block: half the usual window.
+LATEST = _BLOCK * _FEWEST_BLOCKS  # The rows on which a dispersion is measured.
 _MOST_DISPERSION = 25.0  # Longer bursts are faults and not noise.
 _LARGEST_STEP = 9.0  # A squared step counts for at most this many times the mean: three standard deviations.
-MOST_GROUPS = 50
+_MOST_GROUPS = 50
+_FEWEST = 30  # Outcomes, to say that all is well.
 Tone = Literal["good", "unsure", "warning", "bad"]
-FEWEST = 30  # Outcomes, to say that all is well.
+Unit = Literal["outcome", "run", "step"]  # What coverage counts. The last two are of joint bands.
+
+
+class Firing(Protocol):
+    """An alert that has not ended."""
+
+    @property
+    def alarm(self) -> str: ...
+
+    @property
+    def evidence(self) -> Mapping[str, Any]: ...
 
 
 def wilson(covered: int, settled: int) -> tuple[float, float]:
-    """Wilson's (1927) 95% interval. It takes misses as independent; where they are not, the real one is wider.
+    """Wilson's (1927) 95% interval, for independent outcomes.
 
     >>> [round(bound, 3) for bound in wilson(54, 60)]
     [0.799, 0.953]
@@ -50,6 +66,21 @@ def dispersion(settled: Integers, missed: Integers) -> float:
     return float(np.clip(steps.sum() / shuffled, 1, _MOST_DISPERSION))
 
 
+def dispersion_of_rows(series: Texts, ids: Texts, times: Integers, missed: Flags) -> float:
+    """As in the alarms, a target counts at most once, however many predictions it settles.
+
+    So do all the rows of one time, while there are too few times to measure what they share.
+    """
+    if not len(times):
+        return 1.0
+    names = np.where(ids != "", ids, np.where(times == NO_TIME, np.arange(len(times)), times))
+    units = len(set(zip(series.tolist(), names.tolist(), strict=True)))
+    if (times != NO_TIME).all() and (steps := len(np.unique(times))) < _FEWEST_BLOCKS:
+        units = steps
+    measured = dispersion(np.ones_like(times), missed[np.argsort(times, kind="stable")] * 1)
+    return min(max(measured, len(times) / units), _MOST_DISPERSION)
+
+
 def allowed(level: float, settled: Array | int, dispersion: float = 1.0) -> tuple[Floats, Floats]:
     """Where about 95% of the coverages of so many outcomes fall if the true one is the level.
 
@@ -58,41 +89,77 @@ def allowed(level: float, settled: Array | int, dispersion: float = 1.0) -> tupl
     >>> [round(float(bound), 3) for bound in allowed(0.9, 500)]
     [0.871, 0.926]
     """
-    centre, radius = np.arcsin(np.sqrt(level)), Z / 2 * np.sqrt(dispersion / settled)
+    outcomes, worth = np.maximum(settled, 1), np.maximum(settled / dispersion, 1)
+    centre, radius = np.arcsin(np.sqrt(level)), Z / 2 / np.sqrt(worth)
     lower, upper = (np.sin(np.clip(centre + side * radius, 0, np.pi / 2)) ** 2 for side in (-1, 1))
-    return np.maximum(lower - 0.5 / settled, 0), np.minimum(upper + 0.5 / settled, 1)
+    return np.maximum(lower - 0.5 / outcomes, 0), np.minimum(upper + 0.5 / outcomes, 1)
+
+
+def margin(level: float, settled: int, coverage: float) -> float:
+    """By how many standard errors coverage is above the level, on that same scale. It sorts the worst first."""
+    corrected = min(coverage + 0.5 / settled, 1)
+    return 2 * math.sqrt(settled) * (math.asin(math.sqrt(corrected)) - math.asin(math.sqrt(level)))
 
 
 class Group(Struct):
-    """`lower` and `upper` are Wilson's 95% interval."""
+    """The `overdue` are among the `pending`. Chance allows a coverage from `lower` to `upper`."""
 
     value: str | int | None
-    settled: int
-    coverage: float
-    lower: float
-    upper: float
+    settled: int = 0
+    covered: int = 0
+    pending: int = 0
+    overdue: int = 0
+    lower: float = 0.0
+    upper: float = 1.0
+    alarms: list[str] = []  # Those that fire for it.
+
+    def is_short(self) -> bool:
+        return self.covered < self.lower * self.settled
 
 
-def worst_groups(values: Array, verdict: Verdicts) -> list[Group]:
-    """Sorted by the upper end of Wilson's interval, so that small groups with bad luck do not come first."""
-    settled = verdict != UNJUDGED
-    codes, names = factorize(values[settled].tolist())
-    sizes = np.bincount(codes).tolist()
-    hits = np.bincount(codes[verdict[settled] == COVERED], minlength=len(names)).tolist()
-    groups = [
-        Group(None if name in ("", NO_HORIZON) else name, size, covered / size, *wilson(covered, size))
-        for name, size, covered in zip(names, sizes, hits, strict=True)
-    ]
-    return sorted(groups, key=lambda group: group.upper)[:MOST_GROUPS]
+class Groups(Struct):
+    """The worst of the `count` groups by a field, `class` or `label_<name>`."""
+
+    by: str
+    unit: Unit
+    count: int
+    items: list[Group]
+
+
+def worst_groups(
+    by: str, groups: Iterable[Group], level: float, firing: Sequence[Firing], dispersion_of: Callable[[Group], float]
+) -> list[Group]:
+    """Overdue rows are ranked as misses, or a group whose outcomes do not come would look the best."""
+    alarms: dict[str, list[str]] = {}
+    for alert in at_level(firing, level):
+        if alert.alarm in ("group", "overdue") and alert.evidence.get("dimension") == by:
+            alarms.setdefault(alert.evidence["value"], []).append(alert.alarm)
+
+    def rank(group: Group) -> tuple[bool, bool, float, str]:
+        rows = group.settled + group.overdue
+        shortfall = margin(level, rows, group.covered / rows) if rows else -Z
+        is_failing = group.is_short() or 2 * group.overdue > rows
+        return str(group.value) not in alarms, not is_failing, shortfall, str(group.value)
+
+    worst = sorted(groups, key=rank)[:_MOST_GROUPS]
+    for group in worst:
+        group.lower, group.upper = map(float, allowed(level, group.settled, dispersion_of(group)))
+        group.alarms = sorted(set(alarms.get(str(group.value), ())))
+    return sorted(worst, key=rank)
+
+
+def at_level(firing: Iterable[Firing], level: float) -> list[Firing]:
+    return [alert for alert in firing if alert.evidence.get("level", level) == level]
 
 
 class Headline(Struct, frozen=True):
-    """It reads `facts`, a colon, and `verdict`. `label` is the verdict in a word or two."""
+    """It reads `facts`, a colon, and `verdict`. `label` is the verdict in a word or two, or the alarm behind it."""
 
     facts: str
     verdict: str
     tone: Tone
     label: str
+    low: float | None = None  # The coverage that the verdict calls too low, unless that is only a group's.
 
     def __str__(self) -> str:
         return f"{self.facts}: {self.verdict}."
@@ -106,32 +173,53 @@ def describe(
     whole: bool = False,
     unbounded: float = 0,
     dispersion: float = 1,
-    alarm: bool = False,
-    noun: str = "outcome",
+    firing: Sequence[Firing] = (),
+    unit: Unit = "outcome",
 ) -> Headline:
-    """`whole` says that these are all the outcomes there are, and `alarm` that this level's coverage alarm fires.
-
-    `noun` names what is counted.
+    """`whole` says that these are all the outcomes there are. It is never good while an alert doubts the coverage.
 
     >>> print(describe(0.9, 500, 0.896))
     Covering 89.6% of the last 500 outcomes against a target of 90%: within normal variation.
     """
-    target = f"a target of {percent(level)}%"
+    target, form = f"a target of {percent(level)}%", ".1%" if level <= 0.99 else ".3%"
+    found = {
+        name: [alert.evidence for alert in at_level(firing, level) if alert.alarm == name]
+        for name in ("coverage", "group", "overdue", "stale")
+    }
+    overdue = f"outcomes are overdue{_subjects(found['overdue'])}"
     if coverage is None:
-        return Headline(f"No {noun} has settled yet against {target}", "nothing to judge", "unsure", "no outcomes")
-    outcomes = f"the only {noun}" if settled == 1 else f"{'all' if whole else 'the last'} {settled:,} {noun}s"
-    facts = f"Covering {coverage:.{1 if level <= 0.99 else 3}%} of {outcomes} against {target}"
+        facts = f"No {unit} has settled yet against {target}"
+        if found["overdue"]:
+            return Headline(facts, overdue, "warning", "overdue")
+        return Headline(facts, "nothing to judge", "unsure", "no outcomes")
+    outcomes = f"the only {unit}" if settled == 1 else f"{'all' if whole else 'the last'} {settled:,} {unit}s"
+    facts = f"Covering {coverage:{form}} of {outcomes} against {target}"
     lower, upper = allowed(level, settled, dispersion)
-    if alarm:
-        return Headline(facts, "too low" if coverage < lower else "the coverage alarm is firing", "bad", "alarm")
+    for evidence in found["coverage"]:
+        if coverage < lower:
+            return Headline(facts, "too low", "bad", "coverage", coverage)
+        verdict = f"but it fell to {evidence['coverage']:{form}} in the {evidence['settled']:,} that raised the alarm"
+        return Headline(facts, verdict, "bad", "coverage", evidence["coverage"])
     if coverage < lower:
-        return Headline(facts, "lower than chance explains", "warning", "below target")
+        return Headline(facts, "lower than chance explains", "warning", "below target", coverage)
+    if found["group"]:
+        return Headline(facts, f"but too low{_subjects(found['group'])}", "warning", "group")
+    if found["overdue"]:
+        return Headline(facts, f"but {overdue}", "warning", "overdue")
+    if found["stale"]:
+        return Headline(facts, "but outcomes have stopped", "warning", "stale")
     if unbounded > 0.5 or (unbounded > 0.05 and coverage > upper):
         return Headline(facts, f"but {unbounded:.0%} of them were unbounded, and could not miss", "unsure", "unbounded")
-    if settled < FEWEST:
+    if settled < _FEWEST:
         return Headline(facts, "too few to judge", "unsure", "too few")
     if coverage > upper:
         return Headline(facts, "more than was asked for", "good", "above target")
-    if coverage < allowed(level, settled)[0]:
-        return Headline(facts, "within normal variation for misses that come in bursts", "good", "on target")
     return Headline(facts, "within normal variation", "good", "on target")
+
+
+def _subjects(found: list[Mapping[str, Any]]) -> str:
+    """As " for series north and 2 more". Empty if any is about the whole stream."""
+    if not found or any("dimension" not in evidence for evidence in found):
+        return ""
+    first, *others = dict.fromkeys(f"{one['dimension'].removeprefix('label_')} {one['value']}" for one in found)
+    return f" for {first}" + f" and {len(others)} more" * bool(others)

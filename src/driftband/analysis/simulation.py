@@ -47,7 +47,9 @@ class Simulation:
     firing: NDArray[np.uint8]  # A bit for each of ALARMS, just after the prediction settled.
     changes: list[Change]  # Their `row` is a place in `settled`.
     set_aside: list[Any]  # The latest stretches, as in a stream's status.
+    overdue: Flags  # At the end.
     totals: tuple["Total", ...] = ()
+    parent: "Simulation | None" = None  # If these are totals in place of their steps, those.
 
     def renamed(self) -> dict[str, str]:
         """The table's columns that must give way to a result's, and their new names."""
@@ -122,7 +124,13 @@ def simulate(
         done += len(rows)
         if progress:
             progress(len(chunk))
-    return Simulation(history, settings, issued, verdicts, settled_rows(events), firing, changes, engine.set_aside())
+    overdue, late = np.zeros(count, bool), engine.overdue.figures()
+    waiting = np.flatnonzero((verdicts[:, 0] == UNJUDGED) & (numbers >= late.first))
+    overdue[waiting] = numbers[waiting] <= [late.latest.get(own, -1) for own in predictions.horizon[waiting].tolist()]
+    settled_in_order = settled_rows(events)
+    return Simulation(
+        history, settings, issued, verdicts, settled_in_order, firing, changes, engine.set_aside(), overdue
+    )
 
 
 class _Pending:
@@ -192,7 +200,8 @@ def simulate_runs(
         span, horizons = settings.spans()[0], history.predictions.horizon
         problem = f"no run has every horizon from {span.first} to {span.last}; its horizons are from "
         raise TableError(history.columns.table.name, f"{problem}{horizons.min()} to {horizons.max()}")
-    return found[0].result if only_total else replace(parent, totals=found)
+    parent = replace(parent, totals=found)
+    return replace(found[0].result, parent=parent) if only_total else parent
 
 
 def _simulate_total(parent: Simulation, span: Span) -> Total | None:

@@ -325,11 +325,16 @@ def breakdown(result: Simulation, by: str | Sequence[str]) -> pl.DataFrame:
     return pl.DataFrame(rows, [*names, "settled", *_FIGURES], orient="row", infer_schema_length=None)
 
 
-def _column(result: Simulation, name: str) -> Array:
+def group_columns(result: Simulation) -> dict[str, Array]:
+    """All that its predictions can be grouped by."""
     batch = result.history.predictions
-    columns = {"horizon": batch.horizon, "series": batch.series, "model": batch.model}
-    columns |= {"class": result.history.outcomes} if batch.kind == "class" else {}
-    columns |= {f"label_{label}": values for label, values in batch.labels.items()}
+    columns = {"class": result.history.outcomes} if batch.kind == "class" else {}
+    columns |= {"series": batch.series, "horizon": batch.horizon, "model": batch.model}
+    return columns | {f"label_{label}": batch.labels[label] for label in sorted(batch.labels)}
+
+
+def _column(result: Simulation, name: str) -> Array:
+    columns = group_columns(result)
     aliases = {
         theirs: ours.replace("labels.", "label_") for ours, theirs in result.history.columns.mapping.columns.items()
     }

@@ -23,7 +23,7 @@ def align(rows: Sequence[Sequence[str]]) -> list[str]:
 
 
 def figure(value: float | None, form: str) -> str:
-    return "-" if value is None else format(value, ",.0f" if form == ".4g" and 1e3 <= value < 1e12 else form)
+    return "-" if value is None else format(value, ",.0f" if form == ".4g" and 1e3 <= abs(value) < 1e12 else form)
 
 
 def printable(text: str) -> str:

@@ -10,11 +10,12 @@ from msgspec import Struct
 
 from driftband.analysis import sampling_band
 from driftband.analysis.charts import SLICES, ChartRows, Numbers, means, slice_of
+from driftband.analysis.sampling_band import Unit
 from driftband.engine.arrays import Floats, Integers
 from driftband.model.settings import StreamSettings
 
+_STEADY = 50  # Rows.
 WINDOW, SHORTEST_WINDOW = 500, 20  # Outcomes.
-Unit = Literal["outcome", "run", "step"]  # What coverage counts. The last two are of joint bands.
 
 
 class Counts(NamedTuple):
@@ -69,7 +70,8 @@ def window_for(settled: int) -> int:
     return min(max(settled // 60 * 10, SHORTEST_WINDOW), WINDOW)
 
 
-def coverage(counts: Counts, level: float, unit: Unit = "outcome") -> Coverage:
+def coverage(counts: Counts, level: float, unit: Unit, dispersion: float) -> Coverage:
+    """`dispersion` is that of the latest rows. The counts may show more, since they span longer."""
     at, settled, missed = Counts._make(column[counts.settled > 0] for column in counts)
     seen, misses = np.cumsum(np.append(0, settled)), np.cumsum(np.append(0, missed))
     window = window_for(int(seen[-1]))
@@ -77,20 +79,22 @@ def coverage(counts: Counts, level: float, unit: Unit = "outcome") -> Coverage:
     sizes, lost = seen[1:] - seen[starts], misses[1:] - misses[starts]
     shown = sizes >= window // 2 if seen[-1] >= 2 * window else sizes > 0  # The first few would only swing.
     at, sizes, lost = at[shown], sizes[shown], lost[shown]
-    lower, upper = sampling_band.allowed(level, sizes, sampling_band.dispersion(settled, missed))
+    lower, upper = sampling_band.allowed(level, sizes, max(dispersion, sampling_band.dispersion(settled, missed)))
     usual = int(float(f"{np.median(sizes):.2g}")) if len(sizes) else window
     shares = (1 - lost / sizes).tolist()
     return Coverage(usual, at.tolist(), shares, sizes.tolist(), lower.tolist(), upper.tolist(), unit)
 
 
-def widths(chart: ChartRows) -> Widths:
-    slices, at = _slices(chart)
+def widths(chart: ChartRows, is_sample: bool = False) -> Widths:
+    """A sample of unlike series, and sets of a few classes, take many rows for a steady mean."""
+    is_noisy = is_sample or chart.truth.any()
+    slices, at = _slices(chart, min(max(len(chart) // _STEADY, _STEADY), SLICES) if is_noisy else SLICES)
     return Widths(at.tolist(), means(slices, chart.width).tolist(), means(slices, chart.unbounded).tolist())
 
 
-def _slices(chart: ChartRows) -> tuple[Integers, Floats]:
+def _slices(chart: ChartRows, count: int = SLICES) -> tuple[Integers, Floats]:
     """Each row's slice, among those that have rows, and the last place in each."""
-    _, slices, sizes = np.unique(slice_of(chart.at, SLICES), return_inverse=True, return_counts=True)
+    _, slices, sizes = np.unique(slice_of(chart.at, count), return_inverse=True, return_counts=True)
     return slices, chart.at[np.cumsum(sizes) - 1]
 
 

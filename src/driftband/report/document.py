@@ -19,20 +19,24 @@ from driftband.analysis.charts import (
     ChartRows,
     Outlook,
     Points,
+    Words,
     band,
     fan_of,
     outlook,
     points,
     rows_before,
+    total_words,
 )
 from driftband.analysis.comparison import Comparison
-from driftband.analysis.counted import on_last_steps, steps_in
-from driftband.analysis.sampling_band import Group, Headline, describe, worst_groups
+from driftband.analysis.counted import dispersion, on_last_steps, steps_in
+from driftband.analysis.sampling_band import Group, Groups, Headline, describe, worst_groups
 from driftband.analysis.simulation import Simulation
-from driftband.analysis.summary import Summary
+from driftband.analysis.summary import Episode, Summary, group_columns
 from driftband.analysis.trend import Mark, new_model, set_aside
-from driftband.engine.arrays import Floats, Integers, factorize
-from driftband.engine.issued import UNJUDGED
+from driftband.engine.answers import open_runs
+from driftband.engine.arrays import Array, Floats, Integers, Texts, factorize, members, varies
+from driftband.engine.batch import Predictions
+from driftband.engine.issued import COVERED, UNJUDGED, Verdicts
 from driftband.model.fields import NO_HORIZON, NO_TIME, Kind
 from driftband.report import STATIC, plotly_script
 from driftband.tables.atomic import replacing
@@ -98,7 +102,7 @@ class AtLevel(Struct):
     bands: list[Drawn]
     coverage: trend.Coverage
     widths: trend.Widths
-    groups: dict[str, list[Group]]
+    groups: list[Groups]
     comparison: Comparison
     runs: dict[str, list[Outlook]]  # The latest of each series that has a band, newest first.
 
@@ -132,18 +136,22 @@ def content(name: str, result: Simulation, summary: Summary, comparisons: list[C
         trend.Period(episode.alarm, episode.summary, place(episode.started), episode.ended and place(episode.ended))
         for episode in summary.episodes
     ]
-    series = np.where(
-        batch.model == "", batch.series, batch.model + np.where(batch.series == "", "", ": ") + batch.series
-    )
-    codes, keys = factorize(zip(series.tolist(), batch.horizon.tolist(), strict=True))
+    codes, keys = factorize(zip(_names(batch).tolist(), batch.horizon.tolist(), strict=True))
     levels = [
         _level(result, summary, index, at, codes, keys, comparison) for index, comparison in enumerate(comparisons)
     ]
     span = float(at.min()), float(at.max())
     sides, zone = result.settings.sides, result.settings.timezone
     marks, fan = _marks(result, axis, at), fan_of(result.settings.quantiles)
-    joint = bool(result.settings.joint)
+    joint = bool((result.parent or result).settings.joint)
     return Content(name, batch.kind, sides, zone, axis, span, len(keys), summary, periods, marks, joint, fan, levels)
+
+
+def _names(batch: Predictions) -> Texts:
+    """Of each row's series, with its model."""
+    return np.where(
+        batch.model == "", batch.series, batch.model + np.where(batch.series == "", "", ": ") + batch.series
+    )
 
 
 def _marks(result: Simulation, axis: Axis, at: Floats) -> list[Mark]:
@@ -176,35 +184,63 @@ def _level(
     keys: list[tuple[str, int]],
     comparison: Comparison,
 ) -> AtLevel:
-    batch, verdicts = result.history.predictions, result.verdicts[:, index]
-    order = np.argsort(at, kind="stable")
-    fan = list(map(result.settings.quantiles.index, fan_of(result.settings.quantiles)))
-    outcomes, sides = result.history.outcomes, result.settings.sides
-    chart = ChartRows.of(at, verdicts != UNJUDGED, batch, result.issued, index, outcomes, sides, fan)[order]
-    counted, unit = on_last_steps(verdicts, steps_in(result)), trend.unit_of(result.settings)
-    counts, figures = trend.count(replace(chart, verdict=counted[order])), summary.levels[index]
+    verdicts, order, level = result.verdicts[:, index], np.argsort(at, kind="stable"), comparison.level
+    chart, steps, unit = chart_of(result, order, at, index), steps_in(result), trend.unit_of(result.settings)
+    counted, figures = on_last_steps(verdicts, steps), summary.levels[index]
+    counts, firing = (
+        trend.count(replace(chart, verdict=counted[order])),
+        [one for one in summary.episodes if one.ended is None],
+    )
+    spread = dispersion(result.history.predictions, steps[:, -1], counted[steps[:, -1]])
     sentence = describe(
-        comparison.level,
-        summary.settled if summary.runs is None else summary.runs,
+        level,
+        len(steps),
         figures.coverage,
         whole=True,
         unbounded=figures.unbounded or 0,
-        noun=unit,
-        dispersion=sampling_band.dispersion(counts.settled, counts.missed),
+        dispersion=max(spread, sampling_band.dispersion(counts.settled, counts.missed)),
+        firing=firing,
+        unit=unit,
     )
-    columns = {"horizon": batch.horizon} | {f"label_{name}": batch.labels[name] for name in sorted(batch.labels)}
-    columns |= {"series": batch.series, "model": batch.model}
-    if batch.kind == "class":
-        columns = {"class": result.history.outcomes} | columns
-    groups = {by: worst_groups(values, verdicts if by == "horizon" else counted) for by, values in columns.items()}
     bands = _bands(chart, codes[order], keys, MOST_ROWS // len(result.settings.levels))
-    coverage = trend.coverage(counts, comparison.level, unit)
-    groups = {by: found for by, found in groups.items() if len(found) > 1}
-    runs, drawn = {}, dict.fromkeys(band.series for band in bands) if has_runs(result) else {}
-    for series in drawn:
-        own = np.flatnonzero(np.array([name == series for name, _ in keys])[codes[order]])
-        runs[series] = latest_runs(chart[own], batch.issued_at[order[own]], min(MOST_RUNS // len(drawn), 30))
+    groups = [
+        _groups(result, by, values, verdicts if by == "horizon" else counted, level, firing)
+        for by, values in group_columns(result).items()
+        if varies(values)
+    ]
+    runs = _runs(result.parent or result, index, {band.series for band in bands})
+    coverage = trend.coverage(counts, level, unit, spread)
     return AtLevel(sentence, figures.width, bands, coverage, trend.widths(chart), groups, comparison, runs)
+
+
+def chart_of(result: Simulation, rows: Integers, at: Floats, index: int) -> ChartRows:
+    """These rows at one level. `at` has the places of all."""
+    history, settings = result.history, result.settings
+    fan, settled = (
+        list(map(settings.quantiles.index, fan_of(settings.quantiles))),
+        result.verdicts[rows, index] != UNJUDGED,
+    )
+    batch, issued = history.predictions[rows], result.issued[rows]
+    return ChartRows.of(at[rows], settled, batch, issued, index, history.outcomes[rows], settings.sides, fan)
+
+
+def _groups(
+    result: Simulation, by: str, values: Array, verdicts: Verdicts, level: float, firing: list[Episode]
+) -> Groups:
+    codes, names = factorize(None if value in ("", NO_HORIZON) else value for value in values.tolist())
+    pending = (result.verdicts[:, 0] == UNJUDGED) & (by != "class")  # A pending row has no class yet.
+    flags = verdicts != UNJUDGED, verdicts == COVERED, pending, result.overdue & pending
+    counts = zip(*(np.bincount(codes[own], minlength=len(names)).tolist() for own in flags), strict=True)
+    groups = [Group(name, *own) for name, own in zip(names, counts, strict=True) if any(own)]
+    judged = result.settled[verdicts[result.settled] != UNJUDGED]
+    judged_codes = codes[judged]
+
+    def spread(group: Group) -> float:
+        rows = judged[judged_codes == names.index(group.value)]
+        return dispersion(result.history.predictions, rows, verdicts[rows])
+
+    unit = trend.unit_of(result.settings, single_steps=by == "horizon")
+    return Groups(by, unit, len(groups), worst_groups(by, groups, level, firing, spread))
 
 
 def has_runs(result: Simulation) -> bool:
@@ -214,14 +250,33 @@ def has_runs(result: Simulation) -> bool:
     return bool(batch.kind == "number" and is_dated and batch.horizon.min() < batch.horizon.max())
 
 
-def latest_runs(chart: ChartRows, issued_at: Integers, count: int) -> list[Outlook]:
-    """From one series' rows, newest first."""
-    runs = []
-    for issued in np.unique(issued_at)[::-1][:count].tolist():
-        steps = np.flatnonzero(issued_at == issued)
-        before = chart[rows_before(chart.at, steps)]
-        runs.append(outlook(issued, chart[steps], before.at, before.outcome))
-    return runs
+def _runs(result: Simulation, index: int, wanted: set[str]) -> dict[str, list[Outlook]]:
+    """The latest of each of these series, newest first."""
+    if not has_runs(result):
+        return {}
+    batch, (_, at), found = result.history.predictions, places(result), dict[str, list[Outlook]]()
+    codes, names = factorize(_names(batch).tolist())
+    for name, rows in zip(names, members(codes), strict=True):
+        if name in wanted:
+            rows = rows[np.argsort(at[rows], kind="stable")]
+            for issued in np.unique(batch.issued_at[rows])[::-1][: min(MOST_RUNS // len(wanted), 30)].tolist():
+                steps = np.flatnonzero(batch.issued_at[rows] == issued)
+                before, own = rows[rows_before(at[rows], steps)], rows[steps]
+                run = outlook(issued, chart_of(result, own, at, index), at[before], result.history.outcomes[before])
+                run.totals = totals_in_words(result, own, at, index)
+                found.setdefault(name, []).append(run)
+    return found
+
+
+def totals_in_words(result: Simulation, steps: Integers, at: Floats, index: int) -> list[Words]:
+    """Those of the run that has these rows."""
+    found = []
+    for span, last, total in result.totals:
+        if len(own := np.flatnonzero(np.isin(last, steps))):
+            summed = steps[open_runs.steps_in(span, result.history.predictions.horizon[steps]) >= 0]
+            chart = chart_of(total, own[-1:], at[last], index)
+            found.append(total_words(chart, at[summed], result.settings.levels[index], result.settings))
+    return found
 
 
 def _bands(chart: ChartRows, codes: Integers, keys: list[tuple[str, int]], budget: int) -> list[Drawn]:

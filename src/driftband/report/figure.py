@@ -6,14 +6,13 @@ from typing import Any
 import numpy as np
 from plotly import graph_objects
 
-from driftband.analysis.charts import ChartRows, fan_of, rows_before
+from driftband.analysis.charts import fan_of, rows_before
 from driftband.analysis.simulation import Simulation
-from driftband.engine.issued import UNJUDGED
 from driftband.model.errors import InputError
 from driftband.model.fields import NO_HORIZON
 from driftband.model.records import class_name
 from driftband.model.settings import percent
-from driftband.report.document import has_runs, places
+from driftband.report.document import chart_of, has_runs, places, totals_in_words
 from driftband.tables.table import listed, quote
 from driftband.tables.zones import to_wall
 
@@ -36,18 +35,21 @@ def band_figure(result: Simulation, series: Any, horizon: Any, model: Any, level
     index = levels.index(_choose("level", asked, levels[::-1]))
 
     (axis, at), before, zone = places(result), rows[:0], result.settings.timezone
+    totals = []
     if of_run:
         issued_at = batch.issued_at[rows]
         steps = np.flatnonzero(issued_at == issued_at.max())
         before, rows = rows[rows_before(at[rows], steps)], rows[steps]
+        totals = ["{}<b>{}</b>{}".format(*words) for words in totals_in_words(result, rows, at, index)]
         title.append(f"issued {to_wall(batch.issued_at[rows[:1]], zone).view('M8[us]')[0].astype('M8[m]')}")
     rows = rows[np.argsort(at[rows], kind="stable")]
-    settled, outcomes = result.verdicts[rows, index] != UNJUDGED, result.history.outcomes[rows]
-    fan, sides = list(map(result.settings.quantiles.index, fan_of(result.settings.quantiles))), result.settings.sides
-    chart = ChartRows.of(at[rows], settled, batch[rows], result.issued[rows], index, outcomes, sides, fan)
+    chart = chart_of(result, rows, at, index)
     x = to_wall(batch.axis_times()[rows], zone).view("M8[us]") if axis == "time" else chart.at
     figure = graph_objects.Figure(layout={"template": "plotly_white", "hovermode": "x unified"})
-    figure.update_layout(title=html.escape(", ".join(title)), xaxis_title=zone * (axis == "time"))
+    figure.update_layout(
+        title={"text": html.escape(", ".join(title)), "subtitle": {"text": "<br>".join(totals)}},
+        xaxis_title=zone * (axis == "time"),
+    )
     if batch.kind == "number":
         # An open side is drawn at the prediction, and an unbounded interval has no band.
         lower, upper = (np.where(np.isfinite(end), end, chart.prediction) for end in (chart.lower, chart.upper))

@@ -1,8 +1,10 @@
 """A stream's engine: a calibrator and alarms for each of its models."""
 
 from collections.abc import Iterable, Iterator
+from datetime import datetime
 from itertools import groupby, pairwise
 from typing import Any
+from zoneinfo import ZoneInfo
 
 import numpy as np
 
@@ -190,7 +192,8 @@ class Engine:
             changes += [change._replace(row=start + change.row) for change in seen.changes]
         overdue, firing = self.overdue.count(), np.concatenate(parts)
         firing |= bool(overdue) << _OVERDUE
-        mark(firing, _OVERDUE, overdue, late := self.overdue.observe(settled, numbers, pending))
+        late = [self._worded("", change) for change in self.overdue.observe(settled, numbers, pending)]
+        mark(firing, _OVERDUE, overdue, late)
         return Observed(firing, sorted(changes + late, key=lambda change: change.row))
 
     def _watch(self, settled: Settled, numbers: Integers) -> Observed:
@@ -213,24 +216,26 @@ class Engine:
             seen = model.watch.observe(settled if isinstance(rows, slice) else settled[rows])
             if isinstance(rows, slice):
                 firing |= seen.firing
-                changes += [_about(name, change) for change in seen.changes]
+                changes += [self._worded(name, change) for change in seen.changes]
             else:  # Between a model's rows, its alarms stay as they were.
                 firing |= np.append(np.uint8(bits), seen.firing)[np.searchsorted(rows, np.arange(count), "right")]
-                changes += [_about(name, change)._replace(row=int(rows[change.row])) for change in seen.changes]
+                changes += [self._worded(name, change)._replace(row=int(rows[change.row])) for change in seen.changes]
         return Observed(firing, changes)
 
     def firing(self) -> list[Change]:
         """What is firing now, with the present evidence."""
         gone = self.out_of_use()
         models = {name: model for name, model in self.models.items() if name not in gone}
-        own = [_about(name, change) for name, model in models.items() for change in model.watch.firing()]
-        return own + self.overdue.firing()
+        own = [self._worded(name, change) for name, model in models.items() for change in model.watch.firing()]
+        return own + [self._worded("", change) for change in self.overdue.firing()]
 
     def accept(self, alarm: str) -> list[Change]:
         """Take what the alarm has found as usual, and return what that ends. A repeat changes nothing."""
         if alarm == "overdue":
             return self.overdue.accept()
-        return [_about(name, change) for name, model in self.models.items() for change in model.watch.accept(alarm)]
+        return [
+            self._worded(name, change) for name, model in self.models.items() for change in model.watch.accept(alarm)
+        ]
 
     def latest(self) -> Model:
         """The model whose predictions settled last."""
@@ -280,6 +285,17 @@ class Engine:
         for model in self.models.values():
             model.retired.convert(model.state, self.settings)
 
+    def _worded(self, model: str, change: Change) -> Change:
+        """Add to an alert which model it is about, and in the stream's zone when its fault began."""
+        if began := change.evidence.get("began_at"):
+            local = datetime.fromisoformat(str(began)).astimezone(ZoneInfo(self.settings.timezone))
+            change = change._replace(summary=f"{change.summary} It began at about {local:%Y-%m-%d %H:%M %Z}.")
+        if not model:
+            return change
+        subject = ", ".join(filter(None, [f"model {model}", change.subject]))
+        summary = f"Model {model}: {change.summary}"
+        return change._replace(subject=subject, summary=summary, evidence=change.evidence | {"model": model})
+
     def _total_learned(self) -> int:
         return max(0, *(model.last_learned for model in self.models.values()))
 
@@ -304,14 +320,6 @@ def _by_model(predictions: Predictions) -> list[tuple[str, Integers | slice]]:
         return [(names[0] if names else "", slice(None))]
     codes, distinct = factorize(names)
     return list(zip(distinct, members(codes), strict=True))
-
-
-def _about(model: str, change: Change) -> Change:
-    if not model:
-        return change
-    subject = ", ".join(filter(None, [f"model {model}", change.subject]))
-    summary = f"Model {model}: {change.summary}"
-    return change._replace(subject=subject, summary=summary, evidence=change.evidence | {"model": model})
 
 
 def _named(model: str, pages: Iterable[Page]) -> Iterator[Page]:

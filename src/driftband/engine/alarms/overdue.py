@@ -109,6 +109,7 @@ class Overdue:
         self._lags = state.table("alarm_overdue_lags", LAG)
         self._entries = state.arena("alarm_overdue_entries")
         self._counts = state.table("overdue.counts", COUNTS)
+        self._latest = state.table("overdue.latest", np.int64)  # By horizon, the highest number that became overdue.
         self.detector = Detector(state, "overdue", _TESTS)
 
     def observe(self, settled: Settled, numbers: Integers, pending: Pending) -> list[Change]:
@@ -121,6 +122,9 @@ class Overdue:
         states, overdue, sweeps = self._track(batch)
         found, late = batch.find(overdue)
         sweeps["stop"] = np.searchsorted(np.flatnonzero(found), sweeps["stop"])  # Without those voided meanwhile.
+        if len(late):
+            slots = self._latest.slots([late.horizon], len(late), np.arange(len(late)))
+            np.maximum.at(self._latest.records, slots, overdue[found])
 
         self._counts.slot((), write=True)
         events = np.empty((len(EVENT), len(states) + len(late)), np.int64)
@@ -148,7 +152,10 @@ class Overdue:
 
     def figures(self) -> OverdueFigures:
         counts = self._counts.record()
-        return OverdueFigures(int(counts["outstanding"]), float(counts["recent"]))
+        tracker, latest = self._tracker.record(), zip(self._latest.keys[1:], self._latest.records[1:], strict=False)
+        waiting = self._entries.values[0] if tracker["length"] else tracker["next"]
+        which = int(tracker["first"]), {int(key[0]): int(number) for key, number in latest}, int(waiting)
+        return OverdueFigures(int(counts["outstanding"]), float(counts["recent"]), *which)
 
     def _start(self, delays: Integers, numbers: Integers) -> int:
         """How many rows come before the first that it can follow.

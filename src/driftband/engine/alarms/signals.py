@@ -67,6 +67,10 @@ class ErrorFigures(NamedTuple):
 class OverdueFigures(NamedTuple):
     outstanding: int  # Overdue predictions that have still not settled.
     recent_share: float  # Of the recent predictions that settled or became overdue.
+    # Which they are: those that are pending, from the number `first` up to their horizon's `latest`.
+    first: int = 0
+    latest: dict[int, int] = {}  # noqa: RUF012
+    all_before: int = 0  # Up to this number, that is every pending one.
 
     def worst_case(self, covered: int, settled: int) -> float | None:
         """The coverage if each of them had missed."""
@@ -85,7 +89,6 @@ def alert(finding: Finding, subject: str, summary: str, evidence: Evidence) -> C
     if finding.ending in _ADOPTED:
         summary += f" {_ADOPTED[finding.ending]}, so it is now taken as usual."
     elif not finding.ending and (began := format_time(finding.began)):
-        summary += f" It began at about {began[:16].replace('T', ' ')} UTC."
         evidence = evidence | {"began_at": began}
     return Change(0, finding.test.alarm, subject, not finding.ending, summary, evidence)
 

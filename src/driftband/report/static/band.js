@@ -17,7 +17,7 @@ export function bandTitle({ kind, errors }) {
 }
 
 /** `view` has `axis`, `range`, `kind`, `errors` and `quantiles`. `other` is a band to outline on top, and `also` more values to make room for. */
-export function bandFigure(given, view, { hue = "accent", other, also = [], name } = {}) {
+export function bandFigure(given, view, { hue = "accent", other, also = [], name, pending = "Pending" } = {}) {
   const { points, edge } = view.errors ? asErrors(given) : given;
   const band = edge ?? points;
   const isClass = view.kind === "class";
@@ -29,7 +29,7 @@ export function bandFigure(given, view, { hue = "accent", other, also = [], name
   const range = isClass ? [-0.05, 1.05] : padded(withoutOutliers(values));
   const hasFan = band.quantiles.length > 0;
   const isOffScale = points.outcome.some((value) => value != null && clamp(value, range) !== value);
-  const has = (fate) => points.fate.includes(fate);
+  const isJudged = points.fate.some((fate) => fate !== PENDING);
   const misses = points.fate.filter((fate) => fate === MISSED).length;
   const traces = isClass ? [] : bandTraces(band, view, range, hue, other);
   return {
@@ -42,11 +42,11 @@ export function bandFigure(given, view, { hue = "accent", other, also = [], name
       !isClass && [hasFan ? "dashes.grey" : `area.${hue}`, other ? "Interval tried" : edge ? "Mean interval" : name || "Interval"],
       !isClass && !hasFan && edge?.mean_lower && ["area.faint", "Furthest reach"],
       !isClass && other && ["dashes.grey", "Present interval"],
-      !isClass && !other && !hasFan && [`stroke.${hue}`, "Prediction"],
-      ["dot", "Covered"],
-      ["cross", "Missed"],
+      !isClass && !other && !hasFan && pending !== "Prediction" && [`stroke.${hue}`, "Prediction"],
+      isJudged && ["dot", "Covered"],
+      isJudged && ["cross", "Missed"],
       isOffScale && ["arrow", "Off the scale"],
-      has(PENDING) && ["ring", "Pending"],
+      points.fate.includes(PENDING) && ["ring", pending],
       !isClass && band.unbounded.includes(true) && ["hatch", "Unbounded"],
     ],
   };

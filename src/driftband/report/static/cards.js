@@ -1,48 +1,50 @@
 // Tables of where coverage fails, by group, segment and quantile, and of models side by side.
 import { amount, change, levelText, share, whole, zoneName } from "./format.js";
-import { badge, card, foldedTable, h, linkedRow, table } from "./parts.js";
+import { alarmBadge, badge, card, foldedTable, h, linkedRow, table } from "./parts.js";
 
-const FEWEST = 10; // Outcomes.
+const FEWEST = 10; // Outcomes. A group with fewer does not stretch the scale.
 const COUNTED = { outcome: "Outcomes#", run: "Runs#", step: "Steps#" };
 
-/**
- * `by` is `horizon`, `series`, `class` or `label_<name>`, and `unit` is what the groups count.
- * `link` gives the address of a group's rows, if any.
- */
-export function groupCard(by, groups, level, unit, link = () => null) {
+/** `link` gives the address of a group's rows, if any, and takes the verdict to narrow them to. */
+export function groupCard({ by, unit, count, items }, level, link = () => null) {
   const name = by.replace(/^label_/, "");
-  // A group of a few outcomes says little: it goes last, is never marked, and does not stretch the scale.
-  const [sizeable, tiny] = [true, false].map((wanted) => groups.filter((group) => (group.settled >= FEWEST || group.lagging === true) === wanted));
-  const hasPending = groups.some((group) => group.pending > 0);
-  const start = Math.min(level - (1 - level) / 2, ...(sizeable.length ? sizeable : tiny).filter((group) => group.settled).map((group) => group.lower));
+  const coverage = ({ covered, settled }) => (settled ? covered / settled : null);
+  const isShort = (group) => group.covered < group.lower * group.settled;
+  const sizeable = items.filter((group) => group.settled >= FEWEST);
+  const start = Math.min(level - (1 - level) / 2, ...sizeable.flatMap((group) => [group.lower, coverage(group)]));
   const left = (value) => `${(Math.max(value - start, 0) / (1 - start)) * 100}%`;
-  const isShort = (group) => group.settled >= FEWEST && group.upper < level;
+  const waiting = ["Pending", "Overdue"].filter((heading) => items.some((group) => group[heading.toLowerCase()] > 0));
   const row = (group) => {
-    const tone = isShort(group) ? "bad" : "";
-    const [text, href] = [group.value == null ? h("em", "none") : String(group.value), link(group.value)];
-    const range = `95% interval: ${share(group.lower, level)} to ${share(group.upper, level)}`;
+    const tone = group.alarms.includes("group") || isShort(group) ? "warning" : "";
+    const [text, href] = [String(group.value ?? ""), link(group.value)];
+    const range = `Chance allows ${share(group.lower, level)} to ${share(group.upper, level)}`;
     const marks = [
-      h("i.target", { style: `left:${left(level)}` }),
-      h("i.whisker", { style: `left:${left(group.lower)};right:calc(100% - ${left(group.upper)})` }),
-      h("i.point", { style: `left:${left(group.coverage)}` }),
+      h("i.chance", { style: `left:${left(group.lower)};right:calc(100% - ${left(group.upper)})` }),
+      h("i.point", { style: `left:${left(coverage(group))}` }),
     ];
-    const shown = group.value == null ? text : text.split(/(?<=[_.,/])/).map((word) => [word, h("wbr")]);
+    const counted = (state) => {
+      const look = state === "overdue" && group.alarms.includes(state) ? "toned.warning" : "muted";
+      const to = link(group.value, state);
+      return h("td.number", group[state] > 0 && h(`${to ? "a" : "span"}.${look}`, { href: to }, whole(group[state])));
+    };
+    const shown = group.value == null ? h("em", "none") : text.split(/(?<=[_.,/])/).map((word) => [word, h("wbr")]);
     return linkedRow(
-      h("td.name", href ? h("a", { href, "data-key": `${by} ${text}` }, shown) : shown),
-      h(`td.number.${tone && "bad.toned"}`, share(group.coverage, level)),
-      h("td.range", h(`div.${tone}`, { role: "img", "aria-label": range, title: range }, group.settled > 0 && marks)),
+      h("td.name", href ? h("a", { href, "data-key": `${by} ${text}` }, shown) : shown, group.alarms.map((alarm) => [" ", alarmBadge(alarm)])),
+      h(`td.number.${tone && "warning.toned"}`, share(coverage(group), level)),
+      h("td.range", h(`div.${tone}`, { role: "img", "aria-label": range, title: range }, group.settled > 0 && marks, h("i.target", { style: `left:${left(level)}` }))),
       h("td.number.muted", whole(group.settled)),
-      hasPending && h("td.number", group.pending > 0 && h(`a.${group.lagging ? "toned.warning" : "muted"}`, { href: link(group.value, "pending") }, whole(group.pending))),
+      waiting.map((heading) => counted(heading.toLowerCase())),
     );
   };
-  const short = groups.filter(isShort).length;
-  const count = short === 0 ? "None is" : short === 1 ? "One is" : `${short} of these are`;
-  const steps = unit === "step" ? " Joint bands cover single steps more often than that." : "";
-  const lagging = groups.filter((group) => group.lagging).length;
-  const late = lagging ? ` ${lagging === 1 ? "One has" : `${lagging} have`} far more rows pending than the rest.` : "";
-  const note = `Worst first. ${count} clearly below the target of ${levelText(level)}.${steps}${late}`;
-  const headings = [name[0].toUpperCase() + name.slice(1), "Coverage#", "95% interval", COUNTED[unit], hasPending && "Pending#"];
-  return card(`Coverage by ${name}`, note, h("div.groups", foldedTable(by, headings, [...sizeable, ...tiny].map(row))));
+  const [short, lucky] = [items.filter(isShort).length, Math.round(count / 40)];
+  const notes = [
+    count > items.length ? `The worst ${items.length} of ${whole(count)}.` : "Worst first.",
+    `${short > 1 ? `${short} are` : short ? "One is" : "None is"} further below ${levelText(level)} than chance explains.`,
+    short > 0 && lucky > 0 && `Among so many, about ${whole(lucky)} would be even if all were well.`,
+    unit === "step" && "Joint bands cover single steps more often than that.",
+  ];
+  const headings = [name[0].toUpperCase() + name.slice(1), "Coverage#", "Range that chance allows", COUNTED[unit], ...waiting.map((text) => `${text}#`)];
+  return card(`Coverage by ${name}`, notes.filter(Boolean).join(" "), h("div.groups", foldedTable(by, headings, items.map(row))));
 }
 
 export function segmentText(conditions) {
@@ -79,12 +81,13 @@ export function quantileCard({ settled, levels }) {
       "tr",
       h("td", levelText(figures.level)),
       h("td.number", [...shares].join(" to ")),
-      h("td.number", change(miss(figures)).replace("%", "")),
+      h("td.number", miss(figures) ? change(miss(figures)).replace("%", "") : "0"),
     );
   };
-  const rows = levels.toSorted((a, b) => Math.abs(miss(b)) - Math.abs(miss(a))).map(row);
-  const note = `Worst first, over ${whole(settled)} outcomes. A range runs from the share below to the share at or below.`;
-  return card("Quantiles", note, foldedTable("quantiles", ["Quantile", "Outcomes below#", "Points off#"], rows, 5));
+  const isLong = levels.length > 9;
+  const rows = (isLong ? levels.toSorted((a, b) => Math.abs(miss(b)) - Math.abs(miss(a))) : levels).map(row);
+  const note = `${isLong ? "Worst first, over" : "Over"} ${whole(settled)} outcomes. A range runs from the share below to the share at or below.`;
+  return card("Quantiles", note, foldedTable("quantiles", ["Quantile", "Outcomes below#", "Points off#"], rows));
 }
 
 const MODEL_VERDICTS = { better: ["good", "better"], worse: ["bad", "worse"], unclear: ["unsure", "no clear difference"] };

@@ -71,14 +71,6 @@ export const moment = (time) => localText(time).slice(0, 19).replace("T", " ").r
 export const place = (at, axis) =>
   axis === "time" ? moment(at).replace(/ 00:00$/, "") : `row ${whole(Math.round(at))}`;
 
-/** As "11 to 17 December" for whole days. */
-export function period(start, end) {
-  const ends = [start, end].map((at) => place(at, "time"));
-  if (ends.some((text) => text.includes(" "))) return ends.join(" to ");
-  const [from, to] = ends.map((date) => new Date(date).toLocaleDateString("en-GB", { day: "numeric", month: "long", timeZone: "UTC" }));
-  return `${ends[0].slice(0, 7) === ends[1].slice(0, 7) ? from.split(" ")[0] : from} to ${to}`;
-}
-
 export function ago(time) {
   const seconds = Math.max(0, (Date.now() - new Date(time)) / 1000);
   if (seconds > 60 * 86400) return `on ${moment(time).slice(0, 10)}`;

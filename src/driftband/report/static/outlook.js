@@ -1,6 +1,6 @@
 // One run: recent outcomes, then its bands over the coming steps, with its totals in words.
 import { bandFigure } from "./band.js";
-import { amount, levelText, period, place } from "./format.js";
+import { amount, levelText, place } from "./format.js";
 import { colour, h, refill } from "./parts.js";
 import { Panel, lifted, stroke, toAxis, tooltip } from "./plot.js";
 import { onAxis, rangeOf } from "./timeline.js";
@@ -8,7 +8,7 @@ import { onAxis, rangeOf } from "./timeline.js";
 export class RunChart {
   /** `choose` is told when the run that the reader picks was issued, or null for the latest. */
   constructor(choose) {
-    Object.assign(this, { choose, panel: new Panel(260, null, "run-plot"), footer: h("footer.row.spread") });
+    Object.assign(this, { choose, panel: new Panel(280, null, "run-plot"), footer: h("footer.row.spread") });
     this.element = h("div.card.timeline.run", { hidden: true }, this.panel.element, this.footer);
   }
 
@@ -19,8 +19,8 @@ export class RunChart {
     const { issued, shown } = runs;
     const option = (at) => h("option", { value: at, selected: at === shown.issued_at }, `Issued ${place(at, "time")}`);
     const onchange = ({ target }) => this.choose(target.selectedIndex ? Number(target.value) : null);
-    const totals = shown.totals.map((total) => h("p", totalText(total, view)));
-    const content = JSON.stringify([issued, shown.issued_at, shown.totals, view.level]);
+    const totals = shown.totals.map(([before, bound, after]) => h("p", before, h("strong", bound), after));
+    const content = JSON.stringify([issued, shown.issued_at, shown.totals]);
     if (content !== this.listed) {
       // Only then, or a refresh would close the open menu.
       refill(this.footer, h("div.run-totals", totals), h("select", { "aria-label": "Run", "data-key": "run", onchange }, issued.map(option)));
@@ -37,8 +37,10 @@ export class RunChart {
 }
 
 function runFigure({ steps, past_at: at, past }, asked) {
-  const view = { ...asked, axis: "time", kind: "number", errors: false, range: rangeOf("time", at, steps.at) };
-  const figure = bandFigure({ points: steps }, view, { also: past, name: view.joint && "Joint band" });
+  const beyond = steps.at.at(-1) + (steps.at.at(-1) - (steps.at.at(-2) ?? steps.at[0])) / 2; // The band reaches so far.
+  const view = { ...asked, axis: "time", kind: "number", errors: false, range: rangeOf("time", at, steps.at, [beyond]) };
+  const name = `${levelText(view.level)} ${view.joint ? "joint band" : view.sides === "both" ? "interval" : `${view.sides} bound`}`;
+  const figure = bandFigure({ points: steps }, view, { also: past, name, pending: "Prediction" });
   const text = at.map((where, index) => tooltip(place(where, "time"), `Outcome ${amount(past[index], 5)}`));
   const [x, y, texts] = lifted(at, "time", past, text);
   const outcomes = stroke(x, y, colour("dot"), 1.4, { name: "past", text: texts, mode: "lines+markers", marker: { size: 4 } });
@@ -46,21 +48,4 @@ function runFigure({ steps, past_at: at, past }, asked) {
   const divider = { type: "line", yref: "paper", x0: start, x1: start, y0: 0, y1: 1, line: { color: colour("line"), width: 1 } };
   const legend = [["stroke.grey", "Recent outcomes"], ...figure.legend];
   return onAxis({ ...figure, traces: [outcomes, ...figure.traces], shapes: [divider], legend }, view);
-}
-
-function totalText({ start, end, total }, { level, sides }) {
-  const [lower, upper, prediction, outcome] = ["lower", "upper", "prediction", "outcome"].map((name) => total[name][0]);
-  const bounds = {
-    both: `between ${amount(lower)} and ${amount(upper)}`,
-    lower: `at least ${amount(lower)}`,
-    upper: `at most ${amount(upper)}`,
-  };
-  const isBounded = !total.unbounded[0];
-  return [
-    `Total at ${levelText(level)}: `,
-    h("strong", isBounded ? bounds[sides] : `no bound yet on the ${amount(prediction)} predicted`),
-    ` over ${period(start, end)}`,
-    isBounded && sides === "upper" && `; safety stock ${amount(Math.max(upper - prediction, 0))}`,
-    outcome == null ? "." : `. It was ${amount(outcome)}.`,
-  ];
 }

@@ -59,9 +59,7 @@ function showLevel() {
     controls.scrollIntoView({ behavior: "smooth" });
   };
   const segments = summary.segments.filter((segment) => segment.level === level);
-  const groups = Object.entries(shown.groups).map(([by, found]) =>
-    groupCard(by, found, level, unit === "run" && by === "horizon" ? "step" : unit),
-  );
+  const groups = shown.groups.map((found) => groupCard(found, level));
   const assumed = [...summary.order, ...summary.notes].map((text) => h("li", withCode(text)));
   refill(
     closing,

@@ -14,7 +14,7 @@ export function historyTab() {
   async function update({ stream, outline, params, level, own, filter }, signal) {
     const narrowing = Object.entries(params).filter(([name]) => /^(label_.*|where|class)$/s.test(name));
     const query = { ...filter, ...Object.fromEntries(narrowing), covered: params.covered };
-    if (params.covered === "pending") Object.assign(query, { covered: null, pending: true, void: false });
+    if (["pending", "overdue"].includes(params.covered)) Object.assign(query, { covered: null, [params.covered]: true, void: false });
     if (!own.status.settled) query.level = null; // After a change of level, rows are judged at the level that they had.
     const path = `streams/${stream}/history`;
     const cursors = params.older?.split(".") ?? []; // Those of the pages that lead to this one.
@@ -30,7 +30,8 @@ export function historyTab() {
         ["false", "Missed"],
         ["true", "Covered"],
         ["pending", "Pending"],
-      ],
+        (outline.status.overdue > 0 || params.covered === "overdue") && ["overdue", "Overdue"],
+      ].filter(Boolean),
       params.covered ?? null,
       (covered) => choose({ covered }),
     );

@@ -76,24 +76,25 @@ function listing({ items, matching }, offset) {
 
 /** The same judgement as on the stream's own page, in a few words. An alarm is never shown beside a green tick. */
 function standing({ alarms, judgement, source_down: isDown }) {
-  const { sentence } = judgement;
+  const { facts, verdict, tone, label } = judgement.sentence;
   const names = Object.keys(alarms);
-  const isShown = sentence.tone === "warning" || !(names.length || isDown);
-  const fired = names.length > 0 && `fired ${ago(alarms.coverage ?? Math.min(...Object.values(alarms)))}`;
-  const since = [shortfall(judgement), fired].filter(Boolean);
+  const isShown = !(label in alarms) && (tone === "warning" || !(names.length || isDown));
+  const fired = names.length > 0 && `fired ${ago(alarms[label] ?? Math.min(...Object.values(alarms)))}`;
+  const why = shortfall(judgement) ?? (label in alarms && verdict.replace(/^but /, ""));
   return h(
     "td",
-    { title: `${sentence.facts}: ${sentence.verdict}.` },
-    h("div.row", isShown && badge(sentence.tone, sentence.label), names.map(alarmBadge), isDown && badge("warning", "source down")),
-    since.map((text) => h("div.small.muted", text)),
+    { title: `${facts}: ${verdict}.` },
+    h("div.row", isShown && badge(tone, label), names.map(alarmBadge), isDown && badge("warning", "source down")),
+    [why, fired].filter(Boolean).map((text) => h("div.small.muted.why", text)),
   );
 }
 
-function line(item, index, items) {
+function line(item, _, items) {
   const isUnderParent = items.some(({ stream }) => stream === item.total_of);
   const { stream, method, kind, pending, overdue, unmatched, last_settled_at: last, judgement: level, spark } = item;
   setZone(item.timezone);
-  const tone = ["bad", "warning"].includes(level.sentence.tone) ? level.sentence.tone : "";
+  const { low } = level.sentence;
+  const tone = low == null ? "" : level.sentence.tone;
   const href = address({ stream, params: { level: level.level } });
   const note = (text) => h("div.small.muted", text);
   const open = level.unbounded >= 0.005 && note(`${Math.round(level.unbounded * 100)}% unbounded`);
@@ -101,13 +102,13 @@ function line(item, index, items) {
     h(
       isUnderParent ? "td.name.total" : "td.name",
       h("a", { href, "data-key": `stream ${stream}` }, stream),
-      note([method, kind === "class" && "classes", item.joint && "joint", item.total_of && `total of ${totalName(stream)}`].filter(Boolean).join(" · ")),
+      note([method, kind === "class" && "classes", item.joint && "joint", item.total_of && totalName(stream)].filter(Boolean).join(" · ")),
     ),
     standing(item),
     h(
       "td.number",
-      h(`div.big.${tone}`, share(item.alarmed ?? level.coverage, level.level)),
-      item.alarmed != null && note(`when it fired; recently ${share(level.coverage, level.level)}`),
+      h(`div.big.${tone}`, share(low ?? level.coverage, level.level)),
+      low != null && low !== level.coverage && [note("when it fired"), note(`recently ${share(level.coverage, level.level)}`)],
       note(`target ${levelText(level.level)}`),
     ),
     h(`td.${tone}`, sparkline(spark, level.level)),

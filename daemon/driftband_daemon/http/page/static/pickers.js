@@ -24,14 +24,14 @@ export function select(outline, route, usualLevel) {
   const isCustom = LIMITS.some((name) => name in params);
   const offered = presets(outline, tab).map(([name]) => name);
   const range = isCustom ? "custom" : offered.includes(params.range) ? params.range : tab ? "all" : "recent";
-  const period = range in PERIODS && { from: new Date(outline.span[1] - PERIODS[range]).toISOString() };
+  const period = range in PERIODS && { from: new Date(outline.settled_to - PERIODS[range]).toISOString() };
   const filter = { ...pick(params, ["series", "horizon", "model", ...LIMITS]), level, ...period };
   return { ...route, outline, own, level, range, shared: pick(params, SHARED), filter };
 }
 
-/** Periods count back from the stream's newest row, and are offered if it spans more. */
-function presets({ axis, span }, tab) {
-  const periods = Object.keys(PERIODS).filter((name) => axis === "time" && PERIODS[name] < span[1] - span[0]);
+/** Periods count back from the stream's latest outcome. Those are offered that hold some of its steps, and not all. */
+function presets({ axis, span, step }, tab) {
+  const periods = Object.keys(PERIODS).filter((name) => axis === "time" && 2 * step < PERIODS[name] && PERIODS[name] < span[1] - span[0]);
   return [...(tab ? [] : [["recent", "Recent"]]), ...periods.slice(-4).map((name) => [name, name]), ["all", "All"]];
 }
 

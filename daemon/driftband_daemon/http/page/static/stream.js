@@ -1,7 +1,7 @@
 // One stream: its sentence, alarms and figures, then the tabs and pickers.
 // A tab has `element`, `close()` and `update(selection, signal)`; `select` makes the selection.
 import { acceptButton } from "./actions.js";
-import { address, get, loadPlotly } from "./api.js";
+import { address, currentRoute, get, loadPlotly } from "./api.js";
 import { historyTab } from "./history.js";
 import { pickers, select } from "./pickers.js";
 import { ago, amount, bandName, levelText, moment, place, plural, setZone, share, whole, widthName, zoneName } from "./report/format.js";
@@ -79,19 +79,18 @@ function tabLink({ stream, tab, params }, key, text) {
 const ALERTS_SHOWN = 3;
 
 /** How far coverage is below the level, and since when. Null unless it is too low. */
-export function shortfall({ level, coverage, since, sentence: { tone } }) {
-  if (coverage == null || coverage >= level || !["bad", "warning"].includes(tone)) return null;
-  const points = ((level - coverage) * 100).toFixed(level > 0.99 ? 2 : 1);
+export function shortfall({ level, since, sentence: { low } }) {
+  if (low == null) return null;
+  const points = ((level - low) * 100).toFixed(level > 0.99 ? 2 : 1);
   return `${points} points short${since == null ? "" : `, since about ${place(since, "time")}`}`;
 }
 
 function opening(selection) {
   const { own, params } = selection;
   const picked = own.selection && (bandName(params) || "Rows with no series");
-  const subject = picked || (bandName(params) && "Whole stream");
   const judged = own.selection ?? own.stream;
   const notes = [
-    shortfall(judged) && `It is ${shortfall(judged)}.`,
+    shortfall(judged) && `That is ${shortfall(judged)}.`,
     picked && ["The whole stream: ", h(`span.toned.${own.stream.sentence.tone}`, own.stream.sentence.verdict), "."],
     levelNote(selection),
     jointNote(selection.outline.status.joint),
@@ -99,11 +98,11 @@ function opening(selection) {
     regimeNote(selection.outline.status.calibration.regime_held),
   ].filter(Boolean);
   return [
-    h("div", sentence(judged.sentence, subject || null), notes.length > 0 && h("p.notes.muted", notes.map((note) => [note, " "]))),
+    h("div", sentence(judged.sentence, picked), notes.length > 0 && h("p.notes.muted", notes.map((note) => [note, " "]))),
     firing(selection),
     sourceTrouble(selection.outline.status.source),
     family(selection),
-    headline(selection, judged, picked),
+    headline(selection, judged),
   ];
 }
 
@@ -167,29 +166,30 @@ function sourceTrouble(source) {
   return skipped && line("bad rows", skipped, example && [" For example, ", withCode(example.problem), "."]);
 }
 
-function headline({ outline: { status, sides }, own, level }, judged, picked) {
-  const [last, counts, ofAll] = [status.last_settled_at, own.status, picked ? ", whole stream" : ""];
-  const overall = !picked && counts.settled > judged.settled ? ` · ${share(counts.coverage, level)} overall` : "";
-  const worst = status.overdue > 0 && own.in_force && counts.recent_worst_case_coverage;
-  const { tone } = judged.sentence;
-  const pending = [
-    status.overdue > 0 && h(status.alarms.includes("overdue") ? "span.toned.warning" : "span", `${whole(status.overdue)} overdue`),
+function headline({ outline: { status, sides, axis, counts, last }, own, level }, judged) {
+  const { pending, overdue } = counts ?? status;
+  const [settled, coverage] = counts ? [counts.settled, counts.covered / counts.settled] : [own.status.settled, own.status.coverage];
+  const worst = !counts && overdue > 0 && own.in_force && own.status.recent_worst_case_coverage;
+  const late = { href: address({ stream: status.stream, tab: "history", params: { ...currentRoute().params, covered: "overdue" } }) };
+  const waiting = [
+    overdue > 0 && h(status.alarms.includes("overdue") ? "a.toned.warning" : "a", late, `${whole(overdue)} overdue`),
     typeof worst === "number" && `; coverage is ${share(worst, level)} if those missed`,
-    status.unmatched > 0 && `${status.overdue ? " · " : ""}${plural(status.unmatched, "outcome")} without a prediction`,
+    !counts && status.unmatched > 0 && `${overdue ? " · " : ""}${plural(status.unmatched, "outcome")} without a prediction`,
   ].filter(Boolean);
+  const width = widthName(status.kind, sides);
   return figures(
     [
       "Recent coverage",
       share(judged.coverage, level),
-      `target ${levelText(level)}${overall}`,
-      ["bad", "warning"].includes(tone) ? tone : "",
+      `target ${levelText(level)}${settled > judged.settled ? ` · ${share(coverage, level)} overall` : ""}`,
+      judged.coverage != null && judged.sentence.low === judged.coverage ? judged.sentence.tone : "",
     ],
-    !picked && own.width_now != null ? [`${widthName(status.kind, sides)} now`, amount(own.width_now), `since the rebuild · recently ${amount(judged.width)}`] : [
-      `Recent ${widthName(status.kind, sides).toLowerCase()}`,
-      amount(judged.width),
-      judged.unbounded ? `${share(judged.unbounded)} unbounded` : "mean",
-    ],
-    [`Pending${ofAll}`, whole(status.pending), pending.length ? pending : `of ${plural(status.predictions, "prediction")}`],
-    [`Last outcome${ofAll}`, last ? ago(last) : "never", `${whole(status.settled)} settled`],
+    !counts && own.width_now != null
+      ? [`${width} now`, amount(own.width_now), `since the rebuild · recently ${amount(judged.width)}`]
+      : [`Recent ${width.toLowerCase()}`, amount(judged.width), judged.unbounded ? `${share(judged.unbounded)} unbounded` : "mean"],
+    ["Pending", whole(pending), waiting.length ? waiting : counts ? "none overdue" : `of ${plural(status.predictions, "prediction")}`],
+    counts
+      ? ["Last outcome", last == null ? "never" : place(last, axis), `${whole(settled)} judged`]
+      : ["Last outcome", status.last_settled_at ? ago(status.last_settled_at) : "never", `${whole(status.settled)} settled`],
   );
 }

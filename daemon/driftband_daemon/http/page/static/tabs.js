@@ -52,7 +52,8 @@ export function chartsTab() {
     if (content !== listed) showLists(stream, found, outline);
     listed = content;
     await run.show(found.runs, { ...view, joint: Boolean(outline.status.joint) }, bandName({ ...found, horizon: null }));
-    await timeline.show(found, view, bandName(found), pooled.length > 0 && `all ${pooled.join(" and ")}`);
+    const drawn = bandName(found) + (found.runs ? " of each run" : "");
+    await timeline.show(found, view, drawn, pooled.length > 0 && `all ${pooled.join(" and ")}`);
   }
 
   function showLists(stream, { periods, marks }, { span }) {
@@ -71,7 +72,11 @@ export function chartsTab() {
   return { element, update, close: () => [timeline, run].forEach((chart) => chart.close()) };
 }
 
-const MOST_GROUPS = 50;
+/** Whether a segment's condition leaves room for the picked series and horizon. */
+function admits(filter, { field, operator, value }) {
+  const picked = field === "horizon" && filter.horizon != null ? Number(filter.horizon) : field === "series" ? filter.series : null;
+  return picked == null || { "=": picked === value, "!=": picked !== value, "<=": picked <= value, ">": picked > value }[operator];
+}
 
 export function failuresTab() {
   const element = h("div.stack.dims", skeleton(70, 240));
@@ -80,10 +85,10 @@ export function failuresTab() {
     const history = (params) => address({ stream, tab: "history", params });
     const dimensions = [
       outline.status.kind === "class" && "class",
+      outline.has_series && "series",
       outline.horizons.length > 1 && "horizon",
       outline.models.length > 0 && "model",
       ...outline.labels.map((name) => `label_${name}`),
-      outline.has_series && "series",
     ].filter(Boolean);
     const cards = [];
     // One after another, since a stream can have 64 labels.
@@ -92,17 +97,17 @@ export function failuresTab() {
       const link = (value, covered) => (canAsk(value) ? history({ ...shared, [by]: value ?? "", covered }) : null);
       const blank = (text) => card(`Coverage by ${by.replace(/^label_/, "")}`, null, h("p.blank", text));
       try {
-        const { items, unit = "outcome" } = await get(`streams/${stream}/coverage`, { ...filter, by, limit: MOST_GROUPS, pending: by !== "class" }, signal);
-        cards.push(items.length ? groupCard(by, items, level, unit, link) : blank("No outcomes here yet."));
+        const found = await get(`page/${stream}/groups`, { ...filter, by }, signal);
+        cards.push(found.count ? groupCard(found, level, link) : blank("No outcomes here yet."));
       } catch (error) {
         if (!(error instanceof Refusal && error.status === 413)) throw error;
         cards.push(blank("There are too many groups. Choose a shorter range."));
       }
     }
     const [{ joint }, quantiles] = [outline.status, outline.quantile_figures];
-    const segments = outline.status.segments.filter((segment) => segment.level === level);
+    const segments = outline.status.segments.filter((one) => one.level === level && one.conditions.every((part) => admits(filter, part)));
     const segmentLink = ({ conditions }) => history({ level, where: JSON.stringify(conditions) });
-    const weak = segmentCard(segments, joint ? "run" : "outcome", segmentLink, "In the whole stream, whatever the pickers say. ");
+    const weak = segmentCard(segments, joint ? "run" : "outcome", segmentLink, "Counted in the whole stream. ");
     const advice = "Send `series`, `horizon` or `labels` with each prediction to see coverage by group.";
     const groups = cards.length ? h("div.columns", cards) : state(null, "No groups to compare", advice);
     refill(element, segments.length ? [weak, groups] : [groups, weak], quantiles && quantileCard(quantiles));
@@ -128,17 +133,17 @@ export function modelsTab() {
   return { element, update, close() {} };
 }
 
-const MOST = 200;
+const MOST_AUDITED = 200;
 
 export function auditTab() {
   const element = h("div.dims", skeleton(240));
 
   async function update({ stream }, signal) {
-    const { items, next_cursor: more } = await get("audit", { stream, limit: MOST }, signal);
+    const { items, next_cursor: more } = await get("audit", { stream, limit: MOST_AUDITED }, signal);
     const row = (item) =>
       h("tr", h("td.when", item.at ? moment(item.at) : "–"), h("td.name", item.actor || "–"), h("td", item.action), h("td.name", details(item)));
     const body = items.length ? table(["When", "Who", "Action", "What"], items.map(row)) : h("p.blank", "Nothing has been changed.");
-    refill(element, card("Audit trail", more ? `The latest ${MOST}. GET /v1/audit has the rest.` : "Newest first.", body));
+    refill(element, card("Audit trail", more ? `The latest ${MOST_AUDITED}. GET /v1/audit has the rest.` : "Newest first.", body));
   }
 
   return { element, update, close() {} };
