@@ -1,7 +1,7 @@
 import pytest
 
 from driftband.model.times import parse_time
-from driftband.stream.times import parse_times
+from driftband.stream.columns import parse_times
 
 USUAL = "2027-01-04T09:00:00Z"
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from driftband.analysis.simulation import Simulation, simulate_runs, with_joint, with_total
 from driftband.analysis.summary import Summary, breakdown, summarize
 from driftband.loading import to_history
-from driftband.model.config import to_settings, to_total
+from driftband.model.config import stream_settings, to_total
 from driftband.model.errors import InputError
 from driftband.model.rows import is_frame
 from driftband.model.settings import StreamSettings
@@ -37,7 +37,7 @@ class Backtest(_Pair):
         """The settings that were used, with the `step` that was inferred."""
         history, settings = self._given
         step = history.columns.find_step(settings)
-        return to_settings(settings, {"step": step and str(step)})
+        return stream_settings(settings, step=step and str(step))
 
     def monitor(self, *, remember: int = 100_000) -> "Monitor":
         """A monitor that has replayed the history, and so is calibrated for the next forecast."""
@@ -91,7 +91,7 @@ def backtest(
     known = (*OPTIONS, *StreamSettings.__struct_fields__)  # The nearest name decides which error a typo gets.
     reading = [key for key in values if difflib.get_close_matches(key, known, n=1, cutoff=0)[0] in OPTIONS]
     options, names = {key: values.pop(key) for key in reading}, result_names(names)
-    settings = to_settings(settings, values)
+    settings = stream_settings(settings, **values)
     if isinstance(frame, list):
         raise InputError("expected a pandas or polars DataFrame, not list")
     settings = settings if total is None else with_total(settings, to_total(total))

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
+from itertools import repeat
 from typing import NoReturn
 
 import numpy as np
@@ -22,12 +23,10 @@ from driftband.model.records import Event
 from driftband.model.rows import FIRST_ROWS, NAME_LENGTH, Row, content_name, id_at
 from driftband.model.settings import StreamSettings
 from driftband.model.voids import with_void
-from driftband.stream.columns import from_batch, to_encodable
+from driftband.stream.columns import format_times, from_batch, to_encodable
 from driftband.stream.deduplicate import REVISE_CURE, Revise
-from driftband.stream.events import Events, apply_events
-from driftband.stream.imports import earlier_name
-from driftband.stream.rewind import MonitorStore
-from driftband.stream.times import format_times
+from driftband.stream.events import Events, apply_events, earlier_name
+from driftband.stream.memory import MonitorStore
 from driftband.tables.frames import as_model, known_model, warn_of_doubtful_model
 from driftband.tables.history import History
 from driftband.tables.outcomes import has_outcome
@@ -97,18 +96,17 @@ class _Import:
         """The rows by which a stream recognises the table."""
         rows = np.flatnonzero(self.history.predictions.keyless())[: 0 if self._seed else FIRST_ROWS]
         steps = np.concatenate([rows, ~rows[has_outcome(self.history.outcomes[rows])]])
-        return self._events(steps, np.full(len(steps), NO_TIME), np.zeros(len(rows), bool))
+        return self._events(steps)
 
     def sample(self) -> Events:
         """Predictions from the first to the last, by which to see whether a stream has them."""
         issued = self.history.order.steps[self.history.order.steps >= 0]
-        rows = issued[:: 1 + len(issued) // _SAMPLE]
-        return self._events(rows, np.full(len(rows), NO_TIME), np.zeros(len(rows), bool))
+        return self._events(issued[:: 1 + len(issued) // _SAMPLE])
 
     def outcomes(self) -> tuple[Integers, Outcomes]:
         """All of them, with their steps in the history's order."""
         steps = self.history.order.steps[self.history.order.steps < 0]
-        return steps, self._events(steps, np.full(len(steps), NO_TIME), np.zeros(0, bool)).outcomes
+        return steps, self._events(steps).outcomes
 
     def date_outcomes(self) -> None:
         """Give an outcome with an `id` the time of its predictions, so that it is left out with them behind a cut."""
@@ -128,8 +126,7 @@ class _Import:
         for dry_run in (True, False) if may_conflict and len(sent) > size else (False,):
             for start in range(self.done, len(sent), size):
                 batch = steps[chosen := sent[start : start + size]]
-                at = np.full(len(batch), NO_TIME) if times is None else times[chosen]
-                issued = batch[batch >= 0]
+                issued, at = batch[batch >= 0], None if times is None else times[chosen]
                 yield dry_run, batch, self._events(batch, at, places[~history.target[issued]] > places[issued])
 
     def note(self, dry_run: bool, events: int, counts: Mapping[str, int]) -> int:
@@ -159,7 +156,8 @@ class _Import:
                 raise
             self.refuse(type(error), error.problem, error.field, int(steps[error.row]), stored)
 
-    def _events(self, steps: Integers, at: Integers, waits: Flags) -> Events:
+    def _events(self, steps: Integers, at: Integers | None = None, waits: Flags | None = None) -> Events:
+        at = np.full(len(steps), NO_TIME) if at is None else at
         learned = ~steps[steps < 0]
         targets, dated = self._keyed(learned), NO_TIME if self._target_times is None else self._target_times[learned]
         columns = {"series": targets.series, "id": targets.id, "time": np.where(targets.id == "", targets.time, dated)}
@@ -201,9 +199,7 @@ def into_monitor(
     with change() as store:
 
         def at_places(endings: set[str]) -> Integers:
-            return np.array(
-                [n for n, entry in store.entries.items() if entry.row.id[NAME_LENGTH:] in endings], np.int64
-            )
+            return np.array([n for n, one in store.entries.items() if one.row.id[NAME_LENGTH:] in endings], np.int64)
 
         readings = _readings(history, store.engine().models) if store.head.kind else [history]
         for history in readings:
@@ -304,11 +300,10 @@ def _timed_seed_ids(history: History) -> dict[int, str]:
 
 
 def _records(events: Events, local: list[str], zone: str) -> list[Event]:
-    assert events.waits is not None
     predictions, outcomes = (
         iter(to_encodable(batch, **local_texts(batch, local, zone))) for batch in (events.predictions, events.outcomes)
     )
-    waits = iter(events.waits.tolist())
+    waits = repeat(False) if events.waits is None else iter(events.waits.tolist())
     return [
         Event(at, next(predictions), None, next(waits)) if issues else Event(at, None, next(outcomes))
         for issues, at in zip(events.issues.tolist(), format_times(events.at), strict=True)

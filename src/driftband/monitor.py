@@ -13,7 +13,7 @@ from driftband import monitor_file
 from driftband.engine.alarms.signals import OverdueFigures
 from driftband.engine.issued import COVERED
 from driftband.model.alarms import ACCEPTABLE, ENGINE_ALARMS
-from driftband.model.config import to_settings, to_total
+from driftband.model.config import stream_settings, to_total
 from driftband.model.errors import InputError, SettingsError
 from driftband.model.records import Outcome, Prediction, to_records
 from driftband.model.rows import Row, gather, is_frame, to_path, to_rows
@@ -22,9 +22,8 @@ from driftband.model.voids import to_void, with_void
 from driftband.stream import corrections, ingest, totals
 from driftband.stream.columns import from_structs, to_outcomes, to_predictions
 from driftband.stream.deduplicate import Revise
-from driftband.stream.memory import to_stored
+from driftband.stream.memory import MonitorStore, to_stored
 from driftband.stream.replies import Reply, chances, incomplete_runs, replies
-from driftband.stream.rewind import MonitorStore
 from driftband.stream.single import SingleRows
 from driftband.stream.stored import PENDING, Stored
 from driftband.stream.tally import share
@@ -50,7 +49,7 @@ class Monitor:
     def __init__(self, settings: StreamSettings | None = None, *, remember: int = 100_000, **values: Any) -> None:
         if not isinstance(remember, int) or remember < 0:
             raise SettingsError("`remember` is a number of targets, from 0")
-        self.settings = msgspec.structs.replace(to_settings(settings, values), source=None)
+        self.settings = msgspec.structs.replace(stream_settings(settings, **values), source=None)
         self._lock = threading.Lock()
         self._use(MonitorStore(self.settings, remember))
 

@@ -15,12 +15,11 @@ from driftband.model.errors import DriftbandError
 from driftband.model.settings import StreamSettings
 from driftband.stream import ingest
 from driftband.stream.columns import from_structs
-from driftband.stream.memory import Checkpoint, Entry, Target
-from driftband.stream.rewind import MonitorStore
+from driftband.stream.memory import Checkpoint, Entry, MonitorStore, Target
 from driftband.stream.store import Counters
 from driftband.tables.atomic import replacing
 from driftband.upgrade.monitor_file import to_second_format
-from driftband.upgrade.tickets import read_tickets
+from driftband.upgrade.state import read_tickets
 
 _NAME = b"driftband monitor "
 _FIRST, _PRESENT = b"1.1", b"2"
@@ -94,9 +93,8 @@ def _restore(snapshot: _Snapshot) -> MonitorStore:
     _upgrade_tickets(snapshot, entries.values())
     store.closed.update(dict.fromkeys(snapshot.closed))
     if snapshot.names is None:
-        snapshot.names = ingest.names_in(
-            from_structs([entry.row for entry in entries.values()]), store.settings.group_by
-        )
+        batch = from_structs([entry.row for entry in entries.values()])
+        snapshot.names = ingest.names_in(batch, store.settings.group_by)
     store.names.update(snapshot.names)
     store.checkpoints, store.until_checkpoint = snapshot.checkpoints, snapshot.until_checkpoint
     if snapshot.forgotten_until is not None:

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 from driftband import AsyncClient, Client, DriftbandError, InputError, Monitor, ServiceError, backtest
-from driftband.client import batches, blocking
+from driftband.client import batches, connection
 from driftband.model import limits
 from driftband.model.rows import content_name, id_at
 from tests.support.streams import ROLLING
@@ -28,7 +28,7 @@ def client(start):
 @pytest.fixture
 def pauses(monkeypatch):
     pauses = []
-    monkeypatch.setattr(blocking, "sleep", pauses.append)
+    monkeypatch.setattr(connection, "sleep", pauses.append)
     return pauses
 
 

@@ -19,7 +19,7 @@ import pandas as pd
 import pytest
 
 from driftband import AsyncClient, Client, DriftbandError, InputError, ServiceError
-from driftband.client import asynchronous, blocking, connection, fallback, spool
+from driftband.client import asynchronous, connection, fallback, spool
 from driftband.client.spool import lock_folder
 from tests.support.programs import eventually
 from tests.support.streams import ROLLING, bounds
@@ -350,7 +350,7 @@ def test_by_default_a_call_gives_up_after_a_minute_and_a_half(monkeypatch):
         raise httpx.ReadTimeout("timed out")
 
     monkeypatch.setattr(connection, "monotonic", lambda: clock[0])
-    monkeypatch.setattr(blocking, "sleep", wait)
+    monkeypatch.setattr(connection, "sleep", wait)
     monkeypatch.setattr(httpx.HTTPTransport, "handle_request", stay_silent)
     with Client() as client, pytest.raises(ServiceError, match="timed out"):
         client.predict("s", prediction=1)

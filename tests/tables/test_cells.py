@@ -5,7 +5,7 @@ from datetime import UTC, date, datetime
 
 import pytest
 
-from driftband.stream.times import format_times
+from driftband.stream.columns import format_times
 from driftband.tables.table import TableError
 from tests.tables.support import history_of, read
 

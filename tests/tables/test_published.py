@@ -11,7 +11,7 @@ import pytest
 
 import driftband
 from driftband.analysis.comparison import compare
-from driftband.stream.times import format_times
+from driftband.stream.columns import format_times
 from driftband.tables.table import TableError
 from tests.tables.support import history_of, read, story
 

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import driftband
-from driftband.stream.times import format_times
+from driftband.stream.columns import format_times
 from driftband.tables.table import TableError
 from tests.tables.support import content, history_of, read
 

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, TypeVar
 from msgspec import Meta, Struct
 
 from driftband.model.errors import InputError
-from driftband.stream.rejections import Screen
+from driftband.stream.check import Screen
 from driftband_daemon.http.problems import drop_traceback
 from driftband_daemon.reads.filters import Query
 

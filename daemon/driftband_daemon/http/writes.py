@@ -15,11 +15,10 @@ from driftband.model.errors import BehindCutError, InputError
 from driftband.model.records import Event, LivePrediction, Outcome
 from driftband.model.times import format_time
 from driftband.stream import ingest, totals
+from driftband.stream.check import Screen
 from driftband.stream.columns import to_outcomes, to_predictions
 from driftband.stream.deduplicate import Revise
-from driftband.stream.events import Applied, Events, apply_events
-from driftband.stream.imports import earlier_name
-from driftband.stream.rejections import Screen
+from driftband.stream.events import Applied, Events, apply_events, earlier_name
 from driftband.stream.replies import Reply, replies
 from driftband.stream.stored import Stored
 from driftband.tables.results import reply_columns

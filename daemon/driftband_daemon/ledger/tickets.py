@@ -11,7 +11,7 @@ from sqlalchemy import Connection
 
 from driftband.engine.arrays import Array, Integers
 from driftband.engine.state import DamagedStateError
-from driftband.upgrade.tickets import read_tickets
+from driftband.upgrade.state import read_tickets
 from driftband_daemon.ledger import bulk, predictions, schema
 from driftband_daemon.ledger.streams import Checkpoint
 

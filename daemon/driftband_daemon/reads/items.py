@@ -14,7 +14,7 @@ from driftband.model.fields import FIELDS, MAPPINGS, OF_PREDICTION, Field
 from driftband.model.records import Served
 from driftband.model.settings import percent, quantile_column
 from driftband.model.times import format_time
-from driftband.stream.columns import json_values, mappings
+from driftband.stream.columns import format_times, json_values, mappings
 from driftband.stream.replies import (
     Answer,
     JudgedInterval,
@@ -26,7 +26,6 @@ from driftband.stream.replies import (
     quantiles,
 )
 from driftband.stream.stored import PENDING, Stored, unpack_flags
-from driftband.stream.times import format_times
 from driftband.tables.results import CALIBRATED, stored_columns
 from driftband_daemon.ledger import names, outcomes, served
 from driftband_daemon.ledger.stored_settings import SettingsVersions

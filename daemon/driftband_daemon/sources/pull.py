@@ -20,10 +20,10 @@ from driftband.model.fields import Kind
 from driftband.model.settings import Settings, SourceSettings, StreamSettings, seconds
 from driftband.model.times import SECOND, format_time
 from driftband.stream import ingest
+from driftband.stream.check import Screen
 from driftband.stream.columns import from_batch
 from driftband.stream.deduplicate import Revise
 from driftband.stream.events import Events, apply_events
-from driftband.stream.rejections import Screen
 from driftband_daemon.base import clock
 from driftband_daemon.base.errors import NotFoundError
 from driftband_daemon.ledger import journal, source_state, streams

@@ -7,8 +7,8 @@ from driftband.engine.arrays import Flags, Integers
 from driftband.model.settings import Span
 from driftband.model.times import SECOND
 from driftband.stream import runs
+from driftband.stream.columns import newest
 from driftband.stream.stored import Stored
-from driftband.stream.times import newest
 from driftband_daemon.ledger import checkpoints, history, journal, outcomes, predictions, settlements, tickets
 from driftband_daemon.ledger.history import Filter
 from driftband_daemon.ledger.source_state import is_replaying

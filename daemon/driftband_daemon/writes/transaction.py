@@ -13,9 +13,9 @@ from driftband.engine.alarms.signals import Change
 from driftband.engine.arrays import Array, Flags, Integers
 from driftband.engine.calibrator import Tickets
 from driftband.model.settings import Settings, Span, StreamSettings
+from driftband.stream.columns import newest
 from driftband.stream.engine import Engine
 from driftband.stream.stored import Stored
-from driftband.stream.times import newest
 from driftband_daemon.base.errors import NotFoundError
 from driftband_daemon.ledger import (
     alerts,

@@ -28,8 +28,6 @@ from driftband.model.voids import to_void, with_void
 P = ParamSpec("P")
 ClassT = TypeVar("ClassT", bound=type)
 T = TypeVar("T")
-
-
 Time = str | date | None
 
 
@@ -151,11 +149,9 @@ class Calls:
             try:
                 yield from post(path, rows, {"wait": wait or None, "revise": revise or None}, replies)
             except ServiceError as error:
-                if not (
-                    fallback and error.is_outage and fallback.keep(stream, "outcomes", rows[error.stored :], revise)
-                ):
+                spooled = len(left := rows[error.stored :])
+                if not (fallback and error.is_outage and fallback.keep(stream, "outcomes", left, revise)):
                     raise
-                spooled = len(rows) - error.stored
         counts = with_void(total(replies, "stored", "duplicates", "unmatched", "void"), "outcome")
         return counts | {"spooled": spooled, "status": "degraded"} if spooled else counts
 

@@ -1,7 +1,7 @@
-"""The rules for talking to the service: time limits, retries and errors. Nothing here does I/O.
+"""The rules for talking to the service: time limits, retries and errors.
 
 A call is a generator that yields each `Request` and is sent the decoded reply. `Connection.plan` turns that into
-attempts and pauses, which `Client` carries out by blocking and `AsyncClient` by awaiting.
+attempts and pauses, which `run` carries out by blocking and `AsyncClient` by awaiting.
 """
 
 import copy
@@ -10,7 +10,7 @@ import random
 import re
 import ssl
 from collections.abc import Callable, Generator, Mapping
-from time import monotonic
+from time import monotonic, sleep
 from typing import Any, NamedTuple, Self, TypeVar
 
 import httpx
@@ -160,6 +160,27 @@ class Connection:
                 return self.read(response)
             yield pause
             attempt += 1
+
+
+def run(plan: Plan[T], attempt: Callable[[Attempt], httpx.Response | Exception]) -> T:
+    response = None
+    while True:
+        try:
+            step = plan.send(response)
+        except StopIteration as stop:
+            result: T = stop.value
+            return result
+        if isinstance(step, Attempt):
+            response = attempt(step)
+        else:
+            sleep(step)
+
+
+def send(http: httpx.Client, attempt: Attempt) -> httpx.Response | Exception:
+    try:
+        return http.send(attempt.build(http))
+    except httpx.RequestError as error:
+        return error
 
 
 def _pause(response: httpx.Response | Exception, attempt: int) -> float | None:

@@ -3,7 +3,6 @@
 One background thread asks whether the service is back, and delivers the spool. It serves both clients alike.
 """
 
-import logging
 import os
 import threading
 from collections import OrderedDict, defaultdict
@@ -18,9 +17,8 @@ import httpx
 import msgspec
 
 from driftband.client.batches import encode, post_skipping, stream_path, to_settings
-from driftband.client.blocking import run, send
-from driftband.client.connection import REFUSED, RETRIED, Attempt, Connection, Request, ServiceError
-from driftband.client.spool import Entry, Spool, lock_folder
+from driftband.client.connection import REFUSED, RETRIED, Attempt, Connection, Request, ServiceError, run, send
+from driftband.client.spool import Entry, Spool, lock_folder, log
 from driftband.model.errors import DriftbandError, InputError
 from driftband.model.rows import Row
 from driftband.model.settings import StreamSettings
@@ -29,8 +27,6 @@ PROBE_EVERY, PROBE_SECONDS = 0.5, 2.0
 DELIVERY_SECONDS = 15.0
 REFUSED_PAUSE = 5.0  # Before rows that were refused as a whole, as for a wrong token, are sent again.
 REMINDER_SECONDS = 60.0  # Between errors in the log about a token that is still refused.
-
-log = logging.getLogger("driftband.client")
 MOST_BANDS = 100_000  # The one that was seen longest ago is forgotten first.
 
 
@@ -177,9 +173,8 @@ class Fallback:
         return True
 
     def _send(self, http: httpx.Client, batch: Entry, spool: Spool) -> None:
-        steps = post_skipping(
-            f"{stream_path(batch.stream)}/{batch.route}", batch.rows, {"revise": batch.revise or None}
-        )
+        path = f"{stream_path(batch.stream)}/{batch.route}"
+        steps = post_skipping(path, batch.rows, {"revise": batch.revise or None})
         for rejected in run(self._background.plan(steps), partial(send, http))[1]:
             row = bytes(batch.rows[rejected["row"]]).decode()
             log.error("the service rejected a spooled row of %s (%s): %s", batch.stream, rejected["detail"], row)

@@ -5,7 +5,7 @@ import json
 import operator
 import re
 import tomllib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
@@ -18,29 +18,23 @@ from driftband.model.settings import (
     HUB_QUANTILES,
     STREAM_NAME,
     STREAM_PATTERN,
-    DatabaseSettings,
-    NotifySettings,
     Pattern,
+    Problem,
     Section,
-    ServerSettings,
     Settings,
     SinkSettings,
     SourceSettings,
     StreamSettings,
     TokenSettings,
-    WorkerSettings,
     combined,
     matching,
     read_level,
 )
 
 SectionT = TypeVar("SectionT", bound=Section)
+_SECTIONS = {field.name: field.type for field in msgspec.structs.fields(Settings) if isinstance(field.default, Section)}
 # Where each key belongs, for one that is written under the wrong heading or under none.
-_HOMES = {
-    key: f"{section.name}.{key}"
-    for section in msgspec.structs.fields(Settings)
-    for key in getattr(section.type, "__struct_fields__", ())
-}
+_HOMES = {key: f"{name}.{key}" for name, kind in _SECTIONS.items() for key in kind.__struct_fields__}
 _OF_STREAM = (*StreamSettings.__struct_fields__, "sink")
 
 
@@ -61,9 +55,7 @@ def load(path: Path | None) -> Settings:
 
 
 def parse(document: Mapping[str, Any]) -> Settings:
-    _check_keys(
-        document, (key for key in Settings.__struct_fields__ if key not in ("has_file", "patterns", "sinks")), ""
-    )
+    _check_keys(document, [*_SECTIONS, "streams", "tokens", "revision"], "")
     if type(revision := document.get("revision", 0)) is not int or revision < 0:
         raise SettingsError("`revision` is a whole number from 0, without quotes")
     for key in _table(document.get("defaults", {}), "defaults.").keys() & {"source", "sink"}:
@@ -80,11 +72,9 @@ def parse(document: Mapping[str, Any]) -> Settings:
     patterns = _patterns(defaults, {name: streams.pop(name) for name in list(streams) if "*" in name})
     streams = {name: dict(values) for name, values in streams.items()}
     sinks = {name: values.pop("sink") for name, values in streams.items() if "sink" in values}
+    others = {name: kind for name, kind in _SECTIONS.items() if name != "defaults"}
     return Settings(
-        server=_section(ServerSettings, document.get("server", {}), "server."),
-        database=_section(DatabaseSettings, document.get("database", {}), "database."),
-        worker=_section(WorkerSettings, document.get("worker", {}), "worker."),
-        notify=_section(NotifySettings, document.get("notify", {}), "notify."),
+        **{name: _section(kind, document.get(name, {}), f"{name}.") for name, kind in others.items()},
         revision=revision,
         defaults=defaults,
         patterns=patterns,
@@ -100,22 +90,18 @@ def stream_settings(base: StreamSettings | None = None, /, **values: Any) -> Str
     >>> stream_settings(method="aci", levels=[95, 0.8]).levels
     (0.8, 0.95)
     """
-    return _stream(base or StreamSettings(), {key: value for key, value in values.items() if value is not None}, "")
+    if not isinstance(base, StreamSettings | None):
+        raise SettingsError(f"give settings as keywords, such as method='aci', not as {base!r:.60}")
+    try:  # They may hold numpy's numbers, as `minimum=y.min()` does.
+        given = {key: value for key, value in plain(values).items() if value is not None}
+    except TypeError as error:
+        raise SettingsError(f"a setting cannot be read: {error}") from None
+    return with_values(base or StreamSettings(), given)
 
 
 def with_values(base: StreamSettings, values: Mapping[str, Any]) -> StreamSettings:
     """As `stream_settings`, but None is a value like any other."""
     return _stream(base, values, "")
-
-
-def to_settings(base: StreamSettings | None, keywords: Mapping[str, Any]) -> StreamSettings:
-    """Settings from a call's keywords, which may hold numpy's numbers, as `minimum=y.min()` does."""
-    if not isinstance(base, StreamSettings | None):
-        raise SettingsError(f"give settings as keywords, such as method='aci', not as {base!r:.60}")
-    try:
-        return stream_settings(base, **plain(keywords))
-    except TypeError as error:
-        raise SettingsError(f"a setting cannot be read: {error}") from None
 
 
 def to_total(total: Any) -> tuple[int, int]:
@@ -188,12 +174,13 @@ def _section(kind: type[SectionT], values: object, prefix: str) -> SectionT:
     _check_keys(table, kind.__struct_fields__, prefix)
     try:
         section = msgspec.convert(table, kind)
+        section.check()
     except msgspec.ValidationError as error:
         text, _, path = str(error).partition(" - at `$.")
         key = re.split(r"[\[`]", path)[0]
         raise SettingsError(f"`{(prefix + key).rstrip('.')}`: {text}{_choices(kind, key)}") from None
-    if problem := section.problem():
-        raise SettingsError(f"`{prefix}{problem.key}`: {problem.text}")
+    except Problem as problem:
+        raise SettingsError(f"`{prefix}{problem.key}`: {problem.text}") from None
     return section
 
 
@@ -213,8 +200,7 @@ def _table(values: object, prefix: str) -> dict[str, Any]:
     return dict(values)
 
 
-def _check_keys(table: Mapping[str, Any], known: Iterable[str], prefix: str) -> None:
-    known = list(known)
+def _check_keys(table: Mapping[str, Any], known: Sequence[str], prefix: str) -> None:
     for key in table:
         if key not in known:
             nearest = prefix + difflib.get_close_matches(key.lower(), known, n=1, cutoff=0)[0]

@@ -1,10 +1,9 @@
 """The settings, their defaults and their checks. `driftband.model.config` reads them from a file."""
 
-import itertools
 import math
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from decimal import Decimal
 from fnmatch import fnmatchcase
 from fractions import Fraction
@@ -28,15 +27,16 @@ Right = Literal["read", "write", "admin"]  # Each includes those before it.
 STREAM_NAME = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}"
 STREAM_PATTERN = r"[A-Za-z0-9*][A-Za-z0-9_.*-]{0,63}"  # A star stands for any characters, or none.
 HUB_QUANTILES = (0.01, 0.025, *(step / 20 for step in range(1, 20)), 0.975, 0.99)
+_FOR_WATCHING = ("recent", "export_labels", "export_bands", "alert_labels", "severity", "outcome_within")
 _RECEIVERS = ("alertmanager", "webhook", "slack")
 _URL = re.compile(r"https?://[^/\s]")
 
 
-class Problem(NamedTuple):
+class Problem(Exception):
     """What is wrong with one key of a section."""
 
-    key: str
-    text: str
+    def __init__(self, key: str, text: str) -> None:
+        self.key, self.text = key, text
 
 
 def seconds(duration: str) -> float:
@@ -59,35 +59,33 @@ def token_values(text: str) -> list[str]:
     return [text.strip()] if is_password else values
 
 
+def _variable(name: str) -> None:
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+        raise ValueError("is the name of a variable, such as MY_SECRET, and not the value itself")
+
+
+def _labels(labels: dict[str, str]) -> None:
+    for name, value in labels.items():
+        if not re.fullmatch(r"(?!__)[A-Za-z_][A-Za-z0-9_]*", name):
+            raise ValueError(f"{name!r} is not a Prometheus label name; use letters, digits and underscores")
+        if name in RESERVED_LABELS:
+            raise ValueError(f"driftband or Prometheus sets the label {name!r} itself; choose another name")
+        if not value:
+            raise ValueError(f"the label {name!r} has no value")
+
+
 class Section(Struct, kw_only=True, frozen=True, forbid_unknown_fields=True):
-    def problem(self) -> Problem | None:
-        """The first fault that the types cannot express."""
-        return None
+    def check(self) -> None:
+        """Raise a `Problem` for the first fault that the types cannot express."""
 
-    def _bad_labels(self, key: str) -> Problem | None:
-        for name, value in (getattr(self, key) or {}).items():
-            if not re.fullmatch(r"(?!__)[A-Za-z_][A-Za-z0-9_]*", name):
-                return Problem(key, f"{name!r} is not a Prometheus label name; use letters, digits and underscores")
-            if name in RESERVED_LABELS:
-                return Problem(key, f"driftband or Prometheus sets the label {name!r} itself; choose another name")
-            if not value:
-                return Problem(key, f"the label {name!r} has no value")
-        return None
-
-    def _bad_variable(self, *keys: str) -> Problem | None:
-        for key in keys:
-            if (name := getattr(self, key)) is not None and not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
-                return Problem(key, "is the name of a variable, such as MY_SECRET, and not the value itself")
-        return None
-
-    def _bad_duration(self, *keys: str) -> Problem | None:
+    def _check_with(self, read: Callable[[Any], object], *keys: str) -> None:
+        """`read` raises `ValueError` for a bad value."""
         for key in keys:
             try:
-                if (duration := getattr(self, key)) is not None:
-                    seconds(duration)
+                if (value := getattr(self, key)) is not None:
+                    read(value)
             except ValueError as error:
-                return Problem(key, str(error))
-        return None
+                raise Problem(key, str(error)) from None
 
 
 class SourceSettings(Section, kw_only=True, frozen=True):
@@ -128,32 +126,32 @@ class SourceSettings(Section, kw_only=True, frozen=True):
         """
         return seconds(self.delay) if self.delay else min(max(self.step_seconds() / 2, 35), 60)
 
-    def problem(self) -> Problem | None:
+    def check(self) -> None:
         if [self.url, self.url_env, self.prometheus].count(None) != 2:
-            return Problem(
-                "url", "give one of `url`, `url_env` (the name of a variable that holds it) and `prometheus`"
-            )
-        if problem := self._bad_variable("url_env", "token_env", "password_env"):
-            return problem
-        durations = self._bad_duration("interval", "overlap", "sweep", "timeout", "step", "backfill", "delay")
-        return durations or (self._sql_problem() if self.prometheus is None else self._prometheus_problem())
+            raise Problem("url", "give one of `url`, `url_env` (the name of a variable that holds it) and `prometheus`")
+        self._check_with(_variable, "url_env", "token_env", "password_env")
+        self._check_with(seconds, "interval", "overlap", "sweep", "timeout", "step", "backfill", "delay")
+        if self.prometheus is None:
+            self._check_sql()
+        else:
+            self._check_prometheus()
 
-    def _sql_problem(self) -> Problem | None:
+    def _check_sql(self) -> None:
         for key in self.__struct_fields__[self.__struct_fields__.index("step") :]:
             if getattr(self, key) is not None:
-                return Problem(key, "is for a source with `prometheus`")
-        return None if self.predictions else Problem("predictions", "a SQL source needs this query too")
+                raise Problem(key, "is for a source with `prometheus`")
+        if not self.predictions:
+            raise Problem("predictions", "a SQL source needs this query too")
 
-    def _prometheus_problem(self) -> Problem | None:
+    def _check_prometheus(self) -> None:
         # Part of a password with a raw / or @ would be read as the host, which errors name.
         if not re.fullmatch(r"https?://([^\s/?#@]*@)?[^\s/?#@]+([/?][^\s@#]*)?", self.prometheus or ""):
-            return Problem("prometheus", "give the server's address, as in http://127.0.0.1:9090")
+            raise Problem("prometheus", "give the server's address, as in http://127.0.0.1:9090")
         if self.step_seconds() < 1:
-            return Problem("step", "is at least 1s")
+            raise Problem("step", "is at least 1s")
         for name, value in (self.headers or {}).items():
             if not (re.fullmatch(r"[A-Za-z0-9_-]+", name) and re.fullmatch(r"[!-~]([ -~]*[!-~])?", value)):
-                return Problem("headers", f"{name!r} needs a plain name, and a value in printable ASCII")
-        return None
+                raise Problem("headers", f"{name!r} needs a plain name, and a value in printable ASCII")
 
 
 class SinkSettings(Section, kw_only=True, frozen=True):
@@ -163,13 +161,13 @@ class SinkSettings(Section, kw_only=True, frozen=True):
     url_env: str | None = None
     table: str
 
-    def problem(self) -> Problem | None:
+    def check(self) -> None:
         if (self.url is None) == (self.url_env is None):
-            return Problem("url", "give one of `url` and `url_env` (the name of a variable that holds it)")
+            raise Problem("url", "give one of `url` and `url_env` (the name of a variable that holds it)")
         # PostgreSQL cuts a name at 63 bytes, and that of the table's index is longer than the table's.
         if not re.fullmatch(r"(\w{1,63}\.)?(?!driftband_sinks$)\w{1,58}", self.table, re.ASCII):
-            return Problem("table", "is a name of letters, digits and underscores, or a schema's name, a dot and that")
-        return self._bad_variable("url_env")
+            raise Problem("table", "is a name of letters, digits and underscores, or a schema's name, a dot and that")
+        self._check_with(_variable, "url_env")
 
 
 class Step(NamedTuple):
@@ -305,76 +303,51 @@ class StreamSettings(Section, kw_only=True, frozen=True):
 
     def calibration(self) -> "StreamSettings":
         """The settings that the engine's state depends on; a change to any other needs no rebuild."""
-        return msgspec.structs.replace(
-            self,
-            step=None,
-            recent=500,
-            export_labels=(),
-            export_bands=None,
-            alert_labels=None,
-            severity=None,
-            outcome_within=None,
-            retain=None,
-            source=None,
-        )
+        usual, others = StreamSettings(), (*_FOR_WATCHING, "step", "retain", "source")
+        return msgspec.structs.replace(self, **{key: getattr(usual, key) for key in others})
 
-    def problem(self) -> Problem | None:
-        try:
-            levels = sorted(read_level(level) for level in self.levels)
-        except ValueError as error:
-            return Problem("levels", str(error))
-        if any(low == high for low, high in itertools.pairwise(levels)):
-            return Problem("levels", "a level is given twice")
+    def check(self) -> None:
+        self._check_with(lambda levels: list(map(read_level, levels)), "levels")
+        if len(set(map(read_level, self.levels))) < len(self.levels):
+            raise Problem("levels", "a level is given twice")
         if not self.minimum < self.maximum:
-            return Problem("minimum", f"{self.minimum:g} is not below `maximum`, {self.maximum:g}")
+            raise Problem("minimum", f"{self.minimum:g} is not below `maximum`, {self.maximum:g}")
         try:
             ZoneInfo(self.timezone)
         except (KeyError, ValueError, OSError):
-            return Problem("timezone", f"{self.timezone!r} is not an IANA name such as Europe/Paris")
-        try:
-            if self.step is not None:
-                Step.parse(self.step)
-        except ValueError as error:
-            return Problem("step", str(error))
+            raise Problem("timezone", f"{self.timezone!r} is not an IANA name such as Europe/Paris") from None
+        self._check_with(Step.parse, "step")
         if unknown := sorted((self.severity or {}).keys() - ALARMS.keys()):
-            return Problem("severity", f"{unknown[0]!r} is not an alarm; choose from {', '.join(sorted(ALARMS))}")
-        return (
-            self._bad_answers()
-            or self._bad_for_prometheus()
-            or self._bad_labels("alert_labels")
-            or self._bad_duration("outcome_within", "retain")
-        )
+            raise Problem("severity", f"{unknown[0]!r} is not an alarm; choose from {', '.join(sorted(ALARMS))}")
+        self._check_answers()
+        if self.source and self.source.prometheus:
+            self._check_for_prometheus()
+        self._check_with(_labels, "alert_labels")
+        self._check_with(seconds, "outcome_within", "retain")
 
-    def _bad_for_prometheus(self) -> Problem | None:
+    def _check_for_prometheus(self) -> None:
         """Such a source gives one number for each series and step, and nothing else."""
-        needs = [
-            ("totals", self.totals, "runs over several horizons"),
-            ("joint", self.joint, "runs over several horizons"),
-            ("method", self.method == "given", "a model's own band"),
-        ]
-        for key, is_set, needed in needs:
-            if is_set and self.source and self.source.prometheus:
-                cure = "take it out for this stream, also if it comes from [defaults]"
-                return Problem(key, f"needs {needed}, which a Prometheus source does not give; {cure}")
-        return None
+        if keys := [key for key in ("totals", "joint") if getattr(self, key)] + ["method"] * (self.method == "given"):
+            needed = "a model's own band" if keys[0] == "method" else "runs over several horizons"
+            cure = "take it out for this stream, also if it comes from [defaults]"
+            raise Problem(keys[0], f"needs {needed}, which a Prometheus source does not give; {cure}")
 
-    def _bad_answers(self) -> Problem | None:
+    def _check_answers(self) -> None:
         quantiles = [_meant(level) for level in self.quantiles]
         for level in quantiles:
             if not 0 < level < 1:
-                return Problem("quantiles", f"{level:g} is not strictly between 0 and 1; write P95 as 0.95")
+                raise Problem("quantiles", f"{level:g} is not strictly between 0 and 1; write P95 as 0.95")
         for key, values in (("quantiles", quantiles), ("totals", self.totals)):
             if len(set(values)) < len(values):
-                return Problem(key, "one is given twice")
+                raise Problem(key, "one is given twice")
         for key, ranges in (("totals", self.totals), ("joint", [self.joint] if self.joint else [])):
             for numbers in ranges:
                 if sorted(bounded := [0, *numbers, limits.HORIZON]) != bounded:
-                    return Problem(key, f"{list(numbers)!s:.60} is not a first and a last horizon, as in [1, 7]")
+                    raise Problem(key, f"{list(numbers)!s:.60} is not a first and a last horizon, as in [1, 7]")
                 if Span.of(numbers).steps > limits.RUN_STEPS:
-                    return Problem(key, f"a range has at most {limits.RUN_STEPS:,} horizons")
+                    raise Problem(key, f"a range has at most {limits.RUN_STEPS:,} horizons")
         if self.integer and math.isfinite(self.minimum) and math.ceil(self.minimum) > self.maximum:
-            return Problem("integer", "there is no whole number from `minimum` to `maximum`")
-        return None
+            raise Problem("integer", "there is no whole number from `minimum` to `maximum`")
 
 
 class ServerSettings(Section, kw_only=True, frozen=True):
@@ -382,11 +355,10 @@ class ServerSettings(Section, kw_only=True, frozen=True):
     port: Annotated[int, Meta(ge=0, le=65535)] = 8790
     public_url: str | None = None
 
-    def problem(self) -> Problem | None:
+    def check(self) -> None:
         # Alertmanager refuses an alert whose link is not a URL.
         if self.public_url is not None and not re.fullmatch(r"https?://[\w.:\[\]-]+(/[\w./~-]*)?", self.public_url):
-            return Problem("public_url", "give the service's address, as in https://driftband.example.com")
-        return None
+            raise Problem("public_url", "give the service's address, as in https://driftband.example.com")
 
     def runbook_url(self) -> str:
         return f"{(self.public_url or self.url()).rstrip('/')}/runbook"
@@ -405,8 +377,8 @@ class WorkerSettings(Section, kw_only=True, frozen=True):
     settle_every: str = "1s"
     segments_every: str = "10m"
 
-    def problem(self) -> Problem | None:
-        return self._bad_duration("settle_every", "segments_every")
+    def check(self) -> None:
+        self._check_with(seconds, "settle_every", "segments_every")
 
 
 class TokenSettings(Section, kw_only=True, frozen=True):
@@ -416,13 +388,13 @@ class TokenSettings(Section, kw_only=True, frozen=True):
     streams: Annotated[tuple[str, ...], Meta(min_length=1)]
     can: Right = "read"
 
-    def problem(self) -> Problem | None:
+    def check(self) -> None:
         for pattern in self.streams:
             if not re.fullmatch(STREAM_PATTERN, pattern):
-                return Problem("streams", f"{pattern!r} is neither a stream's name nor a pattern such as 'pricing.*'")
+                raise Problem("streams", f"{pattern!r} is neither a stream's name nor a pattern such as 'pricing.*'")
             if parent := parent_of(pattern):
-                return Problem("streams", f"a total goes with its parent, so name {parent}")
-        return self._bad_variable("env")
+                raise Problem("streams", f"a total goes with its parent, so name {parent}")
+        self._check_with(_variable, "env")
 
 
 class NotifySettings(Section, kw_only=True, frozen=True):
@@ -440,12 +412,13 @@ class NotifySettings(Section, kw_only=True, frozen=True):
         """The variables are read only here, so that a command that sends nothing runs without them."""
         return {kind: (*getattr(self, kind), *self._from_variable(f"{kind}_env")) for kind in _RECEIVERS}
 
-    def problem(self) -> Problem | None:
+    def check(self) -> None:
         for kind in _RECEIVERS:
             if not all(map(_URL.match, getattr(self, kind))):
                 cure = f"to read it from a variable, name that in `{kind}_env`"
-                return Problem(kind, f"each receiver is a URL that starts with http:// or https://; {cure}")
-        return self._bad_variable(*(f"{kind}_env" for kind in _RECEIVERS)) or self._bad_labels("labels")
+                raise Problem(kind, f"each receiver is a URL that starts with http:// or https://; {cure}")
+        self._check_with(_variable, *(f"{kind}_env" for kind in _RECEIVERS))
+        self._check_with(_labels, "labels")
 
     def _from_variable(self, key: str) -> list[str]:
         if (variable := getattr(self, key)) is None:
@@ -482,8 +455,11 @@ def under_patterns(defaults: StreamSettings, patterns: Iterable[Pattern], name: 
     if not (values := combined(matching(patterns, name))):
         return defaults
     settings = msgspec.convert(msgspec.structs.asdict(defaults) | values, StreamSettings)
-    if problem := settings.problem():
-        raise SettingsError(f"the patterns that match the stream {name} disagree on `{problem.key}`: {problem.text}")
+    try:
+        settings.check()
+    except Problem as problem:
+        where = f"the patterns that match the stream {name}"
+        raise SettingsError(f"{where} disagree on `{problem.key}`: {problem.text}") from None
     return settings
 
 

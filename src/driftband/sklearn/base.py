@@ -26,9 +26,8 @@ from driftband.model.records import class_name
 from driftband.model.rows import Row
 from driftband.model.settings import read_level
 from driftband.sklearn.heldout import HeldOut
-from driftband.stream.check import check_names, check_predictions
+from driftband.stream.check import check_names, check_predictions, refuse
 from driftband.stream.columns import from_batch
-from driftband.stream.rejections import refuse
 
 GroupBy = str | int | Sequence[str | int] | Callable[[Any], Any] | None
 Levels = float | Sequence[float] | None

@@ -1,26 +1,37 @@
-"""Rows into columns and back: JSON records at the edges, and the structs that a monitor keeps."""
+"""Rows into columns and back: JSON records at the edges, the structs that a monitor keeps, and times as text."""
 
 import functools
 import math
+import re
 from collections.abc import Sequence
 from itertools import chain, compress
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 import numpy as np
 
-from driftband.engine.arrays import Array, Integers, texts
+from driftband.engine.arrays import Array, Integers, factorize, texts
 from driftband.engine.batch import DTYPES, Batch, Outcomes, PredictionRow, Predictions, given
 from driftband.model import limits
 from driftband.model.errors import LimitError
-from driftband.model.fields import FIELDS, MAPPINGS, OF_PREDICTION, TIMES, Kind
+from driftband.model.fields import FIELDS, MAPPINGS, NO_TIME, OF_PREDICTION, TIMES, Kind
 from driftband.model.records import Outcome, Prediction, class_name
 from driftband.model.rows import Row
-from driftband.stream.check import check_names, check_outcomes, check_predictions, repair_bands
-from driftband.stream.rejections import Rejections, Screen, refuse, reject
-from driftband.stream.times import format_times, parse_times
+from driftband.model.times import SECOND, format_time, parse_time
+from driftband.stream.check import (
+    Rejections,
+    Screen,
+    check_names,
+    check_outcomes,
+    check_predictions,
+    refuse,
+    reject,
+    repair_bands,
+)
 
 TEXT_BEFORE_PREDICTIONS = "is text; send a number or, if it is a class, a prediction first"
+_USUAL = r"[1-9]\d{3}-\d\d-\d\dT\d\d:\d\d:\d\d(?:\.\d{1,6})?(?:Z|\+00:00)"
+_UTC, _UTC_OR_LOCAL = (re.compile(f"(?:{_USUAL}{optional} )*+", re.ASCII) for optional in ("", "?"))
 
 
 def to_predictions(
@@ -37,7 +48,7 @@ def to_predictions(
     for field in names:
         # The names come first, since each becomes a column.
         if of_all := check_names(field, names[field]):
-            if by_row := _rows_with_bad_names(field, sent[field]):
+            if by_row := [error for row, own in enumerate(sent[field]) for error in check_names(field, own or (), row)]:
                 return to_predictions(list(compress(records, screen.drop(by_row))), zone, kind, screen)
             if not issubclass(LimitError, screen.skips):  # Otherwise the stream's limit says which rows still fit.
                 refuse(of_all)
@@ -72,12 +83,20 @@ def to_outcomes(records: Sequence[Outcome], zone: str, kind: Kind | None, screen
 
 def from_batch(batch: Batch, **written: list[Any]) -> list[Row]:
     """Columns as JSON records, without the fields that a row does not give. Times are in UTC, or as `written`."""
-    return _zip(_json_columns(batch, written), len(batch))
+    return list(msgspec.to_builtins(to_encodable(batch, **written)))
 
 
 def to_encodable(batch: Batch, **written: list[Any]) -> list[Any]:
-    """Objects that encode to the same JSON as `from_batch`'s dicts, and are made several times as fast."""
-    columns = _json_columns(batch, written)
+    """As `from_batch`, for rows that will only be encoded. These objects are made several times as fast as dicts."""
+    columns: dict[str, list[Any]] = {}
+    for field, value in vars(batch).items():
+        if field in MAPPINGS:
+            if value:
+                columns[field] = mappings(batch, field)
+        elif field == "outcome":
+            columns[field] = value.tolist()
+        elif given(field, value).any():
+            columns[field] = written.get(field) or json_values(field, value)
     return list(map(_struct(tuple(columns)), *columns.values())) if len(batch) else []
 
 
@@ -99,8 +118,14 @@ def from_structs(rows: Sequence[Any]) -> Predictions:
 
 def mappings(batch: Batch, field: str) -> list[Row | None]:
     """Each row's own labels, features or probabilities, by name in order. None where it has none."""
-    columns = {name: json_values(field, column) for name, column in sorted(getattr(batch, field).items())}
-    return [mapping or None for mapping in _zip(columns, len(batch))] if columns else [None] * len(batch)
+    if not (columns := getattr(batch, field)):
+        return [None] * len(batch)
+    rows: list[Row] = [{} for _ in range(len(batch))]
+    for name in sorted(columns):
+        for row, value in zip(rows, json_values(field, columns[name]), strict=True):
+            if value is not None:
+                row[name] = value
+    return [row or None for row in rows]
 
 
 def spread(field: str, rows: Sequence[Row | None]) -> dict[str, Array]:
@@ -138,35 +163,8 @@ def _struct(fields: tuple[str, ...]) -> Any:
     return msgspec.defstruct("Row", [(field, Any, None) for field in fields], omit_defaults=True, gc=False)
 
 
-def _json_columns(batch: Batch, written: dict[str, list[Any]]) -> dict[str, list[Any]]:
-    """The fields that any row gives."""
-    columns: dict[str, list[Any]] = {}
-    for field, value in vars(batch).items():
-        if field in MAPPINGS:
-            if value:
-                columns[field] = mappings(batch, field)
-        elif field == "outcome":
-            columns[field] = value.tolist()
-        elif given(field, value).any():
-            columns[field] = written.get(field) or json_values(field, value)
-    return columns
-
-
-def _zip(columns: dict[str, list[Any]], count: int) -> list[Row]:
-    rows: list[Row] = [{} for _ in range(count)]
-    for name, values in columns.items():
-        for row, value in zip(rows, values, strict=True):
-            if value is not None:
-                row[name] = value
-    return rows
-
-
 def _names(rows: Sequence[Row | None]) -> set[str]:
     return set(chain.from_iterable(filter(None, rows)))
-
-
-def _rows_with_bad_names(field: str, rows: Sequence[Row | None]) -> Rejections:
-    return [error for row, names in enumerate(rows) for error in check_names(field, names or (), row)]
 
 
 def _sent(records: Sequence[Any]) -> dict[str, Sequence[Any]]:
@@ -190,3 +188,48 @@ def _columns(sent: dict[str, Sequence[Any]], zone: str) -> tuple[dict[str, Any],
         elif field in FIELDS:
             columns[field] = to_column(field, values)
     return columns, unreadable
+
+
+def parse_times(values: Sequence[str | None], zone: str, field: str) -> tuple[Integers, Rejections]:
+    codes, distinct = factorize(values)
+    if len(distinct) > 1 and (quick := _parse_usual(distinct, zone)) is not None:
+        return quick[codes], []
+    parsed, problems = np.full(len(distinct), NO_TIME), {}
+    for code, text in enumerate(distinct):
+        try:
+            parsed[code] = NO_TIME if text is None else parse_time(text, zone)
+        except ValueError as error:
+            problems[code] = str(error)
+    if not problems:
+        return parsed[codes], []
+    bad = np.isin(codes, list(problems))
+    return parsed[codes], reject(bad, field, [problems[code] for code in codes[bad].tolist()])
+
+
+def _parse_usual(texts: Sequence[str | None], zone: str) -> Integers | None:
+    """All at once, if all are plainly in UTC. Otherwise `parse_time` reads each, and names any fault."""
+    if None in texts:
+        return None
+    joined = " ".join(cast(Sequence[str], texts)) + " "
+    if not (_UTC_OR_LOCAL if zone == "UTC" else _UTC).fullmatch(joined):
+        return None
+    try:
+        times = np.array(joined.replace("Z", "").replace("+00:00", "").split(), "M8[us]").view(np.int64)
+    except ValueError:
+        return None
+    return times if len(times) == len(texts) else None
+
+
+def format_times(times: Integers) -> list[str | None]:
+    """As `format_time` writes them, but quickly."""
+    distinct, codes = np.unique(times, return_inverse=True)
+    written = np.datetime_as_string(distinct.view("M8[us]"), unit="s", timezone="UTC").astype(object)
+    for index in np.flatnonzero(distinct % SECOND).tolist():  # Fractions of a second, and NO_TIME.
+        written[index] = format_time(int(distinct[index]))
+    formatted: list[str | None] = written[codes].tolist()
+    return formatted
+
+
+def newest(so_far: int | None, times: Integers) -> int | None:
+    latest = int(times.max(initial=NO_TIME if so_far is None else so_far))
+    return None if latest == NO_TIME else latest

@@ -11,7 +11,7 @@ from driftband.engine.batch import Batch, Outcomes, Predictions, absent, given
 from driftband.model.errors import BehindCutError, ConflictError, InputError
 from driftband.model.fields import KEY, MAPPINGS, NO_TIME, OF_PREDICTION
 from driftband.model.times import format_time
-from driftband.stream.rejections import Rejections, reject
+from driftband.stream.check import Rejections, reject
 from driftband.stream.store import Found, Lookup
 from driftband.stream.stored import Stored
 

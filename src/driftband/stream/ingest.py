@@ -16,7 +16,7 @@ from driftband.model.errors import InputError, LimitError
 from driftband.model.fields import FIELDS, MAPPINGS, NO_TIME, TEXTS
 from driftband.model.rows import new_ids
 from driftband.stream import corrections
-from driftband.stream.check import check_kind
+from driftband.stream.check import Rejections, Screen, among, check_kind, refuse, reject
 from driftband.stream.columns import TEXT_BEFORE_PREDICTIONS, mappings
 from driftband.stream.deduplicate import (
     AdmittedOutcomes,
@@ -26,7 +26,6 @@ from driftband.stream.deduplicate import (
     admit_predictions,
     before_cut,
 )
-from driftband.stream.rejections import Rejections, Screen, among, refuse, reject
 from driftband.stream.store import Found, Store
 from driftband.stream.stored import Stored
 

@@ -14,9 +14,9 @@ from driftband.engine.arrays import Flags, Floats, Integers, group, locate, text
 from driftband.engine.batch import Predictions
 from driftband.model.settings import Span
 from driftband.stream import verdicts
+from driftband.stream.columns import format_times
 from driftband.stream.store import Lookup
 from driftband.stream.stored import PENDING, Stored
-from driftband.stream.times import format_times
 from driftband.stream.verdicts import Judgement
 
 

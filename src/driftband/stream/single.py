@@ -22,7 +22,7 @@ from driftband.model.rows import Row, new_ids, plain_row
 from driftband.model.times import format_time, parse_time
 from driftband.stream.check import PROBABILITY_SLACK
 from driftband.stream.ingest import MOST_NAMES
-from driftband.stream.memory import COUNTED_TOGETHER, Entry, MemoryStore, Target, key_of
+from driftband.stream.memory import COUNTED_TOGETHER, Entry, MonitorStore, Target, key_of
 from driftband.stream.replies import ClassSet, Interval, Reply
 from driftband.stream.stored import pack_sets
 
@@ -57,7 +57,7 @@ _OUTCOMES = {"number": _declare(OF_OUTCOME), "class": _declare(tuple(_OF_CLASS))
 class SingleRows:
     """`predict` and `observe` return None for a row that they leave. Call `flush` before any other use of the store."""
 
-    def __init__(self, store: MemoryStore) -> None:
+    def __init__(self, store: MonitorStore) -> None:
         self._store, self._settings = store, store.settings
         self._pack = struct.Struct(f"<{2 * len(store.settings.levels) + len(store.settings.quantiles)}d").pack
         self._shapes: set[tuple[Any, ...]] = set()  # Of rows that the batch entry has taken.

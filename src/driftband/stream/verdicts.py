@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -49,10 +48,8 @@ class Figures(NamedTuple):
 
     def of_runs(self, length: int) -> "Figures":
         """A run is missed, unbounded or warming up if any of its steps is. Its width is its steps' mean."""
-        worst = partial(worst_of_steps, length=length)
-        return Figures(
-            worst(self.verdicts), mean_of_steps(self.widths, length), worst(self.unbounded), worst(self.warming)
-        )
+        verdicts, *flags = (worst_of_steps(column, length) for column in (self.verdicts, self.unbounded, self.warming))
+        return Figures(verdicts, mean_of_steps(self.widths, length), *flags)
 
 
 @dataclass
@@ -60,31 +57,26 @@ class Judgement:
     stored: Stored
     outcomes: Array
     missed: Integers  # As in `Stored`.
+    joint: Flags  # Rows of a stream with joint bands, which count only as parts of their runs.
     levels: dict[float, Figures]
     editions: SettingsVersions
-    joint: Flags  # Rows of a stream with joint bands, which count only as parts of their runs.
 
     def __getitem__(self, rows: Integers) -> "Judgement":
         levels = {level: Figures._make(column[rows] for column in at) for level, at in self.levels.items()}
-        return Judgement(
-            self.stored[rows], self.outcomes[rows], self.missed[rows], levels, self.editions, self.joint[rows]
-        )
+        columns = self.stored[rows], self.outcomes[rows], self.missed[rows], self.joint[rows]
+        return Judgement(*columns, levels, self.editions)
+
+    def at(self, level: float) -> Figures:
+        return self.levels.get(level) or Figures.blank(len(self.stored))
 
     @classmethod
     def concat(cls, parts: Sequence["Judgement"]) -> "Judgement":
-        levels = {
-            level: Figures._make(
-                map(
-                    np.concatenate,
-                    zip(*(p.levels.get(level) or Figures.blank(len(p.stored)) for p in parts), strict=True),
-                )
-            )
-            for level in {level for part in parts for level in part.levels}
-        }
-        outcomes, missed, joint = (
-            np.concatenate([getattr(p, name) for p in parts]) for name in ("outcomes", "missed", "joint")
+        pieces = {level: [part.at(level) for part in parts] for own in parts for level in own.levels}
+        levels = {level: Figures._make(map(np.concatenate, zip(*own, strict=True))) for level, own in pieces.items()}
+        outcomes, missed, joint = map(
+            np.concatenate, zip(*((p.outcomes, p.missed, p.joint) for p in parts), strict=True)
         )
-        return cls(Stored.concat([part.stored for part in parts]), outcomes, missed, levels, parts[0].editions, joint)
+        return cls(Stored.concat([part.stored for part in parts]), outcomes, missed, joint, levels, parts[0].editions)
 
     def of_runs(self, length: int) -> "Judgement":
         """One row for each run of so many consecutive steps. It stands under the last of them."""
@@ -111,17 +103,10 @@ class Judgement:
         rows, batch = np.flatnonzero(~self.stored.seed), self.stored.predictions
         if not len(rows):
             return []
-        columns = [self.levels.get(level) or Figures.blank(len(batch)) for level in engine.settings.levels]
-        settled = Settled(
-            batch if len(rows) == len(batch) else batch[rows],
-            self.outcomes[rows],
-            np.column_stack([column.verdicts[rows] for column in columns]),
-            np.column_stack([column.warming[rows] for column in columns]),
-            (positions - self.stored.settled_before)[rows],
-            np.column_stack([column.widths[rows] for column in columns]),
-            known_at[rows],
-        )
-
+        by_level = zip(*map(self.at, engine.settings.levels), strict=True)
+        verdicts, widths, _, warming = (np.column_stack([own[rows] for own in columns]) for columns in by_level)
+        batch, delays = batch if len(rows) == len(batch) else batch[rows], positions - self.stored.settled_before
+        settled = Settled(batch, self.outcomes[rows], verdicts, warming, delays[rows], widths, known_at[rows])
         if engine.settings.joint or self.joint.any():
             # Rows that were issued under another `joint` setting made another promise, so the alarms skip them.
             unlike = [number for number, settings in self.editions.items() if settings.joint != engine.settings.joint]
@@ -150,7 +135,7 @@ class Judgement:
 
 
 def judge(stored: Stored, outcomes: Array, editions: SettingsVersions) -> Judgement:
-    judgement = Judgement(stored, outcomes, np.zeros(len(stored), np.int64), {}, editions, np.zeros(len(stored), bool))
+    judgement = Judgement(stored, outcomes, np.zeros(len(stored), np.int64), np.zeros(len(stored), bool), {}, editions)
     for rows, settings, issued in stored.by_edition(editions):
         figures = Figures.of(issued, outcomes[rows], stored.predictions.prediction[rows], settings.sides)
         judgement.missed[rows], judgement.joint[rows] = pack_flags(figures.verdicts != COVERED), bool(settings.joint)

@@ -13,7 +13,7 @@ from driftband.model.errors import InputError
 from driftband.model.fields import FIELDS, KEY, MAPPINGS, NO_TIME, PREFIXES, TIMES
 from driftband.model.settings import StreamSettings
 from driftband.model.times import SECOND
-from driftband.stream.times import format_times
+from driftband.stream.columns import format_times
 from driftband.tables.cells import NOT_A_NUMBER, Numbers, as_text, is_blank, joined, read_numbers
 from driftband.tables.libraries import (
     NIXTLA,

@@ -13,8 +13,7 @@ from driftband.model import limits
 from driftband.model.errors import InputError
 from driftband.model.fields import CLOCKS, FIELDS, INTEGERS, MAPPINGS, NO_TIME, TEXTS, TIMES
 from driftband.model.settings import IRREGULAR, Step, StreamSettings
-from driftband.stream.check import check_names, check_predictions, repair_bands
-from driftband.stream.rejections import refuse
+from driftband.stream.check import check_names, check_predictions, refuse, repair_bands
 from driftband.tables import cells, hubverse, steps
 from driftband.tables.cells import Numbers
 from driftband.tables.column_mapping import (

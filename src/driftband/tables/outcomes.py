@@ -12,8 +12,7 @@ from driftband.engine.batch import Outcomes, given
 from driftband.model.errors import ConflictError
 from driftband.model.fields import NO_TIME, OF_OUTCOME, Kind
 from driftband.model.settings import StreamSettings
-from driftband.stream.check import check_outcomes
-from driftband.stream.rejections import refuse
+from driftband.stream.check import check_outcomes, refuse
 from driftband.tables import cells, hubverse
 from driftband.tables.column_mapping import ColumnMapping, MappedTable, field_of, join_columns, map_columns, require
 from driftband.tables.order import first_rows

@@ -8,7 +8,7 @@ import calendar
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from datetime import date, datetime
+from datetime import date, datetime, timedelta
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -45,6 +45,7 @@ _STEPS_BELOW = 1e8  # As Unix time that is before March 1973.
 _UNITS = ((1e17, "nanoseconds", 0), (1e14, "microseconds", 1), (1e11, "milliseconds", 1_000), (0, "seconds", SECOND))
 _COMPACT = r"^((?:19|20)[0-9]{2})(0[1-9]|1[0-2])(0[1-9]|[12][0-9]|3[01])((?:[01][0-9]|2[0-3])(?:[0-5][0-9]){0,2})?$"
 DayOrder = Literal["day", "month"]  # Which comes first.
+Period = tuple[date, date]  # Its first and last day, which differ only for a week, a month or a quarter.
 
 _YEAR_LAST = re.compile(r"([0-9]{1,2})([./-]) ?([0-9]{1,2})\2 ?([0-9]{4}|(?<!-)[0-9]{2})\.?")
 _WEEKDAY = re.compile(r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\b", re.IGNORECASE)
@@ -405,11 +406,6 @@ def _could_be_serial(values: Floats) -> bool:
     return not ((values < _SERIAL_1970) | (values > _SERIAL_2100)).any()
 
 
-class Period(NamedTuple):
-    first: date
-    last: date  # The same day, unless a week, a month or a quarter was named.
-
-
 def _shown_order(text: str) -> DayOrder | None:
     """The order of day and month, if the date shows it, as 25/04/2026 does."""
     if parts := _YEAR_LAST.fullmatch(text):
@@ -425,7 +421,7 @@ def _read_date(text: str, order: DayOrder | None, time_format: str | None) -> Pe
             date_format = re.sub(r"[ T,]*%[HI][^dmbBYy]*$", "", time_format)  # Another column may have only dates.
             return _period(datetime.strptime(text, date_format).date(), date_format)  # noqa: DTZ007
     with suppress(ValueError, OverflowError):
-        return _longer_period(text) or Period(date.fromisoformat(text), date.fromisoformat(text))
+        return _longer_period(text) or (date.fromisoformat(text), date.fromisoformat(text))
     if (week := _WEEK.fullmatch(text)) and int(week[1]) > 0:
         raise ValueError(
             f"is not an ISO week: ISO {week[1]} has {date(int(week[1]), 12, 28).isocalendar().week} weeks. Weeks of "
@@ -452,19 +448,19 @@ def _read_date(text: str, order: DayOrder | None, time_format: str | None) -> Pe
 def _period(day: date, time_format: str) -> Period:
     """The days that a date in this format spans."""
     if re.search("%[djxcuwaA]", time_format):
-        return Period(day, day)
+        return day, day
     month = day.month if re.search("%[mbB]", time_format) else 12
-    return Period(day, date(day.year, month, calendar.monthrange(day.year, month)[1]))
+    return day, date(day.year, month, calendar.monthrange(day.year, month)[1])
 
 
 def _longer_period(text: str) -> Period | None:
     if parts := _QUARTER.fullmatch(text):
         year, month = int(parts[1] or parts[5]), 3 * int(parts[2] or parts[3] or parts[4])
-        return Period(date(year, month - 2, 1), date(year, month, calendar.monthrange(year, month)[1]))
+        return date(year, month - 2, 1), date(year, month, calendar.monthrange(year, month)[1])
     if parts := _WEEK.fullmatch(text):
-        return Period(*(date.fromisocalendar(int(parts[1]), int(parts[2]), day) for day in (1, 7)))
+        return (monday := date.fromisocalendar(int(parts[1]), int(parts[2]), 1)), monday + timedelta(6)
     if (parts := _SPAN.fullmatch(text)) and parts[1] <= parts[2]:
-        return Period(date.fromisoformat(parts[1]), date.fromisoformat(parts[2]))
+        return date.fromisoformat(parts[1]), date.fromisoformat(parts[2])
     return None
 
 

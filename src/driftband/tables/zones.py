@@ -10,7 +10,7 @@ from driftband.engine.arrays import Flags, Integers
 from driftband.engine.batch import Batch
 from driftband.model.fields import NO_TIME
 from driftband.model.times import SECOND, microseconds, to_datetime
-from driftband.stream.times import format_times
+from driftband.stream.columns import format_times
 
 HOUR = 3600 * SECOND
 DAY = 24 * HOUR

@@ -1,11 +1,14 @@
-"""Tables that an earlier release saved and this one does not have.
+"""Tables that an earlier release saved and this one does not have, and the tickets that it stored.
 
-Their pages are read once, given to a converter, and written back empty with the next changes. A table whose records
-change their layout takes a new name, and its old name is listed here.
+Old pages are read once, given to a converter, and written back empty with the next changes. A table whose records
+change their layout takes a new name, and its old name is listed here. Old tickets are told by their length.
 """
 
 from collections.abc import Callable, Iterable, Iterator
 
+import numpy as np
+
+from driftband.engine.calibrator import Tickets
 from driftband.engine.state import DamagedStateError, Page, State, pack, unpack
 from driftband.model.settings import StreamSettings
 from driftband.upgrade import OldTable, alarms, auto, classes, open_runs
@@ -53,3 +56,14 @@ class Retired:
     def take_changes(self) -> Iterator[Page]:
         places, self._to_empty = self._to_empty, []
         return (Page(table, number, pack([], b"")) for table, number in places)
+
+
+def read_tickets(data: bytes | memoryview, rows: int, length: int) -> Tickets:
+    """Stored tickets of one length, as tickets of the present `length`."""
+    tickets: Tickets = np.frombuffer(data, np.uint8).reshape(rows, len(data) // rows)
+    if tickets.shape[1] == length:
+        return tickets
+    if (of_classes := classes.upgrade_tickets(tickets, length)) is not None:
+        return of_classes
+    # A named method's part comes first, as it did. The rest lacks today's stamp, so `auto` forecasts the row afresh.
+    return np.pad(tickets[:, :length], ((0, 0), (0, max(length - tickets.shape[1], 0))))

@@ -15,8 +15,8 @@ from driftband.engine import feedback, windows
 from driftband.engine.arrays import Floats
 from driftband.engine.compiled import jit, kernel
 from driftband.engine.feedback import CONTROLS, ISSUED_COUNT, JUDGED
+from driftband.engine.methods.thresholds import ThresholdMethod, Work
 from driftband.engine.ranks import rank
-from driftband.engine.thresholds import ThresholdMethod, Work
 from driftband.engine.windows import COUNT, Windows
 
 

@@ -21,9 +21,9 @@ from driftband.engine import feedback, windows
 from driftband.engine.arrays import Floats
 from driftband.engine.compiled import jit, kernel
 from driftband.engine.feedback import CONTROLS, ISSUED_COUNT, JUDGED
+from driftband.engine.methods.thresholds import ThresholdMethod, Work
 from driftband.engine.ranks import rank
 from driftband.engine.scores import LARGEST
-from driftband.engine.thresholds import ThresholdMethod, Work
 from driftband.engine.windows import COUNT, Windows
 
 _RATE = 0.1  # The paper's default.

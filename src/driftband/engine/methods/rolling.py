@@ -9,8 +9,8 @@ import numpy as np
 from driftband.engine import windows
 from driftband.engine.arrays import Floats
 from driftband.engine.compiled import kernel
+from driftband.engine.methods.thresholds import ThresholdMethod, Work
 from driftband.engine.ranks import coverage_range, rank, scores_needed
-from driftband.engine.thresholds import ThresholdMethod, Work
 from driftband.engine.windows import Windows
 
 

@@ -18,8 +18,8 @@ import numpy as np
 from driftband.engine import windows
 from driftband.engine.arrays import Floats
 from driftband.engine.compiled import kernel
+from driftband.engine.methods.thresholds import ThresholdMethod, Work
 from driftband.engine.ranks import weighted_rank
-from driftband.engine.thresholds import ThresholdMethod, Work
 from driftband.engine.windows import COUNT, Windows
 
 _ARRIVAL, _WEIGHT = windows.COLUMNS, windows.COLUMNS + 1  # Two more columns, in the order of the sorted scores.
