@@ -23,7 +23,7 @@ import yaml
 import driftband
 from benchmarks.orders import INCIDENTS, Incident, simulate
 from driftband.model.alarms import ALARMS
-from driftband_daemon.base.files import RULES_FILE
+from driftband_daemon import RULES_FILE
 from tests.alerts.support import Inbox
 from tests.support.postgres import Postgres
 from tests.support.programs import eventually

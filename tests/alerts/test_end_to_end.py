@@ -10,8 +10,8 @@ import pytest
 import yaml
 
 from driftband.model.times import SECOND
+from driftband_daemon import RULES_FILE
 from driftband_daemon.base import clock
-from driftband_daemon.base.files import RULES_FILE
 from driftband_daemon.notify import delivery
 from tests.alerts.support import BAND, announce, notify
 from tests.support.programs import eventually, free_port, require

@@ -10,8 +10,8 @@ import yaml
 from typer.testing import CliRunner
 
 from driftband.model.alarms import ALARMS
+from driftband_daemon import RULES_FILE
 from driftband_daemon.app.cli import app
-from driftband_daemon.base.files import RULES_FILE
 from tests.support.programs import require
 
 ALERTS = {

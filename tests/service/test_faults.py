@@ -11,8 +11,8 @@ from driftband.model.config import parse
 from driftband_daemon.app.service import Service
 from driftband_daemon.base import clock
 from driftband_daemon.base.meters import Meters
+from driftband_daemon.base.tasks import Schedule
 from driftband_daemon.http import waiting
-from driftband_daemon.jobs.schedule import Schedule
 from driftband_daemon.ledger import database, tallies
 from driftband_daemon.writes import health, writer
 from tests.support.postgres import Postgres

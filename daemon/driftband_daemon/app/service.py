@@ -12,12 +12,11 @@ from driftband.model.settings import Settings, parent_of, seconds
 from driftband.stream.precompile import compile_for, compile_kernels
 from driftband_daemon.base.errors import LedgerError
 from driftband_daemon.base.meters import Meters
-from driftband_daemon.base.tasks import Job, Task
+from driftband_daemon.base.tasks import Job, Schedule, Task
 from driftband_daemon.http.metrics import StreamCollector
 from driftband_daemon.http.routes import Role
 from driftband_daemon.jobs import maintenance
 from driftband_daemon.jobs import settings as settings_job
-from driftband_daemon.jobs.schedule import Schedule
 from driftband_daemon.jobs.settings import SettingsKeeper
 from driftband_daemon.jobs.sinks import Sinks
 from driftband_daemon.ledger import outbox, streams

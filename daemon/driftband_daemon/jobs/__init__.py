@@ -1,1 +1,1 @@
-"""The schedule, and the jobs that it runs."""
+"""The jobs that the schedule runs."""

@@ -9,7 +9,7 @@ from alembic.script import ScriptDirectory
 from sqlalchemy import Connection, LargeBinary, Text, inspect, text
 
 from driftband.model.errors import DriftbandError
-from driftband_daemon.base.files import MIGRATIONS_FOLDER
+from driftband_daemon import MIGRATIONS_FOLDER
 from driftband_daemon.ledger import schema
 from driftband_daemon.ledger.database import Database
 

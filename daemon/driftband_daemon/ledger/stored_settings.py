@@ -19,7 +19,7 @@ from driftband_daemon.ledger.schema import editions, heads, settings_files, stre
 from driftband_daemon.ledger.streams import Head
 
 SettingsVersions = dict[int, StreamSettings]
-Origin = Literal["created", "file", "request", "rebuild"]
+Origin = Literal["created", "file", "request", "rebuild"]  # Only 0.2.0 wrote the last.
 _ENTRY = schema.journal.c
 
 
@@ -29,24 +29,16 @@ def add_version(connection: Connection, stream: int, edition: int, settings: Str
 
 
 def versions(connection: Connection, stream: int) -> SettingsVersions:
-    query = select(editions.c.edition, editions.c.settings).where(editions.c.stream == stream)
-    return {edition: _decode_stream(text) for edition, text in connection.execute(query)}
+    return all_versions(connection, stream).get(stream, {})
 
 
-def all_versions(connection: Connection) -> dict[int, SettingsVersions]:
-    """By stream."""
+def all_versions(connection: Connection, stream: int | None = None) -> dict[int, SettingsVersions]:
+    """By stream: for all of them, or for the one given."""
     found: dict[int, SettingsVersions] = {}
-    for stream, edition, text in connection.execute(select(editions.c.stream, editions.c.edition, editions.c.settings)):
-        found.setdefault(stream, {})[edition] = _decode_stream(text)
+    query = select(editions) if stream is None else select(editions).filter_by(stream=stream)
+    for number, edition, text in connection.execute(query):
+        found.setdefault(number, {})[edition] = _decode_stream(text)
     return found
-
-
-def in_force(connection: Connection) -> dict[int, StreamSettings]:
-    """The present settings of every stream."""
-    query = select(editions.c.stream, editions.c.settings).where(
-        editions.c.stream == heads.c.stream, editions.c.edition == heads.c.edition
-    )
-    return {stream: _decode_stream(text) for stream, text in connection.execute(query)}
 
 
 def _encode(settings: msgspec.Struct) -> str:

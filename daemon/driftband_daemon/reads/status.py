@@ -131,12 +131,10 @@ class Status(Struct):
 
 def read(connection: Connection, name: str | None = None) -> list[Status]:
     """Of every stream, or of the one named."""
-    if name is None:
-        heads, only, settings = streams.read_all(connection), None, stored_settings.in_force(connection)
-    else:
-        head = streams.read(connection, name)
-        heads, only = {name: head}, head.stream
-        settings = {head.stream: stored_settings.versions(connection, head.stream)[head.edition]}
+    heads = streams.read_all(connection) if name is None else {name: streams.read(connection, name)}
+    only = None if name is None else heads[name].stream
+    editions = stored_settings.all_versions(connection, only)
+    settings = {head.stream: editions[head.stream][head.edition] for head in heads.values()}
     figures, firing = tallies.figures(connection, only), alerts.firing(connection, only)
     summaries = defaultdict(Summary, job_state.read_all(connection, "summary", Summary, only))
     findings = job_state.read_all(connection, "segments", Findings, only)

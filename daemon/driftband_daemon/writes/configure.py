@@ -69,11 +69,11 @@ def apply_request(stream: StreamTransaction, values: Mapping[str, Any]) -> Strea
     return _change(stream, "request", *after_request(stream.connection, stream.name, values))
 
 
-def follow_file(stream: StreamTransaction, other: Content | None = None) -> StreamSettings:
-    """Bring the stream into line with the ledger's file, or with another that is named for this stream alone."""
-    file = other or stored_settings.latest_file(stream.connection).content
+def follow_file(stream: StreamTransaction) -> StreamSettings:
+    """Bring the stream into line with the ledger's file."""
+    file = stored_settings.latest_file(stream.connection).content
     overrides = stored_settings.latest_change(stream.connection, stream.head).overrides
-    return _change(stream, "rebuild" if other else "file", *under_file(file, stream.name, stream.head, overrides))
+    return _change(stream, "file", *under_file(file, stream.name, stream.head, overrides))
 
 
 def changed_by(connection: Connection, file: Content) -> list[str]:

@@ -11,9 +11,9 @@ from typing import Annotated
 import typer
 
 from driftband.model.errors import DriftbandError
+from driftband_daemon import RULES_FILE
 from driftband_daemon.app.cli.options import Config, Database, OnLedger, load_settings, open_ledger
 from driftband_daemon.app.cli.output import compile_progress, print_json, say
-from driftband_daemon.base.files import RULES_FILE
 
 ALARM_STATUS = 3  # The exit status of `run --fail-on-alarm`. 1 is a failure, and 2 is bad usage.
 Port = Annotated[int | None, typer.Option(min=0, max=65535, help="0 takes any free port.", show_default="8790")]

@@ -15,7 +15,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from driftband.report import STATIC, plotly_script
-from driftband_daemon.base.files import RUNBOOK_FILE
+from driftband_daemon import RUNBOOK_FILE
 
 # Plotly writes style elements as it draws, which is why styles, and only styles, may be inline.
 POLICY = (
