@@ -11,8 +11,8 @@ from pathlib import Path
 import msgspec
 import numpy as np
 import polars as pl
-from harness import START, Served
 
+from benchmarks.harness import START, Served
 from driftband import backtest
 from driftband.model.settings import HUB_QUANTILES
 

@@ -65,7 +65,7 @@ def first_use() -> None:
             write_panel(csv := place.folder / "in.csv", 1_000)
 
             def start(program: Path = program, csv: Path = csv) -> None:
-                Served(place, program=program).close()
+                Served(place.folder, place.url, program=program).close()
                 backtest(csv, *SAFETY_STOCK, program=program)
 
             os.environ["NUMBA_CACHE_DIR"] = str(place.folder / "served")

@@ -54,8 +54,8 @@ def calls(client: driftband.Client, rows: pl.DataFrame) -> Steps:
     last, of_classes = rows["issued_at"].max(), classes(len(rows))
     yield "import", partial(client.import_frame, "s", rows)
     yield "the same import again", partial(client.import_frame, "s", rows)
-    yield "import a model", partial(client.import_frame, "m", rows, model="old")
-    yield "import its challenger", partial(client.import_frame, "m", rows, model="new")
+    yield "import a model", partial(client.import_frame, "m", rows.with_columns(model=pl.lit("old")))
+    yield "import its challenger", partial(client.import_frame, "m", rows.with_columns(model=pl.lit("new")))
     yield "import classes, per_class", partial(client.import_frame, "c", of_classes)
     yield "history as a frame", partial(client.history, "s", frame="polars")
     yield "the latest runs", partial(client.history, "s", latest=True, frame="polars")
@@ -81,7 +81,10 @@ def with_no_server(place: Place, rows: pl.DataFrame) -> Steps:
 
 
 def over_http(place: Place, rows: pl.DataFrame) -> Steps:
-    with closing(Served(place, SETTINGS)) as service, driftband.Client(service.url, timeout=300) as client:
+    with (
+        closing(Served(place.folder, place.url, SETTINGS)) as service,
+        driftband.Client(service.url, timeout=300) as client,
+    ):
         yield from calls(client, rows)
         for view in ("s/outline", "s/timeline", "s/timeline?series=5", "s/whatif?try_level=0.8", "overview"):
             yield f"page: {view}", partial(service.request, f"/v1/page/{view}")

@@ -55,12 +55,19 @@ def cpu_seconds(process: int) -> float:
 class Served:
     """`driftband serve`, once it is ready."""
 
-    def __init__(self, place: Place, settings: str = "", program: Path = PROGRAM) -> None:
+    def __init__(self, folder: Path, database: str | None = None, settings: str = "", program: Path = PROGRAM) -> None:
         with socket.create_server(("127.0.0.1", 0)) as listener:
             self.port = listener.getsockname()[1]
-        (place.folder / "config.toml").write_text(settings)
-        command = [program, "serve", "--port", str(self.port), "--database", place.url]
-        self.process = subprocess.Popen(command, cwd=place.folder, stderr=subprocess.DEVNULL)
+        (folder / "config.toml").write_text(settings)
+        command = [
+            program,
+            "serve",
+            "--port",
+            str(self.port),
+            "--database",
+            database or f"sqlite:///{folder}/ledger.db",
+        ]
+        self.process = subprocess.Popen(command, cwd=folder, stderr=subprocess.DEVNULL)
         self.url = f"http://127.0.0.1:{self.port}"
         self._connection, self._used = http.client.HTTPConnection("127.0.0.1", self.port), 0.0
         while True:
@@ -83,6 +90,9 @@ class Served:
 
     def status(self, stream: str) -> dict:
         return json.loads(self.request(f"/v1/streams/{stream}"))
+
+    def cpu_seconds(self) -> float:
+        return cpu_seconds(self.process.pid)
 
     def peak_memory(self) -> int:
         """In bytes. Linux only."""

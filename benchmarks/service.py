@@ -14,7 +14,7 @@ import msgspec
 import numpy as np
 import polars as pl
 
-from benchmarks.harness import PROGRAM, Served, baseline, cpu_seconds, fill, hammer, new_place, rows, run_chosen, timed
+from benchmarks.harness import PROGRAM, Served, baseline, fill, hammer, new_place, rows, run_chosen, timed
 
 PREDICTIONS, OUTCOMES = "/v1/streams/s/predictions", "/v1/streams/s/outcomes"
 encode = msgspec.json.encode
@@ -25,7 +25,7 @@ def batches() -> None:
     for series in (1, 100, 1000):
         with new_place() as place:
             seconds, count = np.zeros(3), 60_000 if place.server else 200_000
-            with closing(Served(place)) as service, baseline(place) as insert:
+            with closing(Served(place.folder, place.url)) as service, baseline(place) as insert:
                 for first in range(0, count, 1000):
                     predictions, outcomes = rows(first, 1000, series)
                     seconds += (
@@ -46,7 +46,7 @@ def single_rows() -> Iterator[bytes]:
 
 def singles() -> None:
     """Single predictions from 16 clients, against the health route, which does nothing."""
-    with new_place() as place, closing(Served(place)) as service:
+    with new_place() as place, closing(Served(place.folder, place.url)) as service:
         fill(service, "s", 0, 10_000, 100)
         sides = ("/-/healthy", None), (PREDICTIONS, single_rows())
         counts = np.sum([[len(hammer(service.port, *side, 2)) for side in sides] for _ in range(3)], axis=0)
@@ -56,13 +56,13 @@ def singles() -> None:
 def backlog() -> None:
     """The 99th percentile of single predictions while 500,000 outcomes settle on the same stream."""
     with new_place() as place:
-        with closing(Served(place, '[worker]\nsettle_every = "1d"')) as service:
+        with closing(Served(place.folder, place.url, '[worker]\nsettle_every = "1d"')) as service:
             fill(service, "s", 0, 10_000, 100)
             for first in range(10_000, 510_000, 10_000):
                 predictions, outcomes = rows(first, 10_000, 100)
                 service.request(PREDICTIONS, encode(predictions))
                 service.request(OUTCOMES, encode(outcomes))
-        with closing(Served(place)) as service:
+        with closing(Served(place.folder, place.url)) as service:
             bodies, busy = single_rows(), []
             while service.status("s")["backlog"]:
                 busy += hammer(service.port, PREDICTIONS, bodies, 1).tolist()
@@ -73,18 +73,18 @@ def backlog() -> None:
 
 def wide() -> None:
     """100,000 series in one stream, and 1,000 streams in all."""
-    with new_place() as place, closing(Served(place)) as service:
+    with new_place() as place, closing(Served(place.folder, place.url)) as service:
         fill(service, "s", 0, 300_000, 100_000)
         for number in range(999):
             fill(service, f"t{number}", 0, 50, 1)
         time.sleep(30)  # For the worker to make its counts.
-        before = cpu_seconds(service.process.pid)
+        before = service.cpu_seconds()
         time.sleep(20)
-        idle = cpu_seconds(service.process.pid)
+        idle = service.cpu_seconds()
         service.request("/metrics")
         print(
             f"peak memory {service.peak_memory() / 1e6:,.0f} MB, {(idle - before) / 20:.1%} of a core when idle, "
-            f"a scrape {cpu_seconds(service.process.pid) - idle:.2f} s of CPU"
+            f"a scrape {service.cpu_seconds() - idle:.2f} s of CPU"
         )
 
 
@@ -92,7 +92,7 @@ def importing() -> None:
     """`driftband import` of 500,000 rows, against their backtest plus the baseline's insert."""
     predictions, outcomes = rows(0, 500_000, 100)
     table = pl.DataFrame(predictions).with_columns(outcome=pl.DataFrame(outcomes)["outcome"])
-    with new_place() as place, closing(Served(place)) as service, baseline(place) as insert:
+    with new_place() as place, closing(Served(place.folder, place.url)) as service, baseline(place) as insert:
 
         def driftband(*arguments: str) -> None:
             subprocess.run([PROGRAM, *arguments], cwd=place.folder, check=True, stdout=subprocess.DEVNULL)
@@ -108,13 +108,13 @@ def corrections() -> None:
     """The service's CPU time to void one recent row, beside that of a whole rebuild."""
 
     def until_rebuilt(path: str, body: dict) -> float:
-        started = cpu_seconds(service.process.pid)
+        started = service.cpu_seconds()
         service.request(f"/v1/streams/s/{path}", json.dumps(body).encode())
         while service.status("s")["rebuilding"]:
             time.sleep(0.1)
-        return cpu_seconds(service.process.pid) - started
+        return service.cpu_seconds() - started
 
-    with new_place() as place, closing(Served(place)) as service:
+    with new_place() as place, closing(Served(place.folder, place.url)) as service:
         for filled, count in itertools.pairwise((0, 50_000, 500_000)):
             fill(service, "s", filled, count - filled, 100)
             rebuild, recent = until_rebuilt("rebuild", {}), rows(count - 5, 5, 100)[0]

@@ -86,9 +86,11 @@ assert not {{"driftband_daemon", "sqlalchemy", "starlette"}} & set(sys.modules)
 with driftband.connect({sqlite_url!r}) as client:
     client.predict("s", prediction=1)
     client.configure("s", method="aci")
-driftband.connect({sqlite_url!r}).predict("s", prediction=1)  # One that is never closed holds up no exit.
+driftband.connect({sqlite_url!r}).predict("s", prediction=1)  # One that is never closed holds up no exit,
+kept = driftband.connect({sqlite_url!r})  # whether it is dropped or kept.
+kept.predict("s", prediction=1)
 """
-    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=300)
     assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
 
 

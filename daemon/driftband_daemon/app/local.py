@@ -1,15 +1,16 @@
 """A ledger with no server: the service runs in the caller's process, and a client calls its routes directly."""
 
+import asyncio
 import os
 import time
 import weakref
+from collections.abc import Coroutine
 from contextlib import ExitStack, closing
-from functools import partial
-from threading import Thread
+from threading import Lock, Thread
+from typing import Any
 
 import httpx
 import structlog
-from anyio.from_thread import start_blocking_portal
 
 from driftband.client.connection import RETRIES, Attempt
 from driftband.client.sync import TURN_SECONDS, Client
@@ -55,7 +56,7 @@ class LocalClient(Client):
                 self.service.open()
                 self.service.prepare_for_job()
             self._transport = httpx.ASGITransport(create_app(self.service, Tokens()))
-            self._portal = stack.enter_context(start_blocking_portal())
+            self._loop = stack.enter_context(closing(_Loop()))
             stack.callback(self.service.stopping.set)  # Ends the requests that wait, before the loop waits for them.
             self._stack = stack.pop_all()
         # If it is dropped unclosed, its threads must stop before its lock goes. The collector may run in one of them.
@@ -93,12 +94,40 @@ class LocalClient(Client):
     def _attempt(self, attempt: Attempt) -> httpx.Response | Exception:
         if self._process != os.getpid():
             raise DriftbandError("a ledger belongs to the process that opened it; call `connect` after the fork")
-        return self._portal.call(partial(self._exchange, attempt.build(self._http)))
+        return self._loop.run(self._exchange(attempt.build(self._http)))
 
     async def _exchange(self, request: httpx.Request) -> httpx.Response:
         response = await self._transport.handle_async_request(request)
         await response.aread()
         return response
+
+
+class _Loop:
+    """An event loop in a thread. anyio's portal does the same, but one that is still open hangs the program's exit."""
+
+    def __init__(self) -> None:
+        self._loop, self._closing = asyncio.new_event_loop(), asyncio.Event()
+        self._thread = Thread(target=self._loop.run_until_complete, args=[self._serve()], daemon=True)
+        self._lock = Lock()  # So that no request is left in a loop that has stopped.
+        self._thread.start()
+
+    def run(self, exchange: Coroutine[Any, Any, httpx.Response]) -> httpx.Response:
+        with self._lock:
+            response = asyncio.run_coroutine_threadsafe(exchange, self._loop)
+        return response.result()
+
+    def close(self) -> None:
+        """Wait for the requests that have begun."""
+        with self._lock:
+            self._loop.call_soon_threadsafe(self._closing.set)
+            self._thread.join()
+            self._loop.close()
+
+    async def _serve(self) -> None:
+        await self._closing.wait()
+        while others := asyncio.all_tasks() - {asyncio.current_task()}:
+            await asyncio.wait(others)
+        await self._loop.shutdown_default_executor()
 
 
 def _take_turn(database: Database, wait: float) -> Ownership:
