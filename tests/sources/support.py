@@ -4,8 +4,7 @@ import json
 
 from sqlalchemy import NullPool, create_engine, make_url, text
 
-from driftband_daemon.sources.lease import Lease
-from driftband_daemon.sources.pull import pull
+from driftband_daemon.sources.pull import Lease, pull
 from tests.support.streams import ROLLING, hour
 
 PREDICTIONS = "SELECT * FROM forecasts WHERE issued_at >= :since ORDER BY issued_at, series, horizon, id"

@@ -14,7 +14,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from driftband_daemon.base.errors import UnavailableError
-from driftband_daemon.http import openapi, operations, page, problems, reads, settings, undo, writes
+from driftband_daemon.http import actions, openapi, operations, page, problems, reads, writes
 from driftband_daemon.http.guard import Guard
 from driftband_daemon.http.routes import Call, Route, Service, json_response
 from driftband_daemon.http.tokens import Tokens
@@ -30,14 +30,14 @@ def create_app(service: Service, tokens: Tokens) -> Guard:
         """This document."""
         return openapi.document(routes)
 
-    routes = [
-        # First, because paths are tried in order.
-        *(writes.ROUTES + settings.WRITE_ROUTES + undo.ROUTES if service.role != "worker" else []),
+    routes: list[Route] = [
+        *writes.ROUTES,  # First, because paths are tried in order.
+        *actions.ROUTES,
         *reads.ROUTES,
-        *settings.READ_ROUTES,
         *operations.ROUTES,
         Route("GET", "/openapi.json", get_openapi, dict[str, Any], filters=True),
     ]
+    routes = [route for route in routes if route.method == "GET" or service.role != "worker"]
     by_path: defaultdict[str, dict[str, Route]] = defaultdict(dict)
     for route in routes:
         by_path[route.path][route.method] = route

@@ -1,14 +1,16 @@
-"""Waiting, within a request, for the service to start and for a stream to settle or to be rebuilt."""
+"""Waiting, within a request, for the service to start, for a write, and for a stream to settle or be rebuilt."""
 
 import asyncio
 import time
+from collections.abc import Callable
+from typing import TypeVar
 
 from driftband_daemon.base.errors import NotFoundError, UnavailableError
 from driftband_daemon.http.routes import Service
-from driftband_daemon.ledger import streams
 from driftband_daemon.writes import corrections, rebuild, settle
 from driftband_daemon.writes.store import StreamStore
 
+ResultT = TypeVar("ResultT")
 WAIT_SECONDS = 30
 START_SECONDS = 60  # How long a write that comes during the start waits for it to end.
 
@@ -22,12 +24,10 @@ async def rebuilt(service: Service, name: str) -> bool:
         if service.role != "api":
             rebuild.step(stream)
         own = bool(stream.replay("next")) or corrections.is_worth_waiting_for(stream)
-        return own or any(
-            map(is_rebuilding, map(stream.total_named, streams.totals_of(stream.connection, stream.name)))
-        )
+        return own or any(map(is_rebuilding, stream.every_total()))
 
     deadline = time.monotonic() + WAIT_SECONDS
-    while await asyncio.wrap_future(service.writer.submit(name, is_rebuilding)):
+    while await written(service, name, is_rebuilding):
         if time.monotonic() > deadline or service.stopping.is_set():
             return False
         if service.role == "api":
@@ -43,6 +43,12 @@ async def started(service: Service) -> None:
         await asyncio.sleep(0.05)
 
 
+async def written(service: Service, name: str, work: Callable[[StreamStore], ResultT], create: bool = False) -> ResultT:
+    """What the work returns, once it is committed."""
+    await started(service)
+    return await asyncio.wrap_future(service.writer.submit(name, work, create=create))
+
+
 async def settled(service: Service, name: str, failure: str) -> None:
     """Wait until all that is queued now has settled. A replica that has a worker settles it without delay."""
 
@@ -54,7 +60,7 @@ async def settled(service: Service, name: str, failure: str) -> None:
     deadline, goal, cause = time.monotonic() + WAIT_SECONDS, None, ""
     while time.monotonic() < deadline and not service.stopping.is_set():
         try:
-            settled, queued = await asyncio.wrap_future(service.writer.submit(name, position))
+            settled, queued = await written(service, name, position)
         except NotFoundError:
             return
         except Exception as error:  # The worker meets the same failure, and logs and counts it.

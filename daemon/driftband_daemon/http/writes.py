@@ -1,19 +1,22 @@
-"""The routes that change a stream."""
+"""The routes that take rows.
+
+With `?on_error=skip`, a batch's good rows are stored, and each bad one has its rejection in place of a result.
+"""
 
 import asyncio
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future
 from functools import cache, partial
-from typing import Annotated, Any, Literal
+from itertools import compress
+from typing import Annotated, Any, Literal, TypeVar
 
 import numpy as np
 from msgspec import Meta, Raw, Struct, json, structs
 from starlette.responses import Response
 
 from driftband.client.connection import ARROW
-from driftband.model.alarms import ACCEPTABLE
 from driftband.model.errors import BehindCutError, InputError
 from driftband.model.records import Event, LivePrediction, Outcome
-from driftband.model.times import format_time
 from driftband.stream import ingest, totals
 from driftband.stream.check import Screen
 from driftband.stream.columns import to_outcomes, to_predictions
@@ -23,17 +26,15 @@ from driftband.stream.replies import Reply, replies
 from driftband.stream.stored import Stored
 from driftband.tables.results import reply_columns
 from driftband_daemon.base.errors import LedgerError, MalformedError
-from driftband_daemon.http import skipping, waiting
+from driftband_daemon.http import waiting
 from driftband_daemon.http.problems import drop_traceback
 from driftband_daemon.http.routes import Call, Route
-from driftband_daemon.http.skipping import Rejected, RowsQuery, Skips
-from driftband_daemon.ledger import checkpoints, history, journal, served, streams
+from driftband_daemon.ledger import history, served, streams
 from driftband_daemon.ledger.store import SqlStore
 from driftband_daemon.ledger.stored_settings import SettingsVersions
-from driftband_daemon.notify.notifications import Episode, episode
 from driftband_daemon.reads.filters import Query
 from driftband_daemon.reads.history import to_arrow
-from driftband_daemon.writes import earlier_zones, rebuild, settle, silence
+from driftband_daemon.writes import earlier_zones, settle, silence
 from driftband_daemon.writes.earlier_zones import local_in
 from driftband_daemon.writes.store import StreamStore
 
@@ -41,9 +42,31 @@ _Taken = tuple[Stored, SettingsVersions, list[totals.IssuedTotals]]
 _LARGE = 500  # Rows, from which a batch gets a transaction of its own.
 # What became of an outcome. _SETTLED is _MATCHED with nothing left in the stream's queue.
 _DUPLICATE, _MATCHED, _UNMATCHED, _SETTLED, _REVISED, _VOID = range(6)
-
-
 Revising = Annotated[bool, Meta(description="Correct outcomes that are stored with another value, or are void.")]
+T = TypeVar("T")
+Skips = tuple[Any, ...]  # The kinds of rejection that a screen skips.
+
+
+class Rejected(Struct):
+    """A row that was not stored. `row` counts from 0 within the request."""
+
+    row: int
+    field: str | None
+    detail: str
+
+
+class RowsQuery(Query):
+    on_error: Annotated[
+        Literal["fail", "skip"], Meta(description="With `skip`, store the good rows and report each bad one.")
+    ] = "fail"
+
+    def skips(self) -> Skips:
+        return (InputError,) if self.on_error == "skip" else ()
+
+    def report(self, results: Sequence[object]) -> list[Rejected] | None:
+        if self.on_error == "fail":
+            return None
+        return [Rejected(row, one.field, str(one)) for row, one in enumerate(results) if isinstance(one, InputError)]
 
 
 class PredictionsQuery(RowsQuery):
@@ -83,14 +106,6 @@ class Recognised(Struct):
     name: str | None
 
 
-class AcceptQuery(Query):
-    alarm: Literal[ACCEPTABLE] = "drift"  # type: ignore[valid-type]
-
-
-class Accepted(Struct):
-    ended: list[Episode]
-
-
 class Result(Reply, omit_defaults=True):
     """What was issued. With `on_error=skip`, a bad row is `rejected` instead, and has `row`, `field` and `detail`."""
 
@@ -116,23 +131,6 @@ class Receipt(Struct, omit_defaults=True):
     rebuilding: Annotated[bool, Meta(description="With `wait`: learning the revisions takes over 30 s.")] = False
 
 
-class Swap(Struct):
-    """A rebuilt state took over at this time, after so many predictions had been issued and settled."""
-
-    at: str | None
-    issued: int
-    settled: int
-
-
-class Rebuilding(Struct):
-    """Counted in events: predictions issued, and predictions settled."""
-
-    rebuilding: bool
-    done: int
-    total: int
-    swaps: Annotated[list[Swap], Meta(description="The latest 100, newest first.")]
-
-
 async def post_predictions(call: Call[PredictionsQuery]) -> Reply | list[Reply] | Raw | Response:
     """Issue intervals or sets. The same prediction again returns what it was first issued."""
     if call.body == []:
@@ -145,10 +143,10 @@ async def post_predictions(call: Call[PredictionsQuery]) -> Reply | list[Reply] 
         take, encode = partial(_take, rows, Screen(len(rows))), _as_table if as_table else _encode
         return await asyncio.wrap_future(writer.submit_large(call.stream, take, encode, len(rows)))
     listed = [
-        Result(None, None, None, None, None, "rejected", **structs.asdict(Rejected.of(row, result)))
+        Result(None, None, None, None, None, "rejected", row=row, field=result.field, detail=str(result))
         if isinstance(result, InputError)
         else result
-        for row, result in enumerate(await skipping.results(writer.submit_rows(call.stream, _issuer(skips), rows)))
+        for row, result in enumerate(await _results(writer.submit_rows(call.stream, _issuer(skips), rows)))
     ]
     return listed if isinstance(call.body, list) else listed[0]
 
@@ -174,22 +172,22 @@ async def post_events(call: Call[EventsQuery]) -> EventsReceipt:
     def work(stream: StreamStore) -> list[InputError | None]:
         nonlocal receipt
         screen = Screen(len(call.body), *query.skips(), *[BehindCutError] * (query.behind_cut == "skip"))
-        records = skipping.decoded(call.body, screen)
+        records = _decoded(call.body, screen)
         events = Events.read(records, stream.settings.timezone, stream.head.kind, screen)
-        events = earlier_zones.follow_events(stream, events, skipping.left(call.body, screen))
+        events = earlier_zones.follow_events(stream, events, _left(call.body, screen))
         applied = apply_events(
             stream, events, screen, seed=query.seed, revise=revise, live=query.notify, dry_run=query.dry_run
         )
         if applied.predictions and query.notify and not query.dry_run:
             silence.predicted(stream)
         receipt = EventsReceipt(**structs.asdict(applied))
-        return skipping.by_row([None] * len(screen.rows), screen, commit=not query.dry_run)
+        return _by_row([None] * len(screen.rows), screen, commit=not query.dry_run)
 
     results = []
     if call.body:
         await waiting.started(call.service)
         await waiting.settled(call.service, call.stream, "nothing was stored, since earlier outcomes must settle first")
-        results = await skipping.results(call.service.writer.submit(call.stream, work, create=True))
+        results = await _results(call.service.writer.submit(call.stream, work, create=True))
     receipt.rejected = query.report(results)
     cut = (event for event, result in zip(call.body, results, strict=True) if isinstance(result, BehindCutError))
     receipt.behind_cut = sum(event.prediction is not None for event in cut)
@@ -202,34 +200,9 @@ def post_recognise(call: Call[SeedQuery]) -> Recognised:
         store = SqlStore(connection, streams.read(connection, call.stream))
         screen = Screen(len(call.body), InputError)
         first = Events.read(call.body, store.settings.timezone, None, screen)
-        first = earlier_zones.follow_events(store, first, skipping.left(call.body, screen))
+        first = earlier_zones.follow_events(store, first, _left(call.body, screen))
         at_places = partial(history.at_places, connection, store.id)
         return Recognised(earlier_name(store, first, at_places, call.query.seed))
-
-
-async def post_rebuild(call: Call[Query]) -> Rebuilding:
-    """Start to rebuild the stream's state from its ledger, with outcomes as revised. The stream goes on serving."""
-    await waiting.started(call.service)
-    await asyncio.wrap_future(call.service.writer.submit(call.stream, rebuild.begin))
-    return await asyncio.to_thread(get_rebuild, call)
-
-
-async def post_accept(call: Call[AcceptQuery]) -> Accepted:
-    """Take what an alarm has found as usual, which ends its alerts. For `drift`, the errors get a new reference."""
-    await waiting.started(call.service)
-    work = partial(settle.accept, alarm=call.query.alarm)
-    ended = await asyncio.wrap_future(call.service.writer.submit(call.stream, work))
-    return Accepted([episode(call.stream, alert) for alert in ended])
-
-
-def get_rebuild(call: Call[Query]) -> Rebuilding:
-    """How far a rebuild has come."""
-    with call.service.database.read() as connection:
-        head = streams.read(connection, call.stream)
-        following = checkpoints.read(connection, head.stream, "next")
-        latest = reversed(journal.read(connection, head.stream, "swap", 100))
-    swaps = [Swap(format_time(swap.at), swap.issued, swap.settled) for swap in latest]
-    return Rebuilding(following is not None, *rebuild.progress(following or head, head), swaps)
 
 
 def _rows(body: Any) -> list[Any]:
@@ -237,12 +210,12 @@ def _rows(body: Any) -> list[Any]:
 
 
 def _take(sent: Sequence[LivePrediction], screen: Screen, stream: StreamStore) -> _Taken:
-    batch = to_predictions(skipping.decoded(sent, screen), stream.settings.timezone, stream.head.kind, screen)
-    batch = earlier_zones.follow(stream, batch, local_in(skipping.left(sent, screen)))
+    batch = to_predictions(_decoded(sent, screen), stream.settings.timezone, stream.head.kind, screen)
+    batch = earlier_zones.follow(stream, batch, local_in(_left(sent, screen)))
     stored = ingest.predict(stream, batch, screen)
     if len(stored):
         silence.predicted(stream)
-    if any(bands := [record.served for record in skipping.left(sent, screen)]):
+    if any(bands := [record.served for record in _left(sent, screen)]):
         served.record(stream.connection, stream.id, stored.number, bands)
     return stored, stream.editions(), list(totals.issued_with(stream, stored)) if len(stored) else []
 
@@ -251,7 +224,7 @@ def _take(sent: Sequence[LivePrediction], screen: Screen, stream: StreamStore) -
 def _issuer(skips: Skips) -> Callable[[StreamStore, Sequence[LivePrediction]], list[Reply | InputError]]:
     def issue(stream: StreamStore, sent: Sequence[LivePrediction]) -> list[Reply | InputError]:
         taken = _take(sent, screen := Screen(len(sent), *skips), stream)
-        return skipping.by_row(replies(*taken) if len(screen.rows) else [], screen)
+        return _by_row(replies(*taken) if len(screen.rows) else [], screen)
 
     return issue
 
@@ -267,7 +240,7 @@ def _as_table(taken: _Taken) -> Raw | Response:
 async def _store_outcomes(call: Call[OutcomesQuery], rows: Sequence[Outcome]) -> list[int | InputError]:
     async def store(and_settle: bool) -> list[int | InputError]:
         work = _observer(call.query.revise, and_settle, call.query.skips())
-        return await skipping.results(call.service.writer.submit_rows(call.stream, work, rows))
+        return await _results(call.service.writer.submit_rows(call.stream, work, rows))
 
     if call.query.wait and call.service.role != "api":
         try:
@@ -286,16 +259,55 @@ def _observer(
 ) -> Callable[[StreamStore, Sequence[Outcome]], list[int | InputError]]:
     def observe(stream: StreamStore, sent: Sequence[Outcome]) -> list[int | InputError]:
         screen = Screen(len(sent), *skips)
-        batch = to_outcomes(skipping.decoded(sent, screen), stream.settings.timezone, stream.head.kind, screen)
-        batch = earlier_zones.follow(stream, batch, local_in(skipping.left(sent, screen)))
+        batch = to_outcomes(_decoded(sent, screen), stream.settings.timezone, stream.head.kind, screen)
+        batch = earlier_zones.follow(stream, batch, local_in(_left(sent, screen)))
         stored, unmatched, revised, void = ingest.observe(stream, batch, Revise.of(revise), screen)
         matched = _SETTLED if and_settle and not settle.step(stream) else _MATCHED
         results: list[int] = np.select(
             [void, revised, unmatched, stored], [_VOID, _REVISED, _UNMATCHED, matched], _DUPLICATE
         ).tolist()
-        return skipping.by_row(results, screen)
+        return _by_row(results, screen)
 
     return observe
+
+
+class _NothingToStoreError(InputError):
+    """Rolls the transaction back, so that a request which stores no row makes no stream."""
+
+    def __init__(self, results: list[Any]) -> None:
+        super().__init__("nothing was stored")
+        self.results = results
+
+
+def _decoded(sent: Sequence[T], screen: Screen) -> Sequence[T]:
+    """Without the rows that could not be decoded, for which `parse_body` has left an `InputError`."""
+    bad = [(row, one) for row, one in enumerate(sent) if isinstance(one, InputError)] if screen.skips else []
+    rejections = [InputError(error.problem, field=error.field, row=row) for row, error in bad]
+    return list(compress(sent, screen.drop(rejections))) if bad else sent
+
+
+def _left(sent: Sequence[T], screen: Screen) -> Sequence[T]:
+    return [sent[row] for row in screen.rows.tolist()] if screen.rejected else sent
+
+
+def _by_row(results: list[T], screen: Screen, *, commit: bool = True) -> list[T | InputError]:
+    """The results of the rows that are left, with the rejections between them. It ends the writer's job."""
+    merged: list[T | InputError] = list(results)
+    if screen.rejected:
+        found = dict(zip(screen.rows.tolist(), results, strict=True)) | screen.rejected
+        merged = [found[row] for row in range(len(found))]
+    if not (commit and results):
+        raise _NothingToStoreError(merged)
+    return merged
+
+
+async def _results(job: Future[list[T]]) -> list[T]:
+    """What the job got from `_by_row`."""
+    try:
+        return await asyncio.wrap_future(job)
+    except _NothingToStoreError as error:
+        drop_traceback(error)
+        return error.results
 
 
 ROUTES = [
@@ -311,7 +323,4 @@ ROUTES = [
     Route("POST", "/v1/streams/{stream}/outcomes", post_outcomes, Receipt, OutcomesQuery, Outcome | list[Outcome]),
     Route("POST", "/v1/streams/{stream}/events", post_events, EventsReceipt, EventsQuery, list[Event]),
     Route("POST", "/v1/streams/{stream}/recognise", post_recognise, Recognised, SeedQuery, list[Event]),
-    Route("POST", "/v1/streams/{stream}/accept", post_accept, Accepted, AcceptQuery),
-    Route("POST", "/v1/streams/{stream}/rebuild", post_rebuild, Rebuilding),
-    Route("GET", "/v1/streams/{stream}/rebuild", get_rebuild, Rebuilding),
 ]

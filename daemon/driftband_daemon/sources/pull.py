@@ -5,7 +5,12 @@ for `driftband check`, only reads.
 """
 
 import copy
+import hashlib
+import secrets
+import threading
 from collections import defaultdict
+from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 
 import numpy as np
@@ -25,15 +30,15 @@ from driftband.stream.columns import from_batch
 from driftband.stream.deduplicate import Revise
 from driftband.stream.events import Events, apply_events
 from driftband_daemon.base import clock
-from driftband_daemon.base.errors import NotFoundError
+from driftband_daemon.base.errors import NotFoundError, UnavailableError
 from driftband_daemon.ledger import journal, source_state, streams
-from driftband_daemon.ledger.source_state import BadRow, Progress
+from driftband_daemon.ledger.source_state import LEASE, BadRow, Progress
 from driftband_daemon.ledger.store import SqlStore
 from driftband_daemon.sources.changes import Comparison
-from driftband_daemon.sources.lease import Lease
 from driftband_daemon.sources.source import MOST_NAMED, InterruptedPullError, Part, Reading, Source, SourceError
 from driftband_daemon.writes import earlier_zones, silence
 from driftband_daemon.writes.store import StreamStore
+from driftband_daemon.writes.writer import Writer
 
 STEP = 3_000  # Events in one transaction, which is how long another stream's write can wait behind a pull.
 SWEEP_SHARE = 0.05  # Sweeps of one width take at most this share of the time.
@@ -42,13 +47,88 @@ WIDEST_SWEEP = 10**10  # Seconds. It reaches back to before the first `:since`.
 log = structlog.get_logger()
 
 
+class Lease:
+    """The right to pull a stream's source. Every write goes through it, so whoever has lost it writes no more."""
+
+    def __init__(self, writer: Writer, name: str, source: SourceSettings) -> None:
+        self.writer, self.name, self.source = writer, name, source
+        self.cancelled = threading.Event()
+        self._holder = secrets.token_hex(8)
+
+    def claim(self, *, at_once: bool) -> Progress | None:
+        """The source's progress, if a pull is due and no one else is at it. Creates the stream."""
+
+        def claim(stream: StreamStore) -> Progress | None:
+            progress = source_state.read(stream.connection, stream.id)
+            if not may_pull(self.writer, progress, self.source, stream.now, at_once):
+                return None
+            source = self.source
+            asked = source.predictions, source.outcomes, source.step if source.prometheus else stream.settings.timezone
+            digest = hashlib.sha256(repr(asked).encode()).hexdigest()
+            if digest != progress.queries:
+                progress.edited_at = progress.cursors.get("outcomes", progress.edited_at)
+                progress.queries, progress.cursors, progress.replayed = digest, {}, False
+                progress.reach_after, progress.order = 0, []
+            progress.configured, progress.started_at = True, stream.now
+            progress.holder, progress.held_until = self._holder, stream.now + LEASE
+            source_state.write(stream.connection, stream.id, progress)
+            return progress
+
+        return self.writer.run(self.name, claim, create=True)
+
+    def check(self) -> None:
+        if self.cancelled.is_set():
+            raise InterruptedPullError
+
+    def write(self, work: Callable[[StreamStore, Progress], object]) -> None:
+        """Run `work` on the locked stream, and save what it changes in the progress along with a longer lease."""
+
+        def held(stream: StreamStore) -> None:
+            progress = source_state.read(stream.connection, stream.id)
+            if progress.holder != self._holder:
+                raise InterruptedPullError
+            progress.held_until = stream.now + LEASE
+            work(stream, progress)
+            source_state.write(stream.connection, stream.id, progress)
+
+        try:
+            self.writer.run(self.name, held)
+        except NotFoundError:
+            raise InterruptedPullError from None
+
+    def renew(self) -> None:
+        with suppress(InterruptedPullError):
+            self.write(lambda stream, progress: None)
+
+    def release(self, report: Callable[[StreamStore, Progress], object] | None) -> None:
+        """End the pull. Without a `report` it was cut short, and is due again at once."""
+
+        def release(stream: StreamStore, progress: Progress) -> None:
+            progress.holder = None
+            if report and progress.started_at:
+                progress.pull_seconds = (stream.now - progress.started_at) / SECOND
+                report(stream, progress)
+            else:
+                progress.started_at = None
+
+        with suppress(InterruptedPullError, UnavailableError):  # It runs out by itself, and the pull is repeated.
+            self.write(release)
+
+
+def may_pull(writer: Writer, progress: Progress, source: SourceSettings, now: int, at_once: bool) -> bool:
+    """A SQLite ledger has one service, so a lease found there is left from a crash."""
+    if progress.is_held(now) and not writer.database.path:
+        return False
+    return at_once or not progress.configured or progress.is_due(now, int(source.interval_seconds() * SECOND))
+
+
 def open_source(settings: SourceSettings) -> Source:
     # Imported here, since a service that has no such source should not load polars or compile the baseline.
     if settings.prometheus:
-        from driftband_daemon.sources.prometheus.source import PrometheusSource
+        from driftband_daemon.sources.prometheus import PrometheusSource
 
         return PrometheusSource(settings)
-    from driftband_daemon.sources.sql.source import SqlSource
+    from driftband_daemon.sources.sql import SqlSource
 
     return SqlSource(settings)
 

@@ -9,8 +9,7 @@ from driftband_daemon.base.tasks import Task
 from driftband_daemon.ledger import source_state as ledger
 from driftband_daemon.ledger import streams
 from driftband_daemon.ledger.source_state import LEASE, Progress
-from driftband_daemon.sources.lease import Lease, may_pull
-from driftband_daemon.sources.pull import open_source, pull
+from driftband_daemon.sources.pull import Lease, may_pull, open_source, pull
 from driftband_daemon.sources.source import Source
 from driftband_daemon.writes.transaction import StreamTransaction
 from driftband_daemon.writes.writer import Writer

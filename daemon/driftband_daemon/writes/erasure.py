@@ -46,9 +46,9 @@ class Erased(NamedTuple):
 def erase(stream: StreamStore, series: str | None, id: str | None) -> Erased:
     """The state in force still knows the rows, until the rebuild that starts here replaces it."""
     configure.refuse_total(stream.name, stream.head)
-    for name in streams.totals_of(stream.connection, stream.name):
-        for keys in [(series, None)] if id is None else _totals_with(stream, Span.of_stream(name), series, id):
-            _erase(stream.total_named(name), *keys)
+    for total in stream.every_total():
+        for keys in [(series, None)] if id is None else _totals_with(stream, Span.of_stream(total.name), series, id):
+            _erase(total, *keys)
     return _erase(stream, series, id)
 
 
@@ -61,7 +61,7 @@ def delete(stream: StreamStore) -> None:
         spans = in_force.spans() + stored_settings.latest_change(connection, head).settings.spans()
         if stream.name in [span.stream(parent) for span in spans]:
             raise ConflictError(f"the stream {parent} feeds this total; take it out of that stream's `totals` first")
-    for one in [*map(stream.total_named, streams.totals_of(connection, stream.name)), stream]:
+    for one in [*stream.every_total(), stream]:
         for alert in one.firing():
             ending = alerts.ending(alert.alarm, alert.subject, "The stream was deleted.")
             one.announcer.announce(ending, stream.now, notify=True)

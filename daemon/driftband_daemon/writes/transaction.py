@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -98,6 +99,10 @@ class StreamTransaction(SqlStore, ABC):
             configured = replace(self.configured, streams={name: memory.latest_settings(self.connection, head)})
             self._totals[name] = type(self)(name, self.connection, head, memory, configured, self.now)
         return self._totals[name]
+
+    def every_total(self) -> Iterator[Self]:
+        """Those that the stream feeds, or once did."""
+        return map(self.total_named, streams.totals_of(self.connection, self.name))
 
     @abstractmethod
     def feed_totals(self, new: Stored, settled: Stored, issues: Flags | None = None, live: bool = True) -> None: ...

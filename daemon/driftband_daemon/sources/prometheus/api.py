@@ -2,7 +2,6 @@
 
 import os
 import re
-import ssl
 from functools import cache
 from typing import Any
 
@@ -20,6 +19,8 @@ REPLY_BYTES = 32 * 2**20
 _REMARK = re.compile(r"PromQL (info|warning)|\d+ more \w* ?annotations omitted")
 # How Prometheus and VictoriaMetrics say that labels are ambiguous, as they are for some steps when a pod moves.
 _AMBIGUOUS = re.compile(r"duplicate (output )?(time ?)?series|multiple matches for labels|the same labelset")
+
+_certificates = cache(httpx.create_ssl_context)  # Slow to load.
 
 Labels = dict[str, str]
 
@@ -136,8 +137,3 @@ def _variable(name: str | None, setting: str) -> str:
     if name and not (os.environ.get(name, "").strip()):
         raise SourceError(f"the variable {name}, which `{setting}` names, is not set")
     return os.environ[name].strip() if name else ""
-
-
-@cache
-def _certificates() -> ssl.SSLContext:
-    return httpx.create_ssl_context()
