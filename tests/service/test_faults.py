@@ -115,6 +115,19 @@ def test_writers_that_outrun_the_ledger_are_refused(start, monkeypatch):
     assert sorted(request.result().status_code for request in sent) == [200, 503]
 
 
+def test_single_rows_that_share_a_commit_are_not_told_that_their_runs_are_incomplete(start, monkeypatch):
+    monkeypatch.setattr(writer, "MOST_WAITING_ROWS", 2)  # So that a refusal shows that two requests wait together.
+    service, release = start("[defaults]\ntotals = [[1, 2]]"), threading.Event()
+    service.service.writer.submit("s", lambda stream: release.wait(), create=True)
+    step = {"issued_at": "2027-01-01", "time": "2027-01-02", "horizon": 1, "prediction": 1}
+    with ThreadPoolExecutor(3) as pool:
+        sent = [pool.submit(service.http.post, "/v1/streams/s/predictions", json=step | {"series": s}) for s in "abc"]
+        eventually(lambda: any(request.done() for request in sent))
+        release.set()
+    replies = [request.result().json() for request in sent if request.result().is_success]
+    assert ["incomplete" in reply for reply in replies] == [False, False]
+
+
 def test_a_clock_that_jumps_changes_no_result(start, monkeypatch):
     service, steps = start(), list(rounds(20))
     expected = play(service, steps, "steady")

@@ -148,6 +148,8 @@ async def post_predictions(call: Call[PredictionsQuery]) -> Reply | list[Reply] 
         else result
         for row, result in enumerate(await _results(writer.submit_rows(call.stream, _issuer(skips), rows)))
     ]
+    if len(rows) == 1:  # Its sender knows that the run is not yet whole, whichever requests shared its transaction.
+        listed[0].incomplete = None
     return listed if isinstance(call.body, list) else listed[0]
 
 
