@@ -3,6 +3,7 @@
 import re
 from datetime import UTC, date, datetime
 
+import pandas as pd
 import pytest
 
 from driftband.stream.columns import format_times
@@ -213,3 +214,25 @@ def test_points_between_tabs_that_could_part_thousands_are_refused(save):
 def test_flags_with_spaces_and_gaps(save):
     flags = read(save("prediction,feature_on\n0, TRUE\n0,NA\n0,FALSE\n0,\n")).predictions.features["on"]
     assert str(flags.tolist()) == "[1.0, nan, 0.0, nan]"
+
+
+@pytest.mark.parametrize("dtype", ["float64", "Float64", "Int64", "category", "object"])
+def test_a_whole_number_is_its_digits_in_every_type_of_pandas(dtype):
+    frame = pd.DataFrame({"series": pd.Series([7.0, 8.0, None]).astype(dtype), "prediction": 1.0})
+    assert read(frame).predictions.series.tolist() == ["7", "8", ""]
+
+
+def test_flags_with_gaps_are_read_like_those_without():
+    flags = pd.array([True, False, None], "boolean")
+    history = read(pd.DataFrame({"prediction": 0.5, "outcome": flags, "label_sale": flags}))
+    assert history.outcomes[:2].tolist() == [1, 0]
+    assert history.predictions.labels["sale"].tolist() == ["true", "false", ""]
+
+
+def test_dates_whose_short_year_may_come_first_are_refused():
+    columns = {"time": [f"26/01/{day:02}" for day in range(1, 29)], "prediction": 1.0}
+    with pytest.raises(TableError, match="could have the year first"):
+        history_of(columns)
+    assert format_times(history_of(columns, time_format="%y/%m/%d").predictions.time)[3] == "2026-01-04T00:00:00Z"
+    monthly = {"time": [f"15/{month:02}/{year}" for year in range(15, 27) for month in range(1, 13)], "prediction": 1.0}
+    assert format_times(history_of(monthly).predictions.time)[1] == "2015-02-15T00:00:00Z"

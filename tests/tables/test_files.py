@@ -188,6 +188,23 @@ def test_a_total_with_no_time_is_no_series(save):
     assert len(read(save("series,time,prediction\na,2026-01-04,5\nb,2026-01-04,6\nTotal,,11\n")).predictions) == 2
 
 
+@pytest.mark.parametrize("name", ["Total", "Online store"])
+@pytest.mark.parametrize("times", [["2026-01-04"], ["2026-01-04", "2026-01-05"], [1, 2]])
+def test_a_last_series_with_a_name_among_numbered_ones_is_no_remark(save, name, times):
+    rows = [f"{series},{time},5,{'6' * (time == times[0])}" for series in (101, 102, name) for time in times]
+    history = read(save("\n".join(["series,time,prediction,outcome", *rows, "Source: us"])))
+    assert history.predictions.series.tolist() == [row.split(",")[0] for row in rows]
+
+
+@pytest.mark.parametrize(("separator", "ids"), [(",", ["order a", "order b", "re: c"]), (" ", ["ab", "cd", "ef"])])
+def test_outcomes_that_are_all_words_are_no_remarks(save, tmp_path, separator, ids):
+    (outcomes := tmp_path / "outcomes.txt").write_text(
+        "\n".join(["id,outcome", *(f"{id},up" for id in ids)]).replace(",", separator)
+    )
+    predictions = save("\n".join(["id,probability_up,probability_down", *(f"{id},0.5,0.5" for id in ids)]))
+    assert read(predictions, outcomes=outcomes).outcomes.tolist() == ["up"] * 3
+
+
 def test_remarks_and_comments_are_mentioned(save, tmp_path):
     notes = " ".join(read(save("# station 7\nprediction outcome\n1 2\n3 4\nNo warranty.\n")).notes)
     assert "'# station 7'" in notes

@@ -81,7 +81,8 @@ def _without_remarks(text: str, start: int, first_row: str, delimiter: str) -> t
     closing = closing[max((place + 1 for place, line in enumerate(closing) if line.count('"') % 2), default=0) :]
     rows, first = [_split(line, delimiter) for line in closing], _split(first_row, delimiter)
     if delimiter == " ":  # A sentence is not a row of cells.
-        rows = [row if len(row) <= len(first) and re.search("[0-9]", "".join(row)) else [" ".join(row)] for row in rows]
+        figures = "[0-9]" if re.search("[0-9]", first_row) else ""
+        rows = [row if len(row) <= len(first) and re.search(figures, "".join(row)) else [" ".join(row)] for row in rows]
     count = count_remarks(rows, first)
     remarks = closing[len(closing) - count :]
     return text[: len(text) - sum(map(len, remarks))], "".join(remarks[:1]).strip()

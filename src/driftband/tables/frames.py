@@ -27,6 +27,7 @@ from driftband.stream.columns import from_batch, to_encodable, to_predictions
 from driftband.stream.totals import ADVICE
 from driftband.tables import libraries
 from driftband.tables.columns import Columns, Live, read_columns
+from driftband.tables.header import to_column
 from driftband.tables.hubverse import lengthen
 from driftband.tables.outcomes import read_outcomes
 from driftband.tables.reading import read_table
@@ -36,6 +37,7 @@ from driftband.tables.table import Hints, Table, distinct_names, make_room, plai
 from driftband.tables.timestamps import Timestamps, local_fields
 from driftband.tables.zones import local_texts
 
+_PLAIN = {str, int, float, bool}
 _BOUNDS = {"lower": "lo", "upper": "hi"}
 RECENT_ROWS = 200  # Of one series: enough to show a stream's step.
 
@@ -166,10 +168,12 @@ def _from_pandas(column: Any) -> pl.Series:
         return pl.Series(column.dt.tz_convert("UTC").to_numpy("M8[us]")).dt.replace_time_zone("UTC")
     if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biufM":
         return pl.Series(column.to_numpy("M8[us]" if column.dtype.kind == "M" else None))
-    # Objects, categories and nullable types become text, and are then read like a file's cells.
+    # Objects, categories and nullable types are read like a workbook's cells.
     cells = zip(column.tolist(), column.isna().tolist(), strict=True)
     try:
-        return pl.Series([None if missing else str(value) for value, missing in cells], dtype=pl.String)
+        return to_column(
+            [None if missing else value if type(value) in _PLAIN else str(value) for value, missing in cells]
+        )
     except RecursionError:
         raise InputError(f"the column {column.name!r:.60} holds a value that is nested too deeply") from None
 

@@ -3,9 +3,10 @@
 import json
 import math
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import pairwise
+from itertools import pairwise, zip_longest
 from typing import Any
 
 import numpy as np
@@ -54,13 +55,26 @@ def skipped_notes(above: int, unit: str, remark: str) -> tuple[str, ...]:
 
 def count_remarks(closing: Sequence[Sequence[str]], first_row: Sequence[str]) -> int:
     """How many of a table's last rows are remarks below it, such as its source or its totals."""
-    count = 0
-    for place, row in enumerate(reversed(closing), 1):
-        if any(map(str.strip, row)):
-            if not _is_remark([cell.strip() for cell in row], [cell.strip() for cell in first_row]):
+    first, *rows = ([cell.strip() for cell in row] for row in (first_row, *closing))
+    count, names = 0, Counter(row[0] for row in rows if any(map(_FIGURE.fullmatch, row[1:])))
+    for place, row in enumerate(reversed(rows), 1):
+        if any(row):
+            is_series = row[0] and names[row[0]] > 1
+            if is_series or _has_form(row, first) or not _is_remark(row, first):
                 break
             count = place
     return count
+
+
+def _has_form(row: list[str], first_row: list[str]) -> bool:
+    """Whether the cells after the first show a row of data. The first proves nothing, since a name may be any text."""
+    pairs = [(_kind(cell), _kind(usual)) for cell, usual in zip_longest(row[1:], first_row[1:], fillvalue="")]
+    is_alike = any(usual for _, usual in pairs) and all(own == usual for own, usual in pairs)
+    return ("date", "date") in pairs or (is_alike and not _TOTAL.fullmatch(row[0]))
+
+
+def _kind(cell: str) -> str:
+    return cell and ("date" if _DATE.match(cell) else "figure" if _FIGURE.fullmatch(cell) else "text")
 
 
 def _is_remark(row: list[str], first_row: list[str]) -> bool:
@@ -124,7 +138,7 @@ def _starts_with_units(frame: pl.DataFrame) -> bool:
 
 
 def to_column(values: Sequence[Any]) -> pl.Series:
-    """JSON's or a workbook's cells under the one type that they share, or else as text."""
+    """Cells of JSON, a workbook or pandas under the one type that they share, or else as text."""
     types = set(map(type, values)) - {type(None)}
     if types == {bool}:
         return pl.Series(values, dtype=pl.Boolean)

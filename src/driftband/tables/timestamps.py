@@ -263,6 +263,9 @@ def read_time_cells(
     orders = {field: next(filter(None, map(_shown_order, texts)), None) for field, texts in dates.items()}
     shared = set(filter(None, orders.values()))
     for field, (codes, parts) in spelled.items():
+        if not time_format and _may_start_with_year(dates[field]):
+            problem = "could have the year first or last; give --time-format, as in %y/%m/%d (in Python, time_format=)"
+            raise InputError(problem, field=field, rows=np.flatnonzero(codes).tolist())
         order = orders[field] or (next(iter(shared)) if len(shared) == 1 else None)
         try:
             clock, local, days = _spelled(parts, order, time_format)
@@ -412,6 +415,12 @@ def _shown_order(text: str) -> DayOrder | None:
         first, second = int(parts[1]), int(parts[3])
         return "day" if second <= 12 < first <= 31 else "month" if first <= 12 < second <= 31 else None
     return None
+
+
+def _may_start_with_year(dates: pl.Series) -> bool:
+    """Whether dates such as 26/01/04 end in a number that goes through the days of a month, and through no more."""
+    ends = dates.str.extract(r"^[0-9]{2}[./][0-9]{1,2}[./]([0-9]{2})$").cast(pl.Int64).drop_nulls().unique()
+    return len(ends) >= 20 and bool(ends.is_between(1, 31).all())
 
 
 def _read_date(text: str, order: DayOrder | None, time_format: str | None) -> Period:
