@@ -36,7 +36,7 @@ LOW = alert("coverage", level=0.9, coverage=0.25, settled=12)
         (500, 0.85, {}, "lower than chance explains."),
         (500, 0.85, {"dispersion": 6}, "within normal variation."),
         (500, 0.85, {"firing": [LOW]}, "too low."),
-        (500, 0.9, {"firing": [LOW]}, "but it fell to 25.0% in the 12 that raised the alarm."),
+        (500, 0.9, {"firing": [LOW]}, "but only 25.0% of the 12 that raised the alarm."),
         (500, 0.9, {"firing": [alert("coverage", level=0.5)]}, "within normal variation."),
         (500, 0.9, {"firing": [alert("group", dimension="class", value="fraud")]}, "but too low for class fraud."),
         (500, 0.9, {"firing": [alert("overdue")]}, "but outcomes are overdue."),

@@ -7,7 +7,7 @@ import pytest
 
 from driftband_daemon.jobs.maintenance import count_blocks
 from driftband_daemon.ledger import block_counts, coverage, history, schema
-from driftband_daemon.reads import chart_queries, timeline
+from driftband_daemon.reads import selection, timeline
 from tests.release.support import as_released, restore
 from tests.support.streams import ROLLING, hour, sql
 from tests.web.histories import load, weather
@@ -30,7 +30,7 @@ QUERIES = [
 def small_blocks(monkeypatch):
     """Of eight rows, so that 600 rows have three tiers. Their parts by series have several buckets."""
     monkeypatch.setattr(block_counts, "_BUCKET_ENTRIES", 2)
-    for module in (schema, history, block_counts, coverage, chart_queries):
+    for module in (schema, history, block_counts, coverage, selection):
         monkeypatch.setattr(module, "BLOCK_BITS", 3)
 
 

@@ -33,7 +33,7 @@ def test_exactly_the_rows_on_screen_are_voided(start):
         page.get_by_label("To", exact=True).fill("149")  # Without Enter.
         page.get_by_role("button", name="Void this range").click()
         expect(page.get_by_role("dialog")).to_contain_text("50 predictions will be voided")
-        expect(page.get_by_role("dialog")).to_contain_text("row 100 to row 149")
+        expect(page.get_by_role("dialog")).to_contain_text("row 100 to row 149, from the id 100 to 149")
         page.get_by_label("What is wrong").select_option("outcomes")
         expect(page.get_by_role("dialog")).to_contain_text("50 outcomes will be voided")
         confirm(page, "Void")

@@ -99,6 +99,9 @@ def test_every_level_that_was_issued_is_offered_and_changes_are_marked(start, da
     assert service.get("/v1/page/s/timeline", level=0.9)["rows"] == 90
 
     load(service, "s", [*rows[90:120], *(row | {"model": "v2"} for row in rows[120:])])
+    missed = [row for row in service.history("s") if row["intervals"][0]["covered"] is False]
+    assert service.history("s", covered=False, level=0.8, nearest=True) == missed
+    assert {row["intervals"][0]["level"] for row in missed} == {0.8, 0.9}
     service.post("/v1/streams/s/void", {"from": hour(-5), "to": hour(10), "series": "west", "reason": "a test"})
     service.post("/v1/streams/s/void", {"series": "south"})
     marks = service.get("/v1/page/s/timeline", series="west", level=0.9)["marks"]
@@ -163,7 +166,7 @@ def test_no_sentence_is_good_while_a_class_is_missed(start):
     reported = content("", result._simulation, result.summary, compare(result._simulation)).levels[0].sentence
     (line,) = service.get("/v1/page/overview")["items"]
     for sentence in (line["judgement"]["sentence"], msgspec.to_builtins(reported)):
-        assert (sentence["tone"], sentence["verdict"]) == ("warning", "but too low for class fraud")
+        assert (sentence["tone"], sentence["verdict"]) == ("warning", "too low for class fraud")
     worst = service.get("/v1/page/s/groups", by="class")["items"][0]
     assert (worst["value"], worst["alarms"], worst["settled"]) == ("fraud", ["group"], fraud.sum())
 

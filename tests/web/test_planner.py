@@ -92,7 +92,7 @@ def test_a_series_without_outcomes_heads_the_list_and_the_cards_follow_the_pick(
         )
         first.get_by_role("link", name=overdue).click()
         expect(page.get_by_role("button", name="Overdue")).to_have_attribute("aria-pressed", "true")
-        expect(page.locator("tbody tr", has_text="silent").filter(has_text="pending")).to_have_count(25)
+        expect(page.locator("tbody tr", has_text="silent").filter(has_text="overdue")).to_have_count(25)
         expect(page.locator("tbody td:nth-child(2)").first).to_contain_text("2026-12-0")  # No time yet to come.
         page.goto(f"{service.url}/#/streams/s/failures?series=north")
         expect(page.locator(".sentence:not(.warning)")).to_contain_text("north")

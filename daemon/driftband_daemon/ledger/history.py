@@ -42,6 +42,7 @@ class Filter:
     covered: bool | None = None  # At `level` or, without one, at every level. Pending rows are neither.
     level: float | None = None
     labels: Mapping[str, str] = field(default_factory=dict)
+    nearest: bool = False  # For `covered`, a row that was not issued at `level` counts at its nearest.
     settled: bool = False  # Leave out the pending rows.
     seeds: bool = False  # Take in the seeds.
     first: int | None = None  # Numbers in the order of issue, both included.
@@ -159,7 +160,7 @@ def tests(connection: Connection, stream: int, editions: SettingsVersions, wante
     if wanted.outcome_class is not None:
         found.append(CLASS.in_([wanted.outcome_class]))
     if wanted.covered is not None:
-        found.append(verdict(editions, wanted.level, wanted.covered))
+        found.append(verdict(editions, wanted.level, wanted.covered, wanted.nearest))
     position = func.instr if connection.dialect.name == "sqlite" else func.strpos
     if wanted.id_contains is not None:
         found.append(position(row.id, wanted.id_contains) > 0)
@@ -238,10 +239,12 @@ def level_bits(editions: SettingsVersions, level: float | None) -> dict[int, int
     return {edition: 1 << own.levels.index(level) for edition, own in editions.items() if level in own.levels}
 
 
-def verdict(editions: SettingsVersions, level: float | None, covered: bool) -> Test:
+def verdict(editions: SettingsVersions, level: float | None, covered: bool, nearest: bool = False) -> Test:
     if level is None:
         return row.missed == 0 if covered else row.missed > 0
     bits = level_bits(editions, level)
+    if nearest:
+        bits = {edition: 1 << int(np.abs(np.array(own.levels) - level).argmin()) for edition, own in editions.items()}
     cases = (
         (row.edition == edition) & (row.missed.op("&")(bit) == (0 if covered else bit)) for edition, bit in bits.items()
     )

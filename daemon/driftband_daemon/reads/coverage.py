@@ -1,20 +1,17 @@
 """Coverage over time or by group, with its uncertainty."""
 
-from dataclasses import replace
 from typing import Annotated
 
 from msgspec import UNSET, Meta, Struct, UnsetType
 
 from driftband.analysis.sampling_band import Unit, wilson
-from driftband.analysis.trend import unit_of
 from driftband.model.settings import seconds
 from driftband.model.times import SECOND, format_time
 from driftband_daemon.base.errors import MalformedError
-from driftband_daemon.ledger import coverage
-from driftband_daemon.ledger.coverage import Count, Counting, Steps
+from driftband_daemon.ledger.coverage import Count, Steps, by_level
 from driftband_daemon.ledger.database import Database
-from driftband_daemon.reads import filters
 from driftband_daemon.reads.filters import FilterQuery
+from driftband_daemon.reads.selection import Selection
 
 _YEAR_1 = -62_135_596_800 * SECOND
 
@@ -53,15 +50,16 @@ def read(database: Database, name: str, query: CoverageQuery) -> CoverageItems:
         raise MalformedError("give `step` or `by`, not both", field="by")
     step = _step(query.step) if query.step else None
     with database.read() as connection:
-        head, editions, wanted = filters.select(connection, name, query)
-        wanted = replace(wanted, single_steps=query.by == "horizon")
-        rows = Counting(connection, head, editions, wanted)
-        counts = coverage.by_level(rows.along(Steps(0, step)) if step else rows.by(query.by), editions)
-        items = [_item(count, query, step) for count in counts if wanted.level in (None, count.level)]
+        rows = Selection.of(connection, name, query).where(single_steps=query.by == "horizon")
+        verdicts = rows.counting().along(Steps(0, step)) if step else rows.counting().by(query.by)
+    items = [
+        _item(count, query, step)
+        for count in by_level(verdicts, rows.editions)
+        if rows.wanted.level in (None, count.level)
+    ]
     if query.by:  # By how far even the most hopeful figure falls short, so that small groups do not crowd the top.
         items = sorted(items, key=lambda item: item.upper - item.level)[: query.limit]
-    settings = editions[head.edition]
-    return CoverageItems(items, unit_of(settings, wanted.counts_steps()) if settings.joint else UNSET)
+    return CoverageItems(items, rows.unit() if rows.settings.joint else UNSET)
 
 
 def _step(text: str) -> int:

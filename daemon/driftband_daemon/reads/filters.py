@@ -2,22 +2,17 @@
 
 import re
 from dataclasses import replace
-from typing import Annotated, NamedTuple
+from typing import Annotated
 
 import msgspec
 from msgspec import Meta, Struct
-from sqlalchemy import Connection
 
-from driftband.engine.alarms.signals import OverdueFigures
 from driftband.model import limits
-from driftband.model.settings import StreamSettings, read_level
+from driftband.model.settings import read_level
 from driftband.model.times import parse_time
 from driftband_daemon.base.errors import MalformedError
-from driftband_daemon.ledger import job_state, stored_settings, streams
 from driftband_daemon.ledger.history import Filter
-from driftband_daemon.ledger.job_state import Summary
 from driftband_daemon.ledger.stored_settings import SettingsVersions
-from driftband_daemon.ledger.streams import Head
 
 _TIME = "of `time`, or of `issued_at` where a prediction has no time"
 _NUMBER = "prediction to take, by its place in the order of issue, from 0"
@@ -45,48 +40,10 @@ class FilterQuery(Query, kw_only=True):
     labels: dict[str, str] = msgspec.field(default_factory=dict)
 
 
-class Selection(NamedTuple):
-    head: Head
-    editions: SettingsVersions
-    wanted: Filter
-
-    @property
-    def settings(self) -> StreamSettings:
-        return self.editions[self.head.edition]
-
-
-def select(connection: Connection, name: str, query: FilterQuery, covered: bool | None = None) -> Selection:
-    head = streams.read(connection, name)
-    every = stored_settings.versions(connection, head.stream)
-    zone = every[head.edition].timezone
+def to_filter(query: FilterQuery, every: SettingsVersions, zone: str) -> Filter:
     start, stop = read_time(query.start, zone, "from"), read_time(query.to, zone, "to")
-    level = _level(query.level, every)
-    wanted = Filter(query.series, query.horizon, query.id, start, stop, covered, level, query.labels)
-    wanted = replace(wanted, first=query.first, last=query.last, model=query.model, outcome_class=query.outcome_class)
-    return Selection(head, every, wanted)
-
-
-def overdue(connection: Connection, head: Head, wanted: Filter) -> Filter:
-    """Narrowed to the predictions that the status counts as overdue."""
-    return _overdue(wanted, _figures(connection, head))
-
-
-def overdue_parts(connection: Connection, head: Head, wanted: Filter) -> list[Filter]:
-    """Two filters whose pending rows are those. The first is a plain range, which stored counts can answer."""
-    if not (figures := _figures(connection, head)).outstanding:
-        return []
-    late = _overdue(wanted, figures)
-    early = replace(wanted, first=late.first, last=min(late.last or 0, figures.all_before - 1))
-    return [early, replace(late, first=max(late.first or 0, figures.all_before))]
-
-
-def _figures(connection: Connection, head: Head) -> OverdueFigures:
-    return (job_state.read(connection, head.stream, "summary", Summary) or Summary()).overdue
-
-
-def _overdue(wanted: Filter, figures: OverdueFigures) -> Filter:
-    last = min(max(figures.latest.values(), default=-1), 2**62 if wanted.last is None else wanted.last)
-    return replace(wanted, pending=True, latest=figures.latest, first=max(wanted.first or 0, figures.first), last=last)
+    wanted = Filter(query.series, query.horizon, query.id, start, stop, None, _level(query.level, every), query.labels)
+    return replace(wanted, first=query.first, last=query.last, model=query.model, outcome_class=query.outcome_class)
 
 
 def levels(every: SettingsVersions) -> list[float]:

@@ -20,9 +20,10 @@ from driftband.tables.results import to_csv
 from driftband_daemon.base.errors import MalformedError
 from driftband_daemon.ledger import history, job_state, predictions, tickets
 from driftband_daemon.ledger.database import Database
-from driftband_daemon.reads import filters, items
-from driftband_daemon.reads.filters import FilterQuery, Selection
+from driftband_daemon.reads import items
+from driftband_daemon.reads.filters import FilterQuery, read_time
 from driftband_daemon.reads.items import Item
+from driftband_daemon.reads.selection import Selection
 
 MEDIA_TYPES = {"csv": "text/csv", "arrow": ARROW}
 DEFAULT_LIMIT, MOST_ITEMS = 100, 10_000
@@ -39,6 +40,7 @@ class HistoryQuery(FilterQuery, kw_only=True):
     pending: Annotated[bool, Meta(description="Only those that have not settled.")] = False
     overdue: Annotated[bool, Meta(description="Only those that the status counts as overdue.")] = False
     covered: Annotated[bool | None, Meta(description="At `level` or, without one, at every level.")] = None
+    nearest: Annotated[bool, Meta(description="For `covered`, a row without `level` counts at its nearest.")] = False
     id_contains: Annotated[str | None, Meta(description="Part of the id. It searches row by row.")] = None
     where: Annotated[str | None, Meta(description=_WHERE)] = None
     void: Annotated[bool | None, Meta(description=_VOID)] = None
@@ -60,10 +62,11 @@ def read_page(database: Database, name: str, query: HistoryQuery) -> HistoryPage
         raise MalformedError(f"is at most {MOST_ITEMS:,} in JSON", field="limit")
     after = int(query.cursor) if query.cursor else None
     with database.read() as connection:
-        head, editions, _ = selection = _select(connection, name, query)
-        latest = _latest(connection, selection, query)
-        stored, last = _page(connection, selection, query, query.limit or DEFAULT_LIMIT, after, latest)
-        return HistoryPage(items.items(connection, head, stored, editions), None if last is None else str(last))
+        rows = _select(connection, name, query)
+        stored, last = _page(rows, query, query.limit or DEFAULT_LIMIT, after, _latest(rows, query))
+        return HistoryPage(
+            items.items(connection, rows.head, stored, rows.editions), None if last is None else str(last)
+        )
 
 
 def read_table(database: Database, name: str, query: HistoryQuery) -> Iterator[bytes]:
@@ -71,19 +74,19 @@ def read_table(database: Database, name: str, query: HistoryQuery) -> Iterator[b
     if query.where:
         _conditions(query.where)
     with database.read() as connection:
-        head, editions, _ = selection = _select(connection, name, query)
-        types, latest = items.schema(connection, head, editions), _latest(connection, selection, query)
+        rows = _select(connection, name, query)
+        types, latest = items.schema(connection, rows.head, rows.editions), _latest(rows, query)
     types |= {"void": pl.Int64()} if query.void else {}
-    types |= {"provisional": pl.Boolean()} if query.format == "arrow" and head.kind != "class" else {}
+    types |= {"provisional": pl.Boolean()} if query.format == "arrow" and rows.head.kind != "class" else {}
 
     def frames() -> Iterator[pl.DataFrame]:
         """Each page is read in a transaction of its own, so that a slow download holds nothing open."""
         after, left = int(query.cursor) if query.cursor else None, query.limit or 2**62
         while left:
             with database.read() as connection:
-                selection = _select(connection, name, query)
-                stored, after = _page(connection, selection, query, min(left, _TABLE_PAGE), after, latest)
-                frame = items.table(connection, selection.head, stored, selection.editions, types)
+                rows = _select(connection, name, query)
+                stored, after = _page(rows, query, min(left, _TABLE_PAGE), after, latest)
+                frame = items.table(connection, rows.head, stored, rows.editions, types)
             yield frame
             left = 0 if after is None else left - len(frame)
 
@@ -93,43 +96,44 @@ def read_table(database: Database, name: str, query: HistoryQuery) -> Iterator[b
 
 
 def _select(connection: Connection, name: str, query: HistoryQuery) -> Selection:
-    selection = filters.select(connection, name, query, query.covered)
-    counted = query.covered is not None or query.overdue or query.format != "json"
-    void = False if query.latest or (query.void is None and counted) else query.void
-    issued_start = filters.read_time(query.issued_from, selection.settings.timezone, "issued_from")
-    wanted = replace(selection.wanted, void=void, id_contains=query.id_contains, issued_start=issued_start)
-    wanted = replace(wanted, pending=query.pending)
-    return selection._replace(wanted=filters.overdue(connection, selection.head, wanted) if query.overdue else wanted)
+    rows, counted = (
+        Selection.of(connection, name, query),
+        query.covered is not None or query.overdue or query.format != "json",
+    )
+    rows = rows.where(
+        covered=query.covered,
+        nearest=query.nearest,
+        pending=query.pending,
+        void=False if query.latest or (query.void is None and counted) else query.void,
+        id_contains=query.id_contains,
+        issued_start=read_time(query.issued_from, rows.settings.timezone, "issued_from"),
+    )
+    return rows.overdue() if query.overdue else rows
 
 
 def _page(
-    connection: Connection,
-    selection: Selection,
-    query: HistoryQuery,
-    limit: int,
-    after: int | None,
-    among: Integers | None,
+    rows: Selection, query: HistoryQuery, limit: int, after: int | None, among: Integers | None
 ) -> tuple[Stored, int | None]:
     """The rows that follow the number `after` and, unless they are the last, the number to go on from."""
-    (head, editions, wanted), step = selection, -1 if query.order == "newest" else 1
+    stream, step = rows.head.stream, -1 if query.order == "newest" else 1
     searched = max(limit, _SEARCHED) if query.where else limit
     if among is None:
-        numbers = history.numbers(connection, head.stream, editions, wanted, searched + 1, after, step < 0)
+        numbers = history.numbers(rows.connection, stream, rows.editions, rows.wanted, searched + 1, after, step < 0)
     else:
         numbers = (among if after is None else among[step * among > step * after])[::step][: searched + 1]
     last = int(numbers[searched - 1]) if len(numbers) > searched else None
-    stored = predictions.find(connection, head.stream, numbers[:searched])[::step]
+    stored = predictions.find(rows.connection, stream, numbers[:searched])[::step]
     if query.where:
-        stored = stored[matches(_conditions(query.where), stored.predictions, selection.settings.timezone)]
+        stored = stored[matches(_conditions(query.where), stored.predictions, rows.settings.timezone)]
         last = int(stored.number[limit - 1]) if len(stored) > limit else last
     return stored[:limit], last
 
 
-def _latest(connection: Connection, selection: Selection, query: HistoryQuery) -> Integers | None:
+def _latest(selected: Selection, query: HistoryQuery) -> Integers | None:
     """The numbers of the latest runs' rows. It reads back until it has passed every series' and model's last run."""
     if not query.latest:
         return None
-    head, editions, wanted = selection
+    connection, head, editions, wanted = selected.connection, selected.head, selected.editions, selected.wanted
     if query.cursor and query.order == "oldest":  # Whether a row is of the last run depends only on later rows.
         wanted = replace(wanted, first=max(int(query.cursor) + 1, wanted.first or 0))
     counts = job_state.read(connection, head.stream, "names", dict[str, int]) or {}
@@ -185,11 +189,11 @@ class Chances(Struct):
 
 def read_chances(database: Database, name: str, query: ExceedanceQuery) -> Chances:
     with database.read() as connection:
-        head, editions, wanted = filters.select(connection, name, query)
+        rows = Selection.of(connection, name, query)
         # So that no settled history is read: a pending prediction has a ticket, or is too recent for one.
-        oldest = int(tickets.holders(connection, head).min(initial=head.ticketed))
-        wanted = replace(wanted, pending=True, first=max(oldest, wanted.first or 0))
+        oldest = int(tickets.holders(connection, rows.head).min(initial=rows.head.ticketed))
+        wanted = replace(rows.wanted, pending=True, first=max(oldest, rows.wanted.first or 0))
         after = int(query.cursor) if query.cursor else None
-        stored = history.page(connection, head.stream, editions, wanted, query.limit + 1, after)
+        stored = history.page(connection, rows.head.stream, rows.editions, wanted, query.limit + 1, after)
     cursor = str(stored.number[query.limit - 1]) if len(stored) > query.limit else None
-    return Chances(chances(stored[: query.limit], editions, editions[head.edition], query.value), cursor)
+    return Chances(chances(stored[: query.limit], rows.editions, rows.settings, query.value), cursor)

@@ -12,14 +12,13 @@ from driftband.engine.issued import Intervals
 from driftband.engine.state import State
 from driftband.model.times import parse_time
 from driftband.stream.tally import mean
-from driftband_daemon.ledger import alerts, predictions, tallies
+from driftband_daemon.ledger import tallies
 from driftband_daemon.ledger.alerts import Alert
 from driftband_daemon.ledger.database import Database
 from driftband_daemon.ledger.history import row
 from driftband_daemon.ledger.tallies import Figures
-from driftband_daemon.reads import chart_queries
-from driftband_daemon.reads.chart_queries import Selected
 from driftband_daemon.reads.filters import FilterQuery
+from driftband_daemon.reads.selection import Selection
 from driftband_daemon.reads.status import LevelStatus, Status, level_status
 
 _QUANTILE_ROWS = 5_000
@@ -46,11 +45,11 @@ class Judgement(Struct):
         return self.sentence.tone != "bad", self.sentence.tone != "warning", above
 
 
-def levels(rows: Selected, stream: Status) -> list[LevelStatus]:
+def levels(rows: Selection, stream: Status) -> list[LevelStatus]:
     """Those in force, and all others that a prediction may have been issued at."""
     head, in_force = rows.head, {level.level: level for level in stream.levels}
     if former := {level for own in rows.editions.values() for level in own.levels} - in_force.keys():
-        first = chart_queries.first_from(rows, row.edition, 0) or 0
+        first = rows.first_from(row.edition, 0) or 0
         used = {level for at, own in rows.editions.items() if first <= at < head.edition for level in own.levels}
         figures, no_overdue = tallies.figures(rows.connection, head.stream), OverdueFigures(0, 0.0)
         for level in former:
@@ -66,46 +65,44 @@ def worst(judgements: list[Judgement], stream: Status) -> Judgement:
     return min(current if any(each.settled for each in current) else current + judgements, key=Judgement.rank)
 
 
-def of_stream(rows: Selected, status: LevelStatus, firing: list[Alert]) -> Judgement:
+def of_stream(rows: Selection, status: LevelStatus, firing: list[Alert]) -> Judgement:
     """From the stream's counters."""
     figures = status.recent_settled, status.recent_coverage, status.recent_width, status.recent_unbounded
     return _judge(rows.where(level=status.level), *figures, status.recent_settled == status.settled, firing)
 
 
-def of_pick(rows: Selected, recent: int, firing: list[Alert]) -> Judgement:
+def of_pick(rows: Selection, recent: int, firing: list[Alert]) -> Judgement:
     """From its last `recent` outcomes, and the alerts that name it."""
-    numbers, (missed, _) = rows.where(settled=True).numbers(recent), rows.misses(recent + 1)
-    chart = chart_queries.as_issued(rows, predictions.find(rows.connection, rows.head.stream, numbers))
+    chart, (missed, _) = rows.chart(rows.where(settled=True).latest(recent)), rows.misses(recent + 1)
     figures = min(len(missed), recent), mean(~missed[-recent:]), mean(chart.width), mean(chart.unbounded)
     found = _judge(rows, *figures, len(missed) <= recent, list(filter(rows.is_subject_of, firing)))
     if found.sentence.tone == "good":  # The tables of groups count all its rows, and must agree.
         whole = rows.groups(None)[None]
         if whole.covered < whole.settled * allowed(found.level, whole.settled, rows.dispersion())[0]:
             coverage = whole.covered / whole.settled
-            verdict = f"but {coverage:.1%} of all {whole.settled:,} is lower than chance explains"
-            found.sentence = Headline(found.sentence.facts, verdict, "warning", "below target")
+            verdict = f"{coverage:.1%} of all {whole.settled:,} is lower than chance explains"
+            found.sentence = Headline(f"{found.sentence.facts[:-1]}, but", verdict, "warning", "below target")
     return found
 
 
 def read_groups(database: Database, name: str, query: GroupsQuery) -> Groups:
     with database.read() as connection:
-        rows = Selected.of(connection, name, query).at_level().where(single_steps=query.by == "horizon")
-        firing = filter(rows.concerns, alerts.firing(connection, rows.head.stream)[rows.head.stream])
+        rows = Selection.of(connection, name, query).at_level().where(single_steps=query.by == "horizon")
         # The latest rows of a large panel hold too few of any one series, and its index gives each one's own.
         groups, shared = rows.groups(query.by), None if query.by == "series" else rows.dispersions(query.by)
 
         def dispersion(group: Group) -> float:
             return shared(group.value) if shared else rows.where(series=group.value or "").dispersion()
 
-        worst = worst_groups(query.by, groups.values(), rows.wanted.level or 0, list(firing), dispersion)
+        worst = worst_groups(query.by, groups.values(), rows.level, rows.firing(), dispersion)
     return Groups(query.by, rows.unit(), len(groups), worst)
 
 
-def quantiles_of(rows: Selected) -> QuantileCalibration | None:
+def quantiles_of(rows: Selection) -> QuantileCalibration | None:
     """How the quantiles in force have done over the selection's latest rows."""
     levels = rows.settings.quantiles
-    stored = predictions.find(rows.connection, rows.head.stream, rows.where(settled=True).numbers(_QUANTILE_ROWS))
-    tally, outcomes = QuantileTally(levels, State()), chart_queries.outcomes_of(rows.connection, rows.head, stored)
+    stored = rows.where(settled=True).latest(_QUANTILE_ROWS)
+    tally, outcomes = QuantileTally(levels, State()), rows.outcomes(stored)
     for own, settings, issued in stored.by_edition(rows.editions):
         if settings.quantiles == levels and isinstance(issued, Intervals):
             tally.add(ready_quantiles(issued), outcomes[own])
@@ -113,7 +110,7 @@ def quantiles_of(rows: Selected) -> QuantileCalibration | None:
 
 
 def _judge(
-    rows: Selected,
+    rows: Selection,
     settled: int,
     coverage: float | None,
     width: float | None,
@@ -122,7 +119,7 @@ def _judge(
     firing: list[Alert],
 ) -> Judgement:
     """Rows are read only if coverage is outside the range that chance allows independent outcomes."""
-    level = rows.wanted.level or 0
+    level = rows.level
     lower, upper = allowed(level, settled)
     dispersion = 1 if coverage is None or lower <= coverage <= upper else rows.dispersion()
     about = describe(

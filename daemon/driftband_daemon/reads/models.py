@@ -1,6 +1,5 @@
 """A stream's models side by side."""
 
-from dataclasses import replace
 from typing import Annotated
 
 import numpy as np
@@ -9,10 +8,10 @@ from msgspec import Meta, Struct
 from driftband.analysis import counted, models
 from driftband.analysis.models import ModelItem, Scored
 from driftband.engine.arrays import factorize
-from driftband_daemon.ledger import history, names, predictions, tallies
+from driftband_daemon.ledger import names, tallies
 from driftband_daemon.ledger.database import Database
-from driftband_daemon.reads import chart_queries, filters
 from driftband_daemon.reads.filters import FilterQuery
+from driftband_daemon.reads.selection import Selection
 
 ROWS = 100_000
 
@@ -33,26 +32,19 @@ class Models(Struct):
 
 def read(database: Database, name: str, query: ModelsQuery) -> Models:
     with database.read() as connection:
-        selection = filters.select(connection, name, query)
-        head, editions, wanted = selection
-        settled = replace(wanted, settled=True)
-        numbers = history.numbers(connection, head.stream, editions, settled, ROWS, newest_first=True)
-        stored = predictions.find(connection, head.stream, numbers)
-        outcomes, known = (
-            chart_queries.outcomes_of(connection, head, stored),
-            names.search(connection, head.stream, "model"),
-        )
-        uses = tallies.uses(connection, head.stream)[head.stream] if len(numbers) == ROWS else {}
-    level, batch = wanted.level or selection.settings.levels[0], stored.predictions
+        selected = Selection.of(connection, name, query).at_level()
+        stored, head = selected.where(settled=True).latest(ROWS), selected.head
+        outcomes, known = selected.outcomes(stored), names.search(connection, head.stream, "model")
+        uses = tallies.uses(connection, head.stream)[head.stream] if len(stored) == ROWS else {}
+    level, batch = selected.level, stored.predictions
     # A total's id names its model too, so totals are paired by their runs.
     targets = zip(batch.series.tolist(), batch.issued_at.tolist(), strict=True) if head.total_of else batch.targets()
     pairs, _ = factorize(zip(targets, batch.horizon.tolist(), strict=True))
     parts = []
-    for rows, settings, issued in stored.by_edition(editions):
-        if level in settings.levels:
-            steps = counted.steps_of(batch[rows], np.arange(len(rows)), settings, wanted.counts_steps())
-            index = settings.levels.index(level)
-            parts.append(counted.score(batch[rows], outcomes[rows], issued, settings, index, pairs[rows], steps))
+    for rows, settings, issued in stored.by_edition(selected.editions):
+        steps = counted.steps_of(batch[rows], np.arange(len(rows)), settings, selected.wanted.counts_steps())
+        index = settings.levels.index(level)
+        parts.append(counted.score(batch[rows], outcomes[rows], issued, settings, index, pairs[rows], steps))
     ever, items = {model: use.settled for model, use in uses.items()}, []
     if parts:
         items = models.compare(Scored(*map(np.concatenate, zip(*parts, strict=True))), query.baseline, ever)

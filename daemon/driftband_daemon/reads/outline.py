@@ -1,6 +1,5 @@
 """What the page says about a stream above its charts, and what its pickers offer."""
 
-from dataclasses import replace
 from itertools import pairwise
 from typing import Annotated
 
@@ -14,16 +13,15 @@ from driftband.engine.answers.quantile_tally import QuantileCalibration
 from driftband.model.alarms import ACCEPTABLE, ALARMS
 from driftband.model.fields import NO_HORIZON
 from driftband.stream.tally import mean
-from driftband_daemon.ledger import alerts, history, journal, names, predictions, stored_settings, streams
-from driftband_daemon.ledger.alerts import Alert
+from driftband_daemon.ledger import history, journal, names, stored_settings, streams
 from driftband_daemon.ledger.database import Database
 from driftband_daemon.ledger.history import PLACED, Filter, row
 from driftband_daemon.notify.notifications import Episode, episode
-from driftband_daemon.reads import chart_queries, items, judgement, status
-from driftband_daemon.reads.chart_queries import Selected
+from driftband_daemon.reads import items, judgement, status
 from driftband_daemon.reads.filters import FilterQuery, Query
 from driftband_daemon.reads.items import Item
 from driftband_daemon.reads.judgement import Judgement
+from driftband_daemon.reads.selection import Selection
 from driftband_daemon.reads.status import LevelStatus, Status
 from driftband_daemon.reads.whatif import suits
 
@@ -83,10 +81,9 @@ class Names(Struct):
 
 def read(database: Database, name: str, query: FilterQuery) -> Outline:
     with database.read() as connection:
-        picked, current = Selected.of(connection, name, query), status.read(connection, name)[0]
-        rows, head, settings = replace(picked, wanted=Filter()), picked.head, picked.settings
-        firing = alerts.firing(connection, head.stream)[head.stream]
-        levels, span = _levels(picked, current, firing), chart_queries.extent(connection, head).span
+        picked, current = Selection.of(connection, name, query), status.read(connection, name)[0]
+        rows, head, settings = picked.whole(), picked.head, picked.settings
+        firing, levels, (axis, span) = picked.firing(), _levels(picked, current), rows.extent
         places, own = _settled_places(rows), _settled_places(picked) if picked != rows else []
         newest = history.page(connection, head.stream, {}, Filter(seeds=True), 1, newest_first=True)
         horizons = {int(group.value) for group in current.groups if group.by == "horizon"}
@@ -95,13 +92,11 @@ def read(database: Database, name: str, query: FilterQuery) -> Outline:
             status=current,
             levels=levels,
             worst=judgement.worst([level.stream for level in levels], current).level,
-            firing=[
-                episode(name, one) for alarm in ALARMS for one in firing if one.alarm == alarm and picked.concerns(one)
-            ],
+            firing=[episode(name, one) for alarm in ALARMS for one in firing if one.alarm == alarm],
             accepting={alarm: ALARMS[alarm].accepting for alarm in ACCEPTABLE},
             sides=settings.sides,
             timezone=settings.timezone,
-            axis=rows.axis,
+            axis=axis,
             span=span,
             settled_to=max(places, default=span[1]),
             step=min((later - earlier for earlier, later in pairwise(places)), default=0),
@@ -125,8 +120,8 @@ def read(database: Database, name: str, query: FilterQuery) -> Outline:
         )
 
 
-def _levels(picked: Selected, current: Status, firing: list[Alert]) -> list[Level]:
-    rows = replace(picked, wanted=Filter())
+def _levels(picked: Selection, current: Status) -> list[Level]:
+    rows, firing = picked.whole(), picked.whole().firing()
     recent = min(stored_settings.latest_change(rows.connection, rows.head).settings.recent, _MOST_RECENT)
     return [
         Level(
@@ -140,29 +135,25 @@ def _levels(picked: Selected, current: Status, firing: list[Alert]) -> list[Leve
     ]
 
 
-def _settled_places(rows: Selected) -> list[float]:
+def _settled_places(rows: Selection) -> list[float]:
     """Of the latest, in order."""
     column, scale = (PLACED, 1000) if rows.axis == "time" else (row.number, 1)
     return sorted({place / scale for (place,) in rows.where(settled=True).newest(_LATEST, column)})
 
 
-def _width_now(rows: Selected, recent: int) -> float | None:
+def _width_now(rows: Selection, recent: int) -> float | None:
     """What the rebuilt state has issued or, if nothing yet, what it would have issued for the latest predictions."""
     for swap in journal.read(rows.connection, rows.head.stream, "swap", 1):
         if rows.head.settled - swap.settled < recent:
-            numbers = rows.where(first=swap.issued).numbers(recent)
-            issued = chart_queries.as_issued(rows, predictions.find(rows.connection, rows.head.stream, numbers))
-            return mean(issued.width) if len(numbers) else dict(swap.details.get("widths", ())).get(rows.wanted.level)
+            issued = rows.chart(rows.where(first=swap.issued).latest(recent))
+            return mean(issued.width) if len(issued) else dict(swap.details.get("widths", ())).get(rows.level)
     return None
 
 
 def _of_total(connection: Connection, name: str, query: FilterQuery) -> Judgement:
-    picked = Selected.of(connection, name, FilterQuery(series=query.series, model=query.model))
-    current, firing = (
-        status.read(connection, name)[0],
-        alerts.firing(connection, picked.head.stream)[picked.head.stream],
-    )
-    return judgement.worst([level.selection or level.stream for level in _levels(picked, current, firing)], current)
+    picked = Selection.of(connection, name, FilterQuery(series=query.series, model=query.model))
+    current = status.read(connection, name)[0]
+    return judgement.worst([level.selection or level.stream for level in _levels(picked, current)], current)
 
 
 def search_series(database: Database, name: str, query: SeriesQuery) -> Names:

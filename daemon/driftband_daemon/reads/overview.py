@@ -13,9 +13,9 @@ from driftband_daemon.ledger.alerts import Alert
 from driftband_daemon.ledger.database import Database
 from driftband_daemon.ledger.history import Filter
 from driftband_daemon.reads import judgement, status
-from driftband_daemon.reads.chart_queries import Selected
 from driftband_daemon.reads.filters import Query
 from driftband_daemon.reads.judgement import Judgement
+from driftband_daemon.reads.selection import Selection
 from driftband_daemon.reads.status import Status
 
 _SPARK_POINTS = 40
@@ -61,7 +61,7 @@ class Overview(Struct):
 
 class _Judged(NamedTuple):
     status: Status
-    rows: Selected
+    rows: Selection
     firing: list[Alert]
     judgement: Judgement
 
@@ -104,7 +104,7 @@ def _judge_all(connection: Connection, sees: Callable[[str], bool]) -> list[_Jud
         if not sees(stream.stream):
             continue
         head = heads[stream.stream]
-        rows, own = Selected(connection, head, editions[head.stream], Filter(), "time"), firing[head.stream]
+        rows, own = Selection(connection, head, editions[head.stream], Filter()), firing[head.stream]
         levels = [judgement.of_stream(rows, level, own) for level in judgement.levels(rows, stream)]
         found.append(_Judged(stream, rows, own, judgement.worst(levels, stream)))
     return found

@@ -2,7 +2,6 @@
 
 from bisect import bisect_left
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 from typing import Annotated, NamedTuple
@@ -12,23 +11,34 @@ import numpy as np
 from msgspec import Meta, Struct
 from sqlalchemy import select
 
-from driftband.analysis import trend
-from driftband.analysis.charts import Axis, Band, ChartRows, Outlook, Words, band, outlook, rows_before, total_words
-from driftband.analysis.trend import Mark, Period, new_model, set_aside
+from driftband.analysis import charts
+from driftband.analysis.charts import (
+    Axis,
+    Band,
+    ChartRows,
+    Mark,
+    Outlook,
+    Period,
+    Words,
+    band,
+    new_model,
+    outlook,
+    rows_before,
+    set_aside,
+    total_words,
+)
 from driftband.engine.answers.open_runs import steps_in
 from driftband.engine.arrays import Integers
 from driftband.model.errors import InputError
 from driftband.stream import runs
 from driftband.stream.stored import Stored
-from driftband_daemon.ledger import alerts, history, job_state, journal, predictions
+from driftband_daemon.ledger import alerts, history, journal, predictions
 from driftband_daemon.ledger.alerts import Position
 from driftband_daemon.ledger.database import Database
 from driftband_daemon.ledger.history import PLACED, Filter, row
-from driftband_daemon.ledger.job_state import Summary
 from driftband_daemon.ledger.store import SqlStore
-from driftband_daemon.reads import chart_queries
-from driftband_daemon.reads.chart_queries import BandKey, Selected, first_from
 from driftband_daemon.reads.filters import FilterQuery
+from driftband_daemon.reads.selection import BandKey, Selection, Span, busiest, places
 from driftband_daemon.reads.settings import differences
 
 MOST_READ, SAMPLE = 8_000, 4_000  # Rows. Of more than the first, about the second are read.
@@ -37,8 +47,6 @@ RECENT_POINTS = 600
 _CHOICE_ROWS = 2_000  # The latest, from which the band to draw is chosen.
 _RUN_ROWS, _RUNS_OFFERED = 4_000, 60  # A series' latest rows, and the runs among them.
 _MOST_MARKS = 200  # The latest so many of each kind.
-
-Span = tuple[float, float]
 
 
 class TimelineQuery(FilterQuery, kw_only=True):
@@ -61,8 +69,8 @@ class Timeline(Struct):
     horizon: int | None
     model: str
     band: Band
-    coverage: trend.Coverage
-    widths: trend.Widths
+    coverage: charts.RollingCoverage
+    widths: charts.Widths
     periods: list[Period]
     marks: list[Mark]
     runs: Runs | None
@@ -76,8 +84,8 @@ class _Reading(NamedTuple):
 
 def read(database: Database, name: str, query: TimelineQuery) -> Timeline:
     with database.read() as connection:
-        every = Selected.of(connection, name, query).at_level()
-        span, key = chart_queries.extent(connection, every.head).span, _band_to_draw(every)
+        every = Selection.of(connection, name, query).at_level()
+        span, key = every.extent[1], _band_to_draw(every)
         if query.recent:
             every = _recent(every, key)
         span, only = _narrow(span, every), every.where(**key._asdict())
@@ -86,41 +94,36 @@ def read(database: Database, name: str, query: TimelineQuery) -> Timeline:
         whole = own if rows == total else _read(every, total, SAMPLE)
         is_sampled = whole.rows > MOST_READ
         # The chart's rows have only their own verdicts, and not those of their runs.
-        counts = every.count(span) if is_sampled or every.counts_runs() else trend.count(whole.chart)
+        counts = every.count(span) if is_sampled or every.counts_runs() else charts.count_verdicts(whole.chart)
         drawn = own.chart
         if len(drawn) < rows:
-            drawn = ChartRows.concat([drawn, _chart(only, np.setdiff1d(only.furthest_misses(span), own.numbers))])
-        level = every.wanted.level or 0
-        series = replace(every, wanted=Filter(key.series, level=level, model=key.model))
+            drawn = ChartRows.concat([drawn, only.chart(np.setdiff1d(only.furthest_misses(span), own.numbers))])
+        series = every.whole().where(series=key.series, level=every.level, model=key.model)
         return Timeline(
             every.axis,
             whole.rows,
             is_sampled,
             *key.shown(),
             band=band(drawn, rows),
-            coverage=trend.coverage(counts, level, every.unit(), every.dispersion()),
-            widths=trend.widths(whole.chart, is_sampled and rows < total),
+            coverage=charts.rolling_coverage(counts, every.level, every.unit(), every.dispersion()),
+            widths=charts.mean_widths(whole.chart, is_sampled and rows < total),
             periods=_periods(every),
             marks=_marks(every),
             runs=_runs(series, name, query.run) if query.horizon is None else None,
         )
 
 
-def _band_to_draw(rows: Selected) -> BandKey:
+def _band_to_draw(rows: Selection) -> BandKey:
     """The same whatever the range, unless it has no rows there."""
     columns, at_any_time = (
         [row[field] for field in BandKey._fields],
         rows.where(start=None, stop=None, first=None, last=None),
     )
-    key = chart_queries.busiest(at_any_time.newest(_CHOICE_ROWS, *columns))
-    return (
-        key
-        if len(rows.where(**key._asdict()).numbers(1))
-        else chart_queries.busiest(rows.newest(_CHOICE_ROWS, *columns))
-    )
+    key = busiest(at_any_time.newest(_CHOICE_ROWS, *columns))
+    return key if len(rows.where(**key._asdict()).numbers(1)) else busiest(rows.newest(_CHOICE_ROWS, *columns))
 
 
-def _recent(rows: Selected, key: BandKey) -> Selected:
+def _recent(rows: Selection, key: BandKey) -> Selection:
     numbers = rows.where(**key._asdict()).numbers(RECENT_POINTS + 1)
     if len(numbers) <= RECENT_POINTS:
         return rows
@@ -130,7 +133,7 @@ def _recent(rows: Selected, key: BandKey) -> Selected:
     return rows.where(start=int(drawn.axis_times().min()))
 
 
-def _narrow(span: Span, rows: Selected) -> Span:
+def _narrow(span: Span, rows: Selection) -> Span:
     wanted = rows.wanted
     start, stop = (wanted.start, wanted.stop) if rows.axis == "time" else (wanted.first, wanted.last)
     unit = 1000 if rows.axis == "time" else 1
@@ -138,16 +141,12 @@ def _narrow(span: Span, rows: Selected) -> Span:
     return first, span[1] if stop is None else min(span[1], stop / unit)
 
 
-def _read(rows: Selected, count: int, sample: int) -> _Reading:
+def _read(rows: Selection, count: int, sample: int) -> _Reading:
     numbers = rows.sample(sample / count) if count > MOST_READ else rows.numbers(count)
-    return _Reading(count, numbers, _chart(rows, numbers))
+    return _Reading(count, numbers, rows.chart(numbers))
 
 
-def _chart(rows: Selected, numbers: Integers) -> ChartRows:
-    return chart_queries.as_issued(rows, predictions.find(rows.connection, rows.head.stream, numbers))
-
-
-def _runs(rows: Selected, name: str, issued_at: float | None) -> Runs | None:
+def _runs(rows: Selection, name: str, issued_at: float | None) -> Runs | None:
     """`rows` are one series' and model's. None unless its runs have several steps."""
     found = np.array(rows.newest(_RUN_ROWS, row.number, row.issued_at, PLACED, row.horizon), np.int64).reshape(-1, 4)
     numbers, issued, at, horizons = found.T
@@ -157,25 +156,25 @@ def _runs(rows: Selected, name: str, issued_at: float | None) -> Runs | None:
     chosen = int(runs[(runs / 1000 == issued_at).argmax()])
     store, steps = SqlStore(rows.connection, rows.head), np.flatnonzero(issued == chosen)
     own, before = store.load(numbers[steps]), store.load(numbers[rows_before(at / 1000, steps)])
-    past = chart_queries.places(before, "time"), chart_queries.outcomes_of(rows.connection, rows.head, before)
-    shown = outlook(chosen, chart_queries.as_issued(rows, own), *past)
+    past = places(before, "time"), rows.outcomes(before)
+    shown = outlook(chosen, rows.chart(own), *past)
     shown.totals = _totals(rows, name, own)
     return Runs((runs / 1000).tolist(), shown)
 
 
-def _totals(rows: Selected, name: str, steps: Stored) -> list[Words]:
+def _totals(rows: Selection, name: str, steps: Stored) -> list[Words]:
     found = []
     for span in rows.settings.spans():
-        totals = Selected.of(rows.connection, span.stream(name), FilterQuery()).where(level=rows.wanted.level)
+        totals = Selection.of(rows.connection, span.stream(name)).where(level=rows.level)
         store = SqlStore(rows.connection, totals.head)
-        chart = chart_queries.as_issued(totals, store.load(store.by_target(runs.total_keys(steps.predictions[:1]))[1]))
-        at = chart_queries.places(steps, "time")[steps_in(span, steps.predictions.horizon) >= 0]
+        chart = totals.chart(store.load(store.by_target(runs.total_keys(steps.predictions[:1]))[1]))
+        at = places(steps, "time")[steps_in(span, steps.predictions.horizon) >= 0]
         if len(chart) and len(at):
-            found.append(total_words(chart, at, rows.wanted.level or 0, rows.settings))
+            found.append(total_words(chart, at, rows.level, rows.settings))
     return found
 
 
-def _periods(rows: Selected) -> list[Period]:
+def _periods(rows: Selection) -> list[Period]:
     def at(place: Position) -> float:
         return place.time / 1000 if rows.axis == "time" else place.number
 
@@ -189,16 +188,17 @@ def _periods(rows: Selected) -> list[Period]:
     return found
 
 
-def _marks(rows: Selected) -> list[Mark]:
+def _marks(rows: Selection) -> list[Mark]:
     found = [*_voids(rows), *_models(rows), *_settings(rows)]
-    if rows.axis == "time" and (summary := job_state.read(rows.connection, rows.head.stream, "summary", Summary)):
+    if rows.axis == "time":
+        summary = rows.summary()
         stretches = [*summary.calibration.get("set_aside", ()), *summary.others_set_aside]
         own = [stretch for stretch in stretches if rows.wanted.horizon in (None, stretch["horizon"])]
         found += set_aside(own, rows.settings.timezone)
     return sorted(found, key=lambda mark: mark.start)
 
 
-def _voids(rows: Selected) -> Iterator[Mark]:
+def _voids(rows: Selection) -> Iterator[Mark]:
     """A void that has a range covers its rows. Any other stands where it was made."""
     standing = [one for one in journal.voids(rows.connection, rows.head.stream).values() if one.undone_at is None]
     for record in standing[-_MOST_MARKS:]:
@@ -214,7 +214,7 @@ def _voids(rows: Selected) -> Iterator[Mark]:
         yield Mark("void", text, ends[0], ends[-1] if len(ends) > 1 else None, record.id)
 
 
-def _void_ends(rows: Selected, record: journal.VoidRecord) -> list[float]:
+def _void_ends(rows: Selection, record: journal.VoidRecord) -> list[float]:
     ends: list[float] = []
     try:
         bounds = record.request.bounds(rows.settings.timezone)
@@ -229,14 +229,14 @@ def _void_ends(rows: Selected, record: journal.VoidRecord) -> list[float]:
     return sorted(ends) or [_place(rows, record.issued - 1)]
 
 
-def _models(rows: Selected) -> Iterator[Mark]:
+def _models(rows: Selection) -> Iterator[Mark]:
     starts = journal.read(rows.connection, rows.head.stream, "model", _MOST_MARKS)
     return (new_model(start.details["model"], _place(rows, start.issued)) for start in starts if start.issued)
 
 
-def _settings(rows: Selected) -> Iterator[Mark]:
+def _settings(rows: Selection) -> Iterator[Mark]:
     """At the first prediction that was issued under each change of the calibration's settings."""
-    edition_at = partial(first_from, rows, row.edition)
+    edition_at = partial(rows.first_from, row.edition)
     for before, after in list(pairwise(sorted(rows.editions)))[-_MOST_MARKS:]:
         number = bisect_left(range(rows.head.issued), after, key=lambda at: _or(edition_at(at), after))
         if number and after <= rows.head.edition:
@@ -245,12 +245,12 @@ def _settings(rows: Selected) -> Iterator[Mark]:
             yield Mark("settings", f"Settings changed: {text}", _place(rows, min(number, rows.head.issued - 1)))
 
 
-def _place(rows: Selected, number: int) -> float:
+def _place(rows: Selection, number: int) -> float:
     """Of this prediction or, if it is gone, of the next."""
     if rows.axis == "row":
         return number
     newest = select(PLACED).where(row.stream == rows.head.stream).order_by(row.number.desc()).limit(1)
-    time = first_from(rows, PLACED, number)
+    time = rows.first_from(PLACED, number)
     return _or(rows.connection.scalar(newest) if time is None else time, 0) / 1000
 
 

@@ -9,9 +9,8 @@ from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 from msgspec import Meta, Struct, structs
-from sqlalchemy import Connection
 
-from driftband.analysis import counted, trend
+from driftband.analysis import charts, counted
 from driftband.analysis.charts import Axis, Band, ChartRows, band
 from driftband.analysis.sampling_band import Unit
 from driftband.engine import scores
@@ -32,9 +31,8 @@ from driftband.stream.tally import mean
 from driftband_daemon.base.errors import UnavailableError
 from driftband_daemon.ledger import predictions, settlements, stored_settings
 from driftband_daemon.ledger.database import Database
-from driftband_daemon.ledger.streams import Head
-from driftband_daemon.reads import chart_queries, filters
 from driftband_daemon.reads.filters import FilterQuery, Query
+from driftband_daemon.reads.selection import BandKey, Selection, busiest, places
 from driftband_daemon.reads.settings import differences
 
 ROWS = 200_000  # The most that are replayed.
@@ -77,7 +75,7 @@ class Side(Struct):
     unbounded: float | None
     runs: int | None  # With joint bands, the whole runs that those three figures are of.
     band: Band
-    rolling: trend.Coverage
+    rolling: charts.RollingCoverage
 
 
 class WhatIf(Struct):
@@ -110,19 +108,18 @@ class _History(NamedTuple):
 def read(database: Database, name: str, query: WhatIfQuery) -> WhatIf:
     with _turn():
         with database.read() as connection:
-            selection = filters.select(connection, name, FilterQuery(level=query.level))
+            selection = Selection.of(connection, name, FilterQuery(level=query.level))
             head, settings = selection.head, selection.settings
             if head.kind is None:
                 raise InputError("there are no predictions to replay")
-            asked = selection.wanted.level or settings.levels[0]
-            level = min(settings.levels, key=lambda own: abs(own - asked))  # That asked for may be in force no more.
+            level = min(settings.levels, key=lambda own: abs(own - selection.level))  # That may be in force no more.
             tried, tried_level = _settings(settings, level, query)
             is_in_file = name in stored_settings.latest_file(connection).content.streams
-            history = _load(connection, head)
+            history = _load(selection)
         stored, batch = history.stored, history.stored.predictions
         learned = 0 if head.issued <= ROWS and head.cut_time is None else len(stored) // 4
         compared = ~stored.seed & (np.arange(len(stored)) >= learned)
-        for field in chart_queries.BandKey._fields:
+        for field in BandKey._fields:
             if (value := getattr(query, field)) is not None:
                 compared &= getattr(batch, field) == value
         if not compared.any():
@@ -131,11 +128,9 @@ def read(database: Database, name: str, query: WhatIfQuery) -> WhatIf:
             _check(tried, head.kind, batch)
 
         latest = batch[np.flatnonzero(compared)[-10 * POINTS :]]
-        key = chart_queries.busiest(
-            list(zip(*(getattr(latest, name).tolist() for name in chart_queries.BandKey._fields), strict=True))
-        )
+        key = busiest(list(zip(*(getattr(latest, name).tolist() for name in BandKey._fields), strict=True)))
         drawn, changes = key.rows(batch), differences(settings, tried)
-        unit = trend.unit_of(settings, single_steps=query.horizon is not None)
+        unit = charts.unit_of(settings, single_steps=query.horizon is not None)
         present = _side(history, settings, level, compared, drawn, unit)
         is_same = not changes and tried_level == level
         scored = settled_rows(history.events)[drawn[settled_rows(history.events)]]
@@ -188,8 +183,9 @@ def _check(settings: StreamSettings, kind: Kind, batch: Predictions) -> None:
         raise InputError(f"`{settings.method}` does not suit this stream ({cause})", field="try_method") from None
 
 
-def _load(connection: Connection, head: Head) -> _History:
+def _load(selection: Selection) -> _History:
     """The latest rows, and the order they were issued and settled in. One whose place is gone settles at once."""
+    connection, head = selection.connection, selection.head
     firsts = range(max(head.issued - ROWS, 0), head.issued + 1, _PAGE)
     stored = Stored.concat([predictions.find(connection, head.stream, np.arange(at, at + _PAGE)) for at in firsts])
     stored = stored[stored.void == 0] if stored.void.any() else stored
@@ -203,9 +199,9 @@ def _load(connection: Connection, head: Head) -> _History:
     outcomes[rows] = overlay(queued.outcomes[known], stored.revised[rows])
     settled = np.flatnonzero(stored.missed != PENDING)
     others = np.setdiff1d(settled, rows)
-    outcomes[others] = chart_queries.outcomes_of(connection, head, stored[others])
+    outcomes[others] = selection.outcomes(stored[others])
     events = interleave(np.arange(len(stored)), stored.settled_before, settled, positions[settled])
-    return _History(stored, outcomes, events, chart_queries.extent(connection, head).axis)
+    return _History(stored, outcomes, events, selection.axis)
 
 
 def _side(history: _History, settings: StreamSettings, level: float, compared: Flags, drawn: Flags, unit: Unit) -> Side:
@@ -213,15 +209,15 @@ def _side(history: _History, settings: StreamSettings, level: float, compared: F
     batch, index = stored.predictions, settings.levels.index(level)
     engine = Engine(settings, batch.kind)
     issued = engine.replay(batch, outcomes, events, engine.calibrator.blank_tickets(len(batch)))
-    places, is_settled = chart_queries.places(stored, axis), stored.missed != PENDING
-    chart = ChartRows.of(places, is_settled, batch, issued, index, outcomes, settings.sides)
+    at, is_settled = places(stored, axis), stored.missed != PENDING
+    chart = ChartRows.of(at, is_settled, batch, issued, index, outcomes, settings.sides)
     steps = counted.steps_of(batch, np.flatnonzero(compared & is_settled), settings, single_steps=unit == "step")
     verdicts, widths, unbounded, _ = counted.judge(batch, outcomes, issued, settings, steps)[0]
     figures = mean(verdicts[:, index] == COVERED), mean(widths[:, index]), mean(unbounded[:, index])
     whole = ChartRows.concat([replace(chart, verdict=counted.on_last_steps(chart.verdict, steps))[compared]])
     own = ChartRows.concat([chart[compared & drawn]])
-    rolling = trend.coverage(
-        trend.count(whole), level, unit, counted.dispersion(batch, steps[:, -1], verdicts[:, index])
+    rolling = charts.rolling_coverage(
+        charts.count_verdicts(whole), level, unit, counted.dispersion(batch, steps[:, -1], verdicts[:, index])
     )
     return Side(settings.method, level, *figures, len(steps) if unit == "run" else None, band(own[-POINTS:]), rolling)
 

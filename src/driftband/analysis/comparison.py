@@ -12,10 +12,10 @@ import polars as pl
 from msgspec import Struct
 
 from driftband.analysis import counted
+from driftband.analysis.charts import window_for
 from driftband.analysis.simulation import Progress, Simulation, simulate
 from driftband.analysis.summary import summarize_levels
 from driftband.analysis.terminal_text import align, figure
-from driftband.analysis.trend import window_for
 from driftband.engine.arrays import Flags, Floats, Integers, factorize
 from driftband.engine.issued import COVERED, UNJUDGED, Intervals
 from driftband.model.errors import InputError

@@ -153,7 +153,7 @@ def at_level(firing: Iterable[Firing], level: float) -> list[Firing]:
 
 
 class Headline(Struct, frozen=True):
-    """It reads `facts`, a colon, and `verdict`. `label` is the verdict in a word or two, or the alarm behind it."""
+    """It reads `facts`, then `verdict`. `label` is the verdict in a word or two, or the alarm behind it."""
 
     facts: str
     verdict: str
@@ -162,7 +162,7 @@ class Headline(Struct, frozen=True):
     low: float | None = None  # The coverage that the verdict calls too low, unless that is only a group's.
 
     def __str__(self) -> str:
-        return f"{self.facts}: {self.verdict}."
+        return f"{self.facts} {self.verdict}."
 
 
 def describe(
@@ -188,28 +188,29 @@ def describe(
     }
     overdue = f"outcomes are overdue{_subjects(found['overdue'])}"
     if coverage is None:
-        facts = f"No {unit} has settled yet against {target}"
+        facts = f"No {unit} has settled yet against {target}:"
         if found["overdue"]:
             return Headline(facts, overdue, "warning", "overdue")
         return Headline(facts, "nothing to judge", "unsure", "no outcomes")
     outcomes = f"the only {unit}" if settled == 1 else f"{'all' if whole else 'the last'} {settled:,} {unit}s"
-    facts = f"Covering {coverage:{form}} of {outcomes} against {target}"
+    covering = f"Covering {coverage:{form}} of {outcomes} against {target}"
+    facts, but = f"{covering}:", f"{covering}, but"
     lower, upper = allowed(level, settled, dispersion)
     for evidence in found["coverage"]:
         if coverage < lower:
             return Headline(facts, "too low", "bad", "coverage", coverage)
-        verdict = f"but it fell to {evidence['coverage']:{form}} in the {evidence['settled']:,} that raised the alarm"
-        return Headline(facts, verdict, "bad", "coverage", evidence["coverage"])
+        verdict = f"only {evidence['coverage']:{form}} of the {evidence['settled']:,} that raised the alarm"
+        return Headline(but, verdict, "bad", "coverage", evidence["coverage"])
     if coverage < lower:
         return Headline(facts, "lower than chance explains", "warning", "below target", coverage)
     if found["group"]:
-        return Headline(facts, f"but too low{_subjects(found['group'])}", "warning", "group")
+        return Headline(but, f"too low{_subjects(found['group'])}", "warning", "group")
     if found["overdue"]:
-        return Headline(facts, f"but {overdue}", "warning", "overdue")
+        return Headline(but, overdue, "warning", "overdue")
     if found["stale"]:
-        return Headline(facts, "but outcomes have stopped", "warning", "stale")
+        return Headline(but, "outcomes have stopped", "warning", "stale")
     if unbounded > 0.5 or (unbounded > 0.05 and coverage > upper):
-        return Headline(facts, f"but {unbounded:.0%} of them were unbounded, and could not miss", "unsure", "unbounded")
+        return Headline(but, f"{unbounded:.0%} of them were unbounded, and could not miss", "unsure", "unbounded")
     if settled < _FEWEST:
         return Headline(facts, "too few to judge", "unsure", "too few")
     if coverage > upper:

@@ -1,9 +1,7 @@
 """What a backtest came to, for a program and for a person."""
 
 from collections.abc import Sequence
-from datetime import datetime
 from typing import Any
-from zoneinfo import ZoneInfo
 
 import msgspec
 import numpy as np
@@ -24,7 +22,7 @@ from driftband.engine.state import State
 from driftband.model.errors import InputError
 from driftband.model.fields import NO_HORIZON
 from driftband.model.settings import percent
-from driftband.model.times import format_time
+from driftband.model.times import format_time, in_zone
 from driftband.stream.tally import mean, share
 from driftband.tables.order import first_rows
 from driftband.tables.table import listed, quote
@@ -296,9 +294,7 @@ def _quantile_table(quantiles: QuantileCalibration) -> list[str]:
 
 def _episode(episode: Episode, zone: str) -> str:
     def when(time: str | None, outcome: int) -> str:
-        if time is None:
-            return f"outcome {outcome:,}"
-        return time if zone == "UTC" else datetime.fromisoformat(time).astimezone(ZoneInfo(zone)).isoformat()
+        return f"outcome {outcome:,}" if time is None else in_zone(time, zone)
 
     start = when(episode.started_at, episode.started)
     end = "the end" if episode.ended is None else when(episode.ended_at, episode.ended)

@@ -11,20 +11,23 @@ import msgspec
 import numpy as np
 from msgspec import Struct
 
-from driftband.analysis import sampling_band, trend
+from driftband.analysis import charts, sampling_band
 from driftband.analysis.charts import (
     MOST_POINTS,
     Axis,
     Band,
     ChartRows,
+    Mark,
     Outlook,
     Points,
     Words,
     band,
     fan_of,
+    new_model,
     outlook,
     points,
     rows_before,
+    set_aside,
     total_words,
 )
 from driftband.analysis.comparison import Comparison
@@ -32,7 +35,6 @@ from driftband.analysis.counted import dispersion, on_last_steps, steps_in
 from driftband.analysis.sampling_band import Group, Groups, Headline, describe, worst_groups
 from driftband.analysis.simulation import Simulation
 from driftband.analysis.summary import Episode, Summary, group_columns
-from driftband.analysis.trend import Mark, new_model, set_aside
 from driftband.engine.answers import open_runs
 from driftband.engine.arrays import Array, Floats, Integers, Texts, factorize, members, varies
 from driftband.engine.batch import Predictions
@@ -100,8 +102,8 @@ class AtLevel(Struct):
     sentence: Headline
     width: float | None
     bands: list[Drawn]
-    coverage: trend.Coverage
-    widths: trend.Widths
+    coverage: charts.RollingCoverage
+    widths: charts.Widths
     groups: list[Groups]
     comparison: Comparison
     runs: dict[str, list[Outlook]]  # The latest of each series that has a band, newest first.
@@ -116,7 +118,7 @@ class Content(Struct):
     span: tuple[float, float]
     bands: int  # How many there are; each level holds some of them.
     summary: Summary
-    periods: list[trend.Period]
+    periods: list[charts.Period]
     marks: list[Mark]
     joint: bool
     quantiles: list[float]  # Those that the charts draw.
@@ -133,7 +135,7 @@ def content(name: str, result: Simulation, summary: Summary, comparisons: list[C
         return float(known_at[row] / 1000 if axis == "time" and known_at[row] != NO_TIME else at[row])
 
     periods = [
-        trend.Period(episode.alarm, episode.summary, place(episode.started), episode.ended and place(episode.ended))
+        charts.Period(episode.alarm, episode.summary, place(episode.started), episode.ended and place(episode.ended))
         for episode in summary.episodes
     ]
     codes, keys = factorize(zip(_names(batch).tolist(), batch.horizon.tolist(), strict=True))
@@ -185,10 +187,10 @@ def _level(
     comparison: Comparison,
 ) -> AtLevel:
     verdicts, order, level = result.verdicts[:, index], np.argsort(at, kind="stable"), comparison.level
-    chart, steps, unit = chart_of(result, order, at, index), steps_in(result), trend.unit_of(result.settings)
+    chart, steps, unit = chart_of(result, order, at, index), steps_in(result), charts.unit_of(result.settings)
     counted, figures = on_last_steps(verdicts, steps), summary.levels[index]
     counts, firing = (
-        trend.count(replace(chart, verdict=counted[order])),
+        charts.count_verdicts(replace(chart, verdict=counted[order])),
         [one for one in summary.episodes if one.ended is None],
     )
     spread = dispersion(result.history.predictions, steps[:, -1], counted[steps[:, -1]])
@@ -209,8 +211,8 @@ def _level(
         if varies(values)
     ]
     runs = _runs(result.parent or result, index, {band.series for band in bands})
-    coverage = trend.coverage(counts, level, unit, spread)
-    return AtLevel(sentence, figures.width, bands, coverage, trend.widths(chart), groups, comparison, runs)
+    coverage = charts.rolling_coverage(counts, level, unit, spread)
+    return AtLevel(sentence, figures.width, bands, coverage, charts.mean_widths(chart), groups, comparison, runs)
 
 
 def chart_of(result: Simulation, rows: Integers, at: Floats, index: int) -> ChartRows:
@@ -239,7 +241,7 @@ def _groups(
         rows = judged[judged_codes == names.index(group.value)]
         return dispersion(result.history.predictions, rows, verdicts[rows])
 
-    unit = trend.unit_of(result.settings, single_steps=by == "horizon")
+    unit = charts.unit_of(result.settings, single_steps=by == "horizon")
     return Groups(by, unit, len(groups), worst_groups(by, groups, level, firing, spread))
 
 

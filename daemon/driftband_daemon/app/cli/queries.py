@@ -9,6 +9,7 @@ import typer
 
 from driftband.model import limits
 from driftband.model.errors import plural
+from driftband.model.times import in_zone
 from driftband_daemon.app.cli.options import OnEither, Stream
 from driftband_daemon.app.cli.output import print_json, print_table, say
 
@@ -27,6 +28,7 @@ def status(
         streams = [client.status(stream)] if stream else client.streams()
         alerts = client.alerts(stream=stream, firing=True, limit=MOST_FIRING)
         alerts += client.alerts(stream=stream, firing=False, limit=MOST_ENDED)
+        zones = {name: client.settings(name).timezone for name in {alert["stream"] for alert in alerts}}
     if options.as_json:
         print_json((streams[0] if stream else {"items": streams}) | {"alerts": alerts})
         return
@@ -57,7 +59,8 @@ def status(
                 say(f"  {row['seen_at'][:19]}Z  {row['problem']}")
     if alerts:
         say("")
-        print_table(["stream", "alarm", "subject", "started", "ended", "evidence"], map(_alert_row, alerts))
+        rows = [_alert_row(alert, zones[alert["stream"]]) for alert in alerts]
+        print_table(["stream", "alarm", "subject", "started", "ended", "evidence"], rows)
 
 
 def history(
@@ -146,8 +149,8 @@ def _status_rows(stream: Row) -> Iterator[list[object]]:
         first, alarms = [""] * len(first), ""
 
 
-def _alert_row(alert: Row) -> list[object]:
-    started, ended = (f"{alert[key][:19]}Z" if alert[key] else "FIRING" for key in ("started_at", "ended_at"))
+def _alert_row(alert: Row, zone: str) -> list[object]:
+    started, ended = (in_zone(alert[key], zone) if alert[key] else "FIRING" for key in ("started_at", "ended_at"))
     text = " When it ended: ".join(filter(None, [alert["summary"], alert["resolution"]]))
     return [alert["stream"], alert["alarm"], alert["subject"] or None, started, ended, text]
 

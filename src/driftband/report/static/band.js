@@ -164,7 +164,7 @@ function pointText(points, index, view) {
       : [
           fate !== PENDING && `Outcome ${value("outcome")}`,
           `Prediction ${value("prediction")}`,
-          `Interval ${interval(points.lower[index], points.upper[index])}`,
+          `Interval ${interval(points.lower[index], points.upper[index], view.sides)}`,
           ...(points.quantiles.length ? fanText(points.quantiles[index], view) : []),
         ];
   return tooltip(heading, id && `Id ${id}`, ...lines);

@@ -20,6 +20,7 @@ export function groupCard({ by, unit, count, items }, level, link = () => null) 
     const range = `Chance allows ${share(group.lower, level)} to ${share(group.upper, level)}`;
     const marks = [
       h("i.chance", { style: `left:${left(group.lower)};right:calc(100% - ${left(group.upper)})` }),
+      h("i.target", { style: `left:${left(level)}` }),
       h("i.point", { style: `left:${left(coverage(group))}` }),
     ];
     const counted = (state) => {
@@ -31,7 +32,7 @@ export function groupCard({ by, unit, count, items }, level, link = () => null) 
     return linkedRow(
       h("td.name", href ? h("a", { href, "data-key": `${by} ${text}` }, shown) : shown, group.alarms.map((alarm) => [" ", alarmBadge(alarm)])),
       h(`td.number.${tone && "warning.toned"}`, share(coverage(group), level)),
-      h("td.range", h(`div.${tone}`, { role: "img", "aria-label": range, title: range }, group.settled > 0 && marks, h("i.target", { style: `left:${left(level)}` }))),
+      h("td.range", group.settled > 0 && h(`div.${tone}`, { role: "img", "aria-label": range, title: range }, marks)),
       h("td.number.muted", whole(group.settled)),
       waiting.map((heading) => counted(heading.toLowerCase())),
     );
@@ -43,7 +44,7 @@ export function groupCard({ by, unit, count, items }, level, link = () => null) 
     short > 0 && lucky > 0 && `Among so many, about ${whole(lucky)} would be even if all were well.`,
     unit === "step" && "Joint bands cover single steps more often than that.",
   ];
-  const headings = [name[0].toUpperCase() + name.slice(1), "Coverage#", "Range that chance allows", COUNTED[unit], ...waiting.map((text) => `${text}#`)];
+  const headings = [name[0].toUpperCase() + name.slice(1), "Coverage#", "By chance", COUNTED[unit], ...waiting.map((text) => `${text}#`)];
   return card(`Coverage by ${name}`, notes.filter(Boolean).join(" "), h("div.groups", foldedTable(by, headings, items.map(row))));
 }
 

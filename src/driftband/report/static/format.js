@@ -60,7 +60,9 @@ export function change(ratio) {
   return `${ratio < 0 ? "−" : "+"}${Math.abs(ratio * 100).toFixed(1)}%`;
 }
 
-export function interval(lower, upper) {
+/** The far side of a one-sided bound is only a limit, such as 0, and is left out. */
+export function interval(least, most, sides) {
+  const [lower, upper] = [sides === "upper" ? null : least, sides === "lower" ? null : most];
   if (lower == null && upper == null) return "unbounded";
   if (lower == null) return `at most ${amount(upper, 5)}`;
   return upper == null ? `at least ${amount(lower, 5)}` : `${amount(lower, 5)} to ${amount(upper, 5)}`;

@@ -37,8 +37,7 @@ export class RunChart {
 }
 
 function runFigure({ steps, past_at: at, past }, asked) {
-  const beyond = steps.at.at(-1) + (steps.at.at(-1) - (steps.at.at(-2) ?? steps.at[0])) / 2; // The band reaches so far.
-  const view = { ...asked, axis: "time", kind: "number", errors: false, range: rangeOf("time", at, steps.at, [beyond]) };
+  const view = { ...asked, axis: "time", kind: "number", errors: false, range: rangeOf("time", at, steps.at) };
   const name = `${levelText(view.level)} ${view.joint ? "joint band" : view.sides === "both" ? "interval" : `${view.sides} bound`}`;
   const figure = bandFigure({ points: steps }, view, { also: past, name, pending: "Prediction" });
   const text = at.map((where, index) => tooltip(place(where, "time"), `Outcome ${amount(past[index], 5)}`));

@@ -56,7 +56,7 @@ export function icon(name) {
 
 /** `subject` names the rows that it is about, unless that is all of them. */
 export function sentence({ facts, verdict, tone }, subject) {
-  return h(`p.sentence.${tone}`, icon(tone), h("span", subject && [h("span.subject", subject), " "], `${facts}: `, h("strong", verdict), "."));
+  return h(`p.sentence.${tone}`, icon(tone), h("span", subject && [h("span.subject", subject), " "], `${facts} `, h("strong", verdict), "."));
 }
 
 /** Text in which what stands between backticks is code. */

@@ -182,11 +182,8 @@ export function outline(at, lower, upper, { axis, range }, wanted = () => true) 
     runs.at(-1).push(index);
   });
   const corners = runs.flatMap((run) => {
-    const side = (values) => [
-      [at[run[0]] - half, values[run[0]]],
-      ...run.map((index) => [at[index], values[index]]),
-      [at[run.at(-1)] + half, values[run.at(-1)]],
-    ];
+    const ends = run.length > 1 ? run.map((index) => [at[index], index]) : [-half, half].map((shift) => [at[run[0]] + shift, run[0]]);
+    const side = (values) => ends.map(([where, index]) => [where, values[index]]);
     return [...side(upper), ...side(lower).reverse(), [null, null]];
   });
   const [x, y] = [corners.map(([where]) => toAxis(where, axis)), corners.map(([, value]) => value)];

@@ -120,7 +120,8 @@ function showCharts() {
   const own = runs[drawn.series];
   const shown = own?.find((run) => run.issued_at === picked.run) ?? own?.[0];
   runChart.show(shown && { issued: own.map((run) => run.issued_at), shown }, { ...view, joint: report.joint }, drawn.series);
-  timeline.show(parts, view, bandName(drawn), report.bands > 1 && "all rows");
+  const name = bandName(drawn) + (!own ? "" : drawn.horizon == null ? " · total of each run" : " of each run");
+  timeline.show(parts, view, name, report.bands > 1 && "all rows");
 }
 
 function bandPicker(bands, drawn) {
@@ -140,6 +141,7 @@ pick({ level: 0 });
 
 function comparisonCard({ level, chosen, classes, stretch, entries }) {
   const measure = classes ? "set size" : "interval score";
+  const size = widthName(report.kind, report.sides);
   const longest = Math.min(Math.max(...entries.map(({ relative }) => 1 + relative)), 4);
   const bar = ({ relative }) =>
     relative != null && h("i", { style: `width:${Math.min((1 + relative) / longest, 1) * 140}px` });
@@ -151,14 +153,14 @@ function comparisonCard({ level, chosen, classes, stretch, entries }) {
       isChosen ? "tr.chosen" : "tr",
       h("td.method.lead", entry.title, isChosen && h("span.badge", "this report")),
       h(isShort ? "td.number.bad.toned" : "td.number", { "data-name": "Coverage" }, isShort && "▾ ", share(entry.coverage, level)),
-      h("td.number", { "data-name": classes ? "Set size" : "Width" }, amount(entry.width)),
+      h("td.number", { "data-name": size }, amount(entry.width)),
       !classes && h("td.number", { "data-name": "Interval score" }, amount(entry.interval_score)),
       h("td.number", { "data-name": `Against ${chosen}` }, against),
       h("td.number", { "data-name": "Worst stretch" }, share(entry.worst_stretch, level)),
       h("td.number.muted", { "data-name": "Unbounded" }, share(entry.unbounded)),
     );
   };
-  const sizes = classes ? ["Set size#"] : ["Width#", "Interval score#"];
+  const sizes = [`${size}#`, !classes && "Interval score#"];
   const headings = ["Method", "Coverage#", ...sizes, `Against ${chosen}#`, "Worst stretch#", "Unbounded#"];
   const notes = [
     !classes && "The interval score is the width plus a penalty for each miss; lower is better. ",

@@ -1,5 +1,5 @@
 // What a token that writes allows: voiding rows, accepting an alarm and adopting settings. Each asks first.
-import { access, send } from "./api.js";
+import { access, get, send } from "./api.js";
 import { moment, place, plural, zoneName } from "./report/format.js";
 import { fill, h, withCode } from "./report/parts.js";
 
@@ -55,15 +55,15 @@ export function adoptButton(stream, changes, then) {
   return access.mayConfigure && actionButton("button.primary", "Adopt…", ask);
 }
 
-/** `current` gives the selection as it is on screen, once what is being typed has been applied. */
-export function voidButton({ outline }, current) {
-  const button = !outline.status.total_of && actionButton("button", "Void this range…", async () => askToVoid(await current()));
+/** `current` gives the selection as it is on screen, once what is being typed has been applied. `then` follows a void. */
+export function voidButton({ outline }, current, then) {
+  const button = !outline.status.total_of && actionButton("button", "Void this range…", async () => askToVoid(await current(), then));
   // Leaving the field first would redraw the pickers, and the button with them, in the middle of the click.
   if (button) button.onmousedown = (event) => event.preventDefault();
   return button;
 }
 
-function askToVoid({ stream, filter, outline }) {
+function askToVoid({ stream, filter, outline }, then) {
   const [first, last] = [filter.first, filter.last].map((number) => (number == null ? null : Number(number)));
   const range = { from: filter.from, to: filter.to, first, last };
   let request;
@@ -78,7 +78,7 @@ function askToVoid({ stream, filter, outline }) {
   const post = (more) => send("POST", `streams/${stream}/void`, {}, { ...request, ...more });
   const effect = "Void rows stay in the history, but are neither counted nor learned from. You can take a void back.";
   const { button, problem } = confirmation("Void this range?", [scope, found, only, reason, h("p.small.muted", effect)], "Void", () =>
-    post({ reason: reason.value }),
+    post({ reason: reason.value }).then(then),
   );
 
   async function count() {
@@ -87,15 +87,18 @@ function askToVoid({ stream, filter, outline }) {
       request = { ...range, series: filter.series, model: filter.model, only: only.value || null };
       const { predictions, outcomes } = await post({ dry_run: true });
       const counts = [!only.value && plural(predictions, "prediction"), (only.value || outcomes > 0) && plural(outcomes, "outcome")];
+      const end = async (order) => (await get(`streams/${stream}/history`, { ...filter, horizon: null, void: false, order, limit: 1 })).items[0]?.id;
+      const ids = outline.axis === "row" ? [await end("oldest"), await end("newest")] : [];
       const rows = [
-        outline.has_series && (filter.series == null ? "All series" : `The series ${filter.series || "with no name"}`),
+        outline.has_series && (filter.series == null ? "all series" : `the series ${filter.series || "with no name"}`),
         outline.horizons.length > 1 && "all horizons",
         outline.models.length > 0 && (filter.model && !only.value ? `the model ${filter.model}` : "all models"),
         (range.from || range.to) && `${range.from ? moment(range.from) : "the start"} to ${range.to ? moment(range.to) : "the end"} (${zoneName()})`,
         (first ?? last) != null && `${place(first ?? 0, "row")} to ${last == null ? "the end" : place(last, "row")}`,
+        ids[0] && `from the id ${ids[0]} to ${ids[1]}`,
       ];
       fill(scope, h("strong", `${counts.filter(Boolean).join(" and ")} will be voided.`));
-      fill(found, `${rows.filter(Boolean).join(", ")}.`);
+      fill(found, `That is ${rows.filter(Boolean).join(", ")}.`);
       fill(problem);
       button.disabled = !predictions && !outcomes;
     } catch (error) {

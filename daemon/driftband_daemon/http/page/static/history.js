@@ -11,11 +11,10 @@ const SEARCHES = 10; // Requests for one page of a segment, whose rows may be fa
 export function historyTab() {
   const element = h("div.dims", skeleton(420));
 
-  async function update({ stream, outline, params, level, own, filter }, signal) {
+  async function update({ stream, outline, params, level, filter }, signal) {
     const narrowing = Object.entries(params).filter(([name]) => /^(label_.*|where|class)$/s.test(name));
-    const query = { ...filter, ...Object.fromEntries(narrowing), covered: params.covered };
+    const query = { ...filter, ...Object.fromEntries(narrowing), covered: params.covered, nearest: true };
     if (["pending", "overdue"].includes(params.covered)) Object.assign(query, { covered: null, [params.covered]: true, void: false });
-    if (!own.status.settled) query.level = null; // After a change of level, rows are judged at the level that they had.
     const path = `streams/${stream}/history`;
     const cursors = params.older?.split(".") ?? []; // Those of the pages that lead to this one.
     const { items, next } = await readPage(path, query, cursors.at(-1), signal);
@@ -45,7 +44,7 @@ export function historyTab() {
           download(stream, url(path, { ...query, format: "csv" })),
         ),
         items.length
-          ? rows(items, level, outline.status.kind)
+          ? rows(items, level, outline, params.covered === "overdue" ? "overdue" : "pending")
           : h("p.blank", next ? "None among these rows; there may be older ones." : "No rows match."),
         h(
           "footer.row.pager",
@@ -103,7 +102,7 @@ function download(stream, href) {
   return h("a.button", { href, download: true, onclick: fetchFirst }, icon("download"), text);
 }
 
-function rows(items, level, kind) {
+function rows(items, level, { status: { kind }, sides }, waiting) {
   // A row that was not issued at this level is shown at its nearest.
   const distance = (entry) => Math.abs(entry.level - level);
   const issued = (item) => (item.intervals ?? item.sets).toSorted((a, b) => distance(a) - distance(b))[0];
@@ -115,18 +114,22 @@ function rows(items, level, kind) {
       .map(([name, value]) => `${name} ${value}`)
       .join(", ");
   const given = ({ lower, upper, classes, level: own }) =>
-    (classes ? classes.join(", ") || "empty" : interval(lower, upper)) + (isMixed ? ` at ${levelText(own)}` : "");
+    (classes ? classes.join(", ") || "empty" : interval(lower, upper, sides)) + (isMixed ? ` at ${levelText(own)}` : "");
+  const when = (field) => {
+    const isDaily = items.every((item) => !item[field] || moment(item[field]).endsWith(" 00:00"));
+    return (item) => item[field] && moment(item[field]).slice(0, isDaily ? 10 : undefined);
+  };
   const columns = [
-    ["Verdict", (item) => verdict(issued(item), item)],
-    ["Time", (item) => item.time && moment(item.time)],
-    ["Issued", (item) => moment(item.issued_at)],
+    ["Verdict", (item) => verdict(issued(item), item, waiting)],
+    ["Time", when("time")],
+    ["Issued", when("issued_at")],
     ["Id", (item) => item.id],
     ["Series", (item) => item.series],
     ["Horizon#", (item) => item.horizon],
     ["Model", (item) => item.model],
     ["Labels", (item) => pairs(item.labels)],
     ["Prediction#", (item) => (isClass ? null : amount(item.prediction, 5))],
-    ["Quantiles", (item) => item.quantiles?.map(({ level: own, value }) => `${levelText(own)} ${amount(value)}`).join(", ")],
+    ["Quantiles", (item) => item.quantiles?.map(({ level: own, value }) => `${levelText(own)}: ${amount(value)}`).join(" · ")],
     [
       isMixed ? (isClass ? "Set" : "Interval#") : `${levelText(level)} ${isClass ? "set" : "interval#"}`,
       (item) => given(issued(item)) + (item.provisional ? ", provisional" : ""),
@@ -151,9 +154,9 @@ function rows(items, level, kind) {
   );
 }
 
-function verdict({ covered, lower, classes }, { outcome, status, void: voided, outcome_void: outcomeVoided }) {
+function verdict({ covered, lower, classes }, { outcome, status, void: voided, outcome_void: outcomeVoided }, waiting) {
   if (voided || outcomeVoided) return h("span.badge", voided ? "void" : "outcome void");
-  if (covered == null) return badge("unsure", "pending");
+  if (covered == null) return badge("unsure", waiting);
   if (covered) return h("span.muted", status === "warming_up" ? "warming up" : "covered");
   return h(
     "span.badge.bad",

@@ -80,10 +80,10 @@ function standing({ alarms, judgement, source_down: isDown }) {
   const names = Object.keys(alarms);
   const isShown = !(label in alarms) && (tone === "warning" || !(names.length || isDown));
   const fired = names.length > 0 && `fired ${ago(alarms[label] ?? Math.min(...Object.values(alarms)))}`;
-  const why = shortfall(judgement) ?? (label in alarms && verdict.replace(/^but /, ""));
+  const why = shortfall(judgement) ?? (label in alarms && verdict);
   return h(
     "td",
-    { title: `${facts}: ${verdict}.` },
+    { title: `${facts} ${verdict}.` },
     h("div.row", isShown && badge(tone, label), names.map(alarmBadge), isDown && badge("warning", "source down")),
     [why, fired].filter(Boolean).map((text) => h("div.small.muted.why", text)),
   );

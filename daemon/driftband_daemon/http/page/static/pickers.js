@@ -132,7 +132,7 @@ function rangePicker(selection) {
   };
   return [
     choices("Range", [...presets(outline, tab), ["custom", "Custom"]], range, pick),
-    range === "custom" && [input(0), input(1), !tab && voidButton(selection, current)],
+    range === "custom" && [input(0), input(1), !tab && voidButton(selection, current, () => pick(null))],
   ];
 }
 

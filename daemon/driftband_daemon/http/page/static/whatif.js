@@ -94,7 +94,7 @@ export function whatIfTab() {
     fill(totals, comparison(found, widthName(kind, sides), picked));
     refill(adopt, adoption(stream, found, parent));
     if (!totals.isConnected) fill(results, drawn);
-    const near = { axis, kind, range: rangeOf(axis, tried.band.points.at) };
+    const near = { axis, kind, sides, range: rangeOf(axis, tried.band.points.at) };
     const all = { axis, kind, range: rangeOf(axis, tried.rolling.at, present.rolling.at) };
     const coverage = () => {
       const figure = coverageFigure(tried.rolling, all, tried.level, "trial", present.rolling.coverage);

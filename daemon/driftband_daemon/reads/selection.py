@@ -1,8 +1,8 @@
-"""Reads a history of any length for the page: exact counts along the axis or by group, and the rows worth drawing."""
+"""The rows that a query selects from a history of any length: their exact counts, and those worth drawing."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -10,23 +10,33 @@ import numpy as np
 from msgspec import structs
 from sqlalchemy import Connection, Select, bindparam, func, literal_column, select
 
-from driftband.analysis.charts import SLICES, Axis, ChartRows, extremes, fan_of
+from driftband.analysis.charts import SLICES, Axis, ChartRows, Counts, extremes, fan_of, unit_of
 from driftband.analysis.sampling_band import LATEST, Firing, Group, Unit, dispersion_of_rows
-from driftband.analysis.trend import Counts, unit_of
 from driftband.engine.arrays import Array, Flags, Floats, Integers, texts
 from driftband.engine.batch import Predictions, absent
 from driftband.model.fields import NO_HORIZON, NO_TIME
 from driftband.model.settings import StreamSettings
 from driftband.stream.stored import PENDING, Stored
-from driftband_daemon.ledger import block_counts, history, outcomes
+from driftband_daemon.ledger import (
+    alerts,
+    block_counts,
+    history,
+    job_state,
+    outcomes,
+    predictions,
+    stored_settings,
+    streams,
+)
+from driftband_daemon.ledger.alerts import Alert
 from driftband_daemon.ledger.coverage import Counting, Steps, Verdicts, group_of
 from driftband_daemon.ledger.history import Filter, Test, row
+from driftband_daemon.ledger.job_state import Summary
 from driftband_daemon.ledger.schema import BLOCK_BITS, blocks
 from driftband_daemon.ledger.stored_settings import SettingsVersions
 from driftband_daemon.ledger.streams import Head
-from driftband_daemon.reads import filters
-from driftband_daemon.reads.filters import FilterQuery
+from driftband_daemon.reads.filters import FilterQuery, to_filter
 
+Span = tuple[float, float]
 _PART = 20_000  # Rows in memory at a time.
 _SAMPLED_BLOCKS = 240
 _HASH_RANGE = 2**31 - 1
@@ -34,55 +44,116 @@ _HASH_RANGE = 2**31 - 1
 _HASH = row.number * literal_column("1327217885") % literal_column(str(_HASH_RANGE))
 
 
-class Extent(NamedTuple):
-    axis: Axis
-    span: tuple[float, float]
-
-
-def extent(connection: Connection, head: Head) -> Extent:
-    """Rows go by their number if they have no times: a whole batch shares its time of issue."""
-    ends = select(func.min(blocks.c.earliest), func.max(blocks.c.latest)).where(blocks.c.stream == head.stream)
-    earliest, latest = connection.execute(ends).one()
-    newest = select(row.time).where(row.stream == head.stream).order_by(row.number.desc()).limit(1)
-    if connection.scalar(newest) is not None and (earliest < latest or head.issued == 1):
-        return Extent("time", (earliest / 1000, latest / 1000))
-    return Extent("row", (0, max(head.issued - 1, 0)))
-
-
 @dataclass(frozen=True)
-class Selected:
+class Selection:
     """The rows that a filter selects, among those issued at its level."""
 
     connection: Connection
     head: Head
     editions: SettingsVersions
     wanted: Filter
-    axis: Axis
+    _extent: list[tuple[Axis, Span]] = field(default_factory=list, compare=False)  # Read once, and shared by `where`.
 
     @classmethod
-    def of(cls, connection: Connection, name: str, query: FilterQuery) -> "Selected":
-        head, editions, wanted = filters.select(connection, name, query)
-        return cls(connection, head, editions, wanted, extent(connection, head).axis)
+    def of(cls, connection: Connection, name: str, query: FilterQuery | None = None) -> "Selection":
+        head = streams.read(connection, name)
+        editions = stored_settings.versions(connection, head.stream)
+        return cls(
+            connection, head, editions, to_filter(query or FilterQuery(), editions, editions[head.edition].timezone)
+        )
+
+    @property
+    def extent(self) -> tuple[Axis, Span]:
+        """The whole stream's. Rows go by their number if they have no times: a batch shares its time of issue."""
+        if not self._extent:
+            stream, issued = self.head.stream, self.head.issued
+            ends = select(func.min(blocks.c.earliest), func.max(blocks.c.latest)).where(blocks.c.stream == stream)
+            earliest, latest = self.connection.execute(ends).one()
+            newest = select(row.time).where(row.stream == stream).order_by(row.number.desc()).limit(1)
+            is_timed = self.connection.scalar(newest) is not None and (earliest < latest or issued == 1)
+            self._extent.append(
+                ("time", (earliest / 1000, latest / 1000)) if is_timed else ("row", (0, max(issued - 1, 0)))
+            )
+        return self._extent[0]
+
+    @property
+    def axis(self) -> Axis:
+        return self.extent[0]
+
+    @property
+    def level(self) -> float:
+        """The filter's or, without one, the first in force."""
+        return self.wanted.level or self.settings.levels[0]
 
     @property
     def settings(self) -> StreamSettings:
         return self.editions[self.head.edition]
 
-    def at_level(self) -> "Selected":
-        """At the filter's level or, without one, at the first in force."""
-        return self.where(level=self.wanted.level or self.settings.levels[0])
+    def at_level(self) -> "Selection":
+        return self.where(level=self.level)
 
-    def where(self, **changes: Any) -> "Selected":
+    def whole(self) -> "Selection":
+        return replace(self, wanted=Filter())
+
+    def where(self, **changes: Any) -> "Selection":
         return replace(self, wanted=replace(self.wanted, **changes))
 
     def newest(self, most: int, *columns: Any) -> list[Any]:
         """These columns of the newest rows, newest first."""
         query = select(*columns).where(*self._tests())
-        return history.in_order(self.connection, self.head.stream, query, self.wanted, most, newest_first=True)
+        return history.in_order(
+            self.connection, self.head.stream, query, self.wanted, most, newest_first=True, plain=True
+        )
 
     def numbers(self, most: int) -> Integers:
         """Of the newest rows, in order of issue."""
         return np.array([number for (number,) in reversed(self.newest(most, row.number))], np.int64)
+
+    def latest(self, most: int) -> Stored:
+        return predictions.find(self.connection, self.head.stream, self.numbers(most))
+
+    def chart(self, stored: Stored | Integers) -> ChartRows:
+        """Of these predictions, or those with these numbers, that were issued at the level."""
+        stored = stored if isinstance(stored, Stored) else predictions.find(self.connection, self.head.stream, stored)
+        parts, at, values, fan = [], places(stored, self.axis), self.outcomes(stored), fan_of(self.settings.quantiles)
+        for rows, settings, issued in stored.by_edition(self.editions):
+            if self.level in settings.levels:
+                bit, settled, batch = (
+                    settings.levels.index(self.level),
+                    stored.missed[rows] != PENDING,
+                    stored.predictions[rows],
+                )
+                indexes = [settings.quantiles.index(own) if own in settings.quantiles else None for own in fan]
+                parts.append(ChartRows.of(at[rows], settled, batch, issued, bit, values[rows], settings.sides, indexes))
+        return ChartRows.concat(parts)
+
+    def outcomes(self, stored: Stored) -> Array:
+        found = outcomes.find(self.connection, self.head.stream, stored.predictions, self.head.kind)
+        values, found = (
+            absent("labels" if self.head.kind == "class" else "outcome", len(stored)),
+            found.only(found.void == 0),
+        )
+        values[found.rows] = found.outcome
+        return values
+
+    def first_from(self, column: Any, number: int) -> int | None:
+        """The column's value in the stream's prediction with this number or, if that is gone, in the next."""
+        query = select(column).where(row.stream == self.head.stream, row.number >= number).order_by(row.number)
+        value: int | None = self.connection.scalar(query.limit(1))
+        return value
+
+    def summary(self) -> Summary:
+        return job_state.read(self.connection, self.head.stream, "summary", Summary) or Summary()
+
+    def overdue(self) -> "Selection":
+        """Narrowed to the predictions that the status counts as overdue."""
+        late, wanted = self.summary().overdue, self.wanted
+        last = min(max(late.latest.values(), default=-1), self.head.issued if wanted.last is None else wanted.last)
+        return self.where(pending=True, latest=late.latest, first=max(wanted.first or 0, late.first), last=last)
+
+    def firing(self) -> list[Alert]:
+        """The alerts whose rows these can be among."""
+        return list(filter(self.concerns, alerts.firing(self.connection, self.head.stream)[self.head.stream]))
 
     def sample(self, share: float) -> Integers:
         """The numbers of about this share of the rows. In a long history they come from evenly spaced blocks."""
@@ -114,7 +185,7 @@ class Selected:
     def _matches(self, alert: Firing) -> list[bool]:
         """For each field that both the alert and the filter name, whether they agree."""
         named = {"model": alert.evidence.get("model"), alert.evidence.get("dimension"): alert.evidence.get("value")}
-        pairs = ((named.get(field), getattr(self.wanted, field)) for field in BandKey._fields)
+        pairs = ((named.get(name), getattr(self.wanted, name)) for name in BandKey._fields)
         return [theirs == str(ours) for theirs, ours in pairs if None not in (theirs, ours)]
 
     def misses(self, most: int, *columns: Any) -> tuple[Flags, list[Any]]:
@@ -146,8 +217,8 @@ class Selected:
             steps = self.where(single_steps=True)
             for value, count in _pending(steps.counting().by(by) if self.counts_runs() else verdicts):
                 found[value].pending += count
-            for part in filters.overdue_parts(self.connection, self.head, steps.wanted):
-                for value, count in _pending(steps.counting()._replace(wanted=part).by(by)):
+            for part in steps._overdue_parts():
+                for value, count in _pending(part.counting().by(by)):
                     found[value].overdue += count
         return {value: structs.replace(group, value=value) for value, group in found.items()}
 
@@ -157,7 +228,7 @@ class Selected:
     def unit(self) -> Unit:
         return unit_of(self.settings, self.wanted.counts_steps())
 
-    def count(self, span: tuple[float, float]) -> Counts:
+    def count(self, span: Span) -> Counts:
         """The verdicts in equal slices of the span."""
         steps, bits = self._steps(span), self._bits()
         rows, settled, missed = [0] * SLICES, [0] * SLICES, [0] * SLICES
@@ -171,7 +242,7 @@ class Selected:
         at = np.minimum((steps.start + (used + 0.5) * steps.length) / self._scale(), span[1])
         return Counts(at, np.array(settled)[used], np.array(missed)[used])
 
-    def furthest_misses(self, span: tuple[float, float]) -> Integers:
+    def furthest_misses(self, span: Span) -> Integers:
         """The numbers of the lowest and the highest miss in each slice of the span."""
         steps, bits = self._steps(span), self._bits()
         nodes, rest = self.counting().furthest_misses(steps)
@@ -192,10 +263,20 @@ class Selected:
     def counting(self) -> Counting:
         return Counting(self.connection, self.head, self.editions, self.wanted)
 
+    def _overdue_parts(self) -> list["Selection"]:
+        """Their pending rows are the overdue ones. The first is a plain range, which stored counts can answer."""
+        if not (figures := self.summary().overdue).outstanding:
+            return []
+        first, last = (late := self.overdue()).wanted.first or 0, late.wanted.last or 0
+        return [
+            self.where(first=first, last=min(last, figures.all_before - 1)),
+            late.where(first=max(first, figures.all_before)),
+        ]
+
     def _scale(self) -> int:
         return 1000 if self.axis == "time" else 1
 
-    def _steps(self, span: tuple[float, float]) -> Steps:
+    def _steps(self, span: Span) -> Steps:
         """A spare slice at each end takes what rounding puts outside the span."""
         start, stop = (round(end * self._scale()) for end in span)
         length = max(stop - start, 0) // (SLICES - 2) + 1
@@ -239,36 +320,8 @@ class BandKey(NamedTuple):
         return flags
 
 
-def first_from(rows: Selected, column: Any, number: int) -> int | None:
-    """The column's value in the prediction with this number or, if that is gone, in the next."""
-    query = select(column).where(row.stream == rows.head.stream, row.number >= number).order_by(row.number)
-    value: int | None = rows.connection.scalar(query.limit(1))
-    return value
-
-
-def outcomes_of(connection: Connection, head: Head, stored: Stored) -> Array:
-    found = outcomes.find(connection, head.stream, stored.predictions, head.kind)
-    values = absent("labels" if head.kind == "class" else "outcome", len(stored))
-    found = found.only(found.void == 0)
-    values[found.rows] = found.outcome
-    return values
-
-
 def places(stored: Stored, axis: Axis) -> Floats:
     return stored.predictions.axis_times() / 1000 if axis == "time" else stored.number.astype(np.float64)
-
-
-def as_issued(selected: Selected, stored: Stored) -> ChartRows:
-    """Of the rows that were issued at the selection's level."""
-    values, level = outcomes_of(selected.connection, selected.head, stored), selected.wanted.level
-    parts, at, fan = [], places(stored, selected.axis), fan_of(selected.settings.quantiles)
-    for rows, settings, issued in stored.by_edition(selected.editions):
-        if level in settings.levels:
-            bit, settled = settings.levels.index(level), stored.missed[rows] != PENDING
-            indexes = [settings.quantiles.index(own) if own in settings.quantiles else None for own in fan]
-            batch = stored.predictions[rows]
-            parts.append(ChartRows.of(at[rows], settled, batch, issued, bit, values[rows], settings.sides, indexes))
-    return ChartRows.concat(parts)
 
 
 def busiest(keys: Sequence[Sequence[Any]]) -> BandKey:
