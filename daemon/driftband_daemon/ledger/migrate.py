@@ -1,11 +1,5 @@
 """Brings a database to the schema of this version."""
 
-from functools import cache
-
-from alembic import command
-from alembic.config import Config
-from alembic.runtime.migration import MigrationContext
-from alembic.script import ScriptDirectory
 from sqlalchemy import Connection, LargeBinary, Text, inspect, text
 
 from driftband.model.errors import DriftbandError
@@ -18,7 +12,7 @@ _LOCK = int.from_bytes(b"driftban")
 
 
 def latest() -> str:
-    return str(_scripts().get_current_head())
+    return max(_known())
 
 
 def revision(database: Database) -> str | None:
@@ -56,9 +50,7 @@ def migrate(database: Database) -> str | None:
         if before is None and (taken := set(inspect(connection).get_table_names()) & set(schema.metadata.tables)):
             raise DriftbandError(f"{database} already has a table named {min(taken)}; give driftband its own database")
         if before != latest():
-            config = _config()
-            config.attributes.update(connection=connection, metadata=schema.metadata, version_table=VERSION_TABLE)
-            command.upgrade(config, "head")
+            _upgrade(connection)
             if not database.path:
                 _forbid_samples(connection)
         if not database.path:
@@ -67,8 +59,10 @@ def migrate(database: Database) -> str | None:
 
 
 def _revision(connection: Connection) -> str | None:
-    found = MigrationContext.configure(connection, opts={"version_table": VERSION_TABLE}).get_current_revision()
-    if found and found not in {script.revision for script in _scripts().walk_revisions()}:
+    if not inspect(connection).has_table(VERSION_TABLE):
+        return None
+    found: str | None = connection.scalar(text(f"SELECT version_num FROM {VERSION_TABLE}"))
+    if found and found not in _known():
         raise DriftbandError(f"the database is newer than this program (schema {found}); upgrade driftband")
     return found
 
@@ -98,12 +92,15 @@ def _distribute(connection: Connection) -> None:
             connection.execute(text(f"SELECT {call}"), {"name": table.name})
 
 
-def _config() -> Config:
-    config = Config()
-    config.set_main_option("script_location", str(MIGRATIONS_FOLDER).replace("%", "%%"))
-    return config
+def _known() -> list[str]:
+    """Each migration's file starts with its revision."""
+    return [path.name[:4] for path in (MIGRATIONS_FOLDER / "versions").glob("[0-9]*.py")]
 
 
-@cache
-def _scripts() -> ScriptDirectory:
-    return ScriptDirectory.from_config(_config())
+def _upgrade(connection: Connection) -> None:
+    from alembic import command, config  # Only here, since it would add a fifth to the start of every job.
+
+    options = config.Config(attributes={"connection": connection, "metadata": schema.metadata})
+    options.attributes["version_table"] = VERSION_TABLE
+    options.set_main_option("script_location", str(MIGRATIONS_FOLDER).replace("%", "%%"))
+    command.upgrade(options, "head")

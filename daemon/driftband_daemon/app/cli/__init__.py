@@ -1,6 +1,7 @@
 """The `driftband` command. Each command imports what it needs when it runs, so that all of them start quickly."""
 
 import gc
+import os
 import sys
 from typing import Annotated
 
@@ -58,6 +59,8 @@ def _options(
 def main() -> None:
     # uv installs no bytecode. With PYTHONDONTWRITEBYTECODE set, every start would spend seconds on numba's source.
     sys.dont_write_bytecode = False
+    gc.set_threshold(200_000)  # Loading numba makes many objects, and none is garbage.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Each of its threads spins as numpy loads, and none is needed.
     try:
         app()
     except DriftbandError as error:

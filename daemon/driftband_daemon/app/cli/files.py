@@ -1,6 +1,5 @@
 """Commands that read a file of predictions."""
 
-import gc
 import os
 from dataclasses import asdict, dataclass
 from itertools import product
@@ -109,8 +108,6 @@ def backtest(
     as_json: Json = False,
 ) -> None:
     """Replay a file without a database and print a summary."""
-    gc.set_threshold(200_000)  # Loading numba makes many objects, and none is garbage.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Each of its threads spins as numpy loads, and none is needed.
     from driftband.analysis.simulation import simulate_runs, with_joint, with_total
     from driftband.analysis.summary import summarize
     from driftband.model.config import load, stream_settings

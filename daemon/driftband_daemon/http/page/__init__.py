@@ -8,7 +8,6 @@ from functools import cache
 from importlib.resources import files
 from typing import NamedTuple
 
-from markdown_it import MarkdownIt
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
@@ -94,6 +93,8 @@ def _load(name: str, asks_for_token: bool) -> _Asset:
 
 def _render_runbook() -> bytes:
     """The alerting manual as a page, so that an alert can link to its section."""
+    from markdown_it import MarkdownIt  # Slow to import, and a job has no page.
+
     # The other pages of the manual are not served, so links to them become plain text.
     text = re.sub(r"\[([^]]+)\]\((?!#|https?:)[^)]+\)", r"\1", RUNBOOK_FILE.read_text(encoding="utf-8"))
     markdown = MarkdownIt("js-default")
