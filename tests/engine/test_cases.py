@@ -8,7 +8,7 @@ import pytest
 from scipy.stats import beta
 
 from driftband.engine.arrays import texts
-from driftband.engine.feedback import CONTROLS, LAG
+from driftband.engine.methods.aci import CONTROLS, LAG
 from driftband.engine.ranks import rank, weighted_rank
 from driftband.model.config import stream_settings
 from driftband.model.errors import InputError, SettingsError

@@ -15,9 +15,8 @@ from driftband.analysis.charts import Axis, Band, ChartRows, band
 from driftband.analysis.sampling_band import Unit
 from driftband.engine import scores
 from driftband.engine.arrays import Array, Flags, Integers
-from driftband.engine.batch import Predictions, absent
+from driftband.engine.batch import Predictions, absent, interleave, settled_rows
 from driftband.engine.calibrator import Calibrator
-from driftband.engine.events import interleave, settled_rows
 from driftband.engine.issued import COVERED
 from driftband.engine.ranks import rank, tail_level
 from driftband.model import limits

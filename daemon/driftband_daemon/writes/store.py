@@ -5,8 +5,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from driftband.engine.arrays import Array, Flags, Integers
-from driftband.engine.batch import Outcomes, Predictions
-from driftband.engine.events import interleave, settled_rows
+from driftband.engine.batch import Outcomes, Predictions, interleave, settled_rows
 from driftband.model.settings import Span
 from driftband.model.voids import Bounds, Void
 from driftband.stream import totals

@@ -12,9 +12,8 @@ from numpy.typing import NDArray
 from driftband.engine.alarms.overdue import Pending
 from driftband.engine.alarms.signals import Change, Settled
 from driftband.engine.arrays import Flags, Floats, Integers
-from driftband.engine.batch import Predictions
+from driftband.engine.batch import Predictions, interleave, rows_of, settled_rows
 from driftband.engine.calibrator import Tickets
-from driftband.engine.events import interleave, rows_of, settled_rows
 from driftband.engine.issued import UNJUDGED, Intervals, Issued, Verdicts, blank, fill
 from driftband.model.config import with_values
 from driftband.model.errors import SettingsError

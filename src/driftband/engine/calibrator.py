@@ -6,9 +6,8 @@ from typing import Any, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from driftband.engine import events as order
 from driftband.engine.arrays import Array, Integers, plain
-from driftband.engine.batch import DTYPES, PredictionRow, Predictions, absent
+from driftband.engine.batch import DTYPES, PredictionRow, Predictions, absent, issuing, rows_of, settling
 from driftband.engine.issued import Intervals, Issued, Sets, pack_status
 from driftband.engine.methods import IssuedRow, find
 from driftband.engine.state import Page, State
@@ -55,12 +54,12 @@ class Calibrator:
         """Intervals or sets, and the tickets to learn from later. The state stays as it was."""
         rows = len(predictions)
         tickets = self.blank_tickets(rows)
-        return self.replay(predictions, self.no_outcomes(rows), order.issuing(rows), tickets), tickets
+        return self.replay(predictions, self.no_outcomes(rows), issuing(rows), tickets), tickets
 
     def learn(self, predictions: Predictions, tickets: Tickets, outcomes: Array) -> None:
         """Take in one outcome for each prediction, in the order given."""
         run = self.replay if self._stage else self._by_method
-        run(predictions, outcomes, order.settling(len(predictions)), plain(tickets))
+        run(predictions, outcomes, settling(len(predictions)), plain(tickets))
 
     def issue_one(self, row: PredictionRow) -> IssuedRow:
         """`issue` for one row that the stream can take, as plain values. Buffers are reused, so threads take turns."""
@@ -135,7 +134,7 @@ class Calibrator:
     def _usable(self, predictions: Predictions, events: Integers) -> Integers:
         """Rows from before a change of settings may lack a field that the method needs, and are passed over."""
         for field in self.method.needs:
-            events = events[~np.isnan(getattr(predictions, field))[order.rows_of(events)]]
+            events = events[~np.isnan(getattr(predictions, field))[rows_of(events)]]
         return events
 
     def _finished(self, issued: Issued, predictions: Predictions) -> Issued:

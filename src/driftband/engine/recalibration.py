@@ -20,9 +20,8 @@ from typing import Any, cast
 import numpy as np
 
 from driftband.engine.arrays import Array, Floats, Integers
-from driftband.engine.batch import PredictionRow, Predictions
+from driftband.engine.batch import PredictionRow, Predictions, settled_rows
 from driftband.engine.compiled import jit, kernel, unchecked
-from driftband.engine.events import settled_rows
 from driftband.engine.state import ByClass, State
 
 _SPANS = (4.0, 32.0, 256.0)  # Outcomes.

@@ -8,13 +8,12 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 
-from driftband.engine import events as order
 from driftband.engine.alarms.overdue import Overdue, Pending
 from driftband.engine.alarms.signals import Change, Observed, Settled, mark
 from driftband.engine.alarms.watch import Watch
 from driftband.engine.answers.quantile_tally import QuantileTally
 from driftband.engine.arrays import Array, Flags, Integers, factorize, members
-from driftband.engine.batch import Predictions
+from driftband.engine.batch import Predictions, issuing, localise, rows_of
 from driftband.engine.calibrator import Calibrator, Tickets
 from driftband.engine.class_tally import ClassTally
 from driftband.engine.compiled import kernel
@@ -121,7 +120,7 @@ class Engine:
     def issue(self, predictions: Predictions) -> tuple[Issued, Tickets]:
         rows = len(predictions)
         tickets = self.calibrator.blank_tickets(rows)
-        return self.replay(predictions, self.calibrator.no_outcomes(rows), order.issuing(rows), tickets), tickets
+        return self.replay(predictions, self.calibrator.no_outcomes(rows), issuing(rows), tickets), tickets
 
     def include(self, predictions: Predictions) -> None:
         """Make room for these rows' models, before two threads work on them."""
@@ -163,12 +162,12 @@ class Engine:
             codes[rows] = code
         issued = self.calibrator.replay(predictions, outcomes, events[:0], tickets)  # Blank.
         while len(events):
-            owners, total = codes[order.rows_of(events)], self._total_learned()
+            owners, total = codes[rows_of(events)], self._total_learned()
             stop = self._next_borrowing(models, owners, events < 0)
             counts = total + np.cumsum(events[:stop] < 0)
             for code in np.unique(owners[:stop]).tolist():
                 own = np.flatnonzero(owners[:stop] == code)
-                touched, local = order.localise(events[own])
+                touched, local = localise(events[own])
                 held = tickets[touched]
                 part = models[code].calibrator.replay(predictions[touched], outcomes[touched], local, held)
                 tickets[touched], new = held, local[local >= 0]

@@ -10,9 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from driftband.engine.arrays import Array, Integers, locate
-from driftband.engine.batch import Predictions
+from driftband.engine.batch import Predictions, interleave
 from driftband.engine.calibrator import Tickets
-from driftband.engine.events import interleave
 from driftband.engine.issued import Issued
 from driftband.stream.engine import Engine
 from driftband.stream.store import Lookup

@@ -8,8 +8,7 @@ import numpy as np
 import polars as pl
 
 from driftband.engine.arrays import Array, Flags, Integers, Rows
-from driftband.engine.batch import Predictions
-from driftband.engine.events import interleave
+from driftband.engine.batch import Predictions, interleave
 from driftband.model.errors import InputError
 from driftband.model.fields import KEY, NO_TIME
 from driftband.tables.cells import side_by_side

@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from driftband.engine.arrays import Integers
-from driftband.engine.events import rows_of
+from driftband.engine.batch import rows_of
 from driftband.model.fields import NO_TIME, TIMES
 from driftband.model.settings import SourceSettings, seconds
 from driftband.model.times import SECOND, parse_time

@@ -10,9 +10,8 @@ import numpy as np
 
 from driftband.engine.answers.open_runs import OpenRuns, steps_in
 from driftband.engine.arrays import Array, Floats, Integers
-from driftband.engine.batch import Predictions
+from driftband.engine.batch import Predictions, rows_of
 from driftband.engine.compiled import kernel
-from driftband.engine.events import rows_of
 from driftband.engine.issued import Intervals
 from driftband.engine.methods.auto.online import CUT, HUGE, TINY
 from driftband.engine.methods.auto.quantiles import GAIN, GAIN_DELAY

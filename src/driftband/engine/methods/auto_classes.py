@@ -17,12 +17,11 @@ import numpy as np
 
 from driftband.engine import scores, windows
 from driftband.engine.arrays import Array, Flags, Floats, Integers
-from driftband.engine.batch import PredictionRow, Predictions
+from driftband.engine.batch import PredictionRow, Predictions, settled_rows
 from driftband.engine.compiled import jit, kernel, unchecked
-from driftband.engine.events import settled_rows
-from driftband.engine.feedback import CONTROLS, ISSUED_COUNT, JUDGED
 from driftband.engine.issued import Issued, Sets, class_codes, fill, true_classes
 from driftband.engine.methods import IssuedRow, Method, aci
+from driftband.engine.methods.aci import CONTROLS, ISSUED_COUNT, JUDGED
 from driftband.engine.new_classes import NewClasses
 from driftband.engine.ranks import scores_needed
 from driftband.engine.recalibration import TICKET, Recalibration

@@ -5,17 +5,18 @@ their weighted mean alpha, which is the paper's variant without a random draw. O
 is close to the best expert's. With the paper's constant rates, used here, long-run coverage is near the level but is
 not proved to equal it.
 
-That is for outcomes that arrive before the next prediction. Late ones take smaller steps: see `feedback`.
+That is for outcomes that arrive before the next prediction. Late ones take smaller steps: see `aci`.
 """
 
 import math
 
 import numpy as np
 
-from driftband.engine import feedback, windows
+from driftband.engine import windows
 from driftband.engine.arrays import Floats
 from driftband.engine.compiled import jit, kernel
-from driftband.engine.feedback import CONTROLS, ISSUED_COUNT, JUDGED
+from driftband.engine.methods import aci
+from driftband.engine.methods.aci import CONTROLS, ISSUED_COUNT, JUDGED
 from driftband.engine.methods.thresholds import ThresholdMethod, Work
 from driftband.engine.ranks import rank
 from driftband.engine.windows import COUNT, SORTED, Windows
@@ -52,7 +53,7 @@ def _learn(controls: Floats, ticket: Floats, level: float, score: float, beta: f
         controls[EXPERTS + expert] = weight
         total += weight
         missed, gamma = score > ticket[EXPERTS + expert], _SMALLEST_GAMMA * (1 << expert)
-        controls[expert] = feedback.stepped(controls[expert], level, missed, gamma, lag)
+        controls[expert] = aci.stepped(controls[expert], level, missed, gamma, lag)
     for expert in range(EXPERTS):
         controls[EXPERTS + expert] = (1 - _MIXING) * (controls[EXPERTS + expert] / total - 1 / EXPERTS)
 
@@ -75,12 +76,12 @@ def _track(work: Work, kept: Windows) -> None:
                 mean = 0.0
                 for expert in range(EXPERTS):
                     shift = tickets[row, ticket + expert] = records[slot, controls + expert]
-                    tickets[row, ticket + EXPERTS + expert] = feedback.quantile(kept, slot, level, shift)
+                    tickets[row, ticket + EXPERTS + expert] = aci.quantile(kept, slot, level, shift)
                     mean += (records[slot, controls + EXPERTS + expert] + 1 / EXPERTS) * shift
-                threshold = feedback.quantile(kept, slot, level, mean)
-                thresholds[row, index] = feedback.tightest(kept, slot) if threshold == -np.inf else threshold
+                threshold = aci.quantile(kept, slot, level, mean)
+                thresholds[row, index] = aci.tightest(kept, slot) if threshold == -np.inf else threshold
         else:
-            lag, score = feedback.update_lag(records, slot, tickets[row]), scores[row]
+            lag, score = aci.update_lag(records, slot, tickets[row]), scores[row]
             beta = 1 - windows.below(kept.arena, windows.column(kept, slot, SORTED), size, score, False) / (size + 1)
             for index, level in enumerate(levels):
                 controls, ticket = CONTROLS + _FIELDS * index, JUDGED + _FIELDS * index

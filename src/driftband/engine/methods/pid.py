@@ -8,7 +8,7 @@ The threshold is the sum of three terms, where B is the range of the scores in t
 - D, the forecast of the score, which the paper leaves to the user, is the window's conformal quantile.
 
 On any sequence of bounded scores, the integrator brings the miss rate to alpha in the long run. That is for outcomes
-that arrive before the next prediction. Late ones take smaller steps: see `feedback`.
+that arrive before the next prediction. Late ones take smaller steps: see `aci`.
 
 One departure: P is kept within 2B, or a single gross error would leave it far out for good.
 """
@@ -17,10 +17,11 @@ import math
 
 import numpy as np
 
-from driftband.engine import feedback, windows
+from driftband.engine import windows
 from driftband.engine.arrays import Floats
 from driftband.engine.compiled import jit, kernel
-from driftband.engine.feedback import CONTROLS, ISSUED_COUNT, JUDGED
+from driftband.engine.methods import aci
+from driftband.engine.methods.aci import CONTROLS, ISSUED_COUNT, JUDGED
 from driftband.engine.methods.thresholds import ThresholdMethod, Work
 from driftband.engine.ranks import rank
 from driftband.engine.scores import LARGEST
@@ -69,9 +70,9 @@ def _track(work: Work, kept: Windows) -> None:
                     threshold += records[slot, at + _TRACKED]
                     threshold += windows.ranked(kept, slot, place)
                 tickets[row, JUDGED + index] = threshold
-                thresholds[row, index] = feedback.tightest(kept, slot) if threshold == -np.inf else threshold
+                thresholds[row, index] = aci.tightest(kept, slot) if threshold == -np.inf else threshold
         else:
-            share = feedback.damping(_RATE, feedback.update_lag(records, slot, tickets[row]))
+            share = aci.damping(_RATE, aci.update_lag(records, slot, tickets[row]))
             for index, level in enumerate(levels):
                 at, threshold = CONTROLS + _FIELDS * index, tickets[row, JUDGED + index]
                 if not math.isnan(threshold):

@@ -8,8 +8,7 @@ import numpy as np
 
 from driftband.engine import scores, windows
 from driftband.engine.arrays import Array, Flags, Floats, Integers
-from driftband.engine.batch import PredictionRow, Predictions
-from driftband.engine.events import interleave, localise, rows_of, settled_rows
+from driftband.engine.batch import PredictionRow, Predictions, interleave, localise, rows_of, settled_rows
 from driftband.engine.issued import PROVISIONAL, Intervals, Issued, Sets, class_codes, fill, true_classes
 from driftband.engine.methods import IssuedRow, Method, RowEntry
 from driftband.engine.ranks import rank, scores_needed, tail_level

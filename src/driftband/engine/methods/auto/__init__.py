@@ -14,9 +14,8 @@ from typing import Any, Self
 import numpy as np
 
 from driftband.engine.arrays import Array, Floats, Integers, texts
-from driftband.engine.batch import PredictionRow, Predictions
+from driftband.engine.batch import PredictionRow, Predictions, issuing, settled_rows, settling
 from driftband.engine.compiled import unchecked
-from driftband.engine.events import issuing, settled_rows, settling
 from driftband.engine.issued import Intervals, Issued, fill, pack_status
 from driftband.engine.methods import IssuedRow, Method
 from driftband.engine.methods.auto import effects, forecast, lump, records, replay, seasons
