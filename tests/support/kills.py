@@ -274,7 +274,7 @@ def verify(service, stream, load):
     with service.database.read() as connection:
         head = streams.read(connection, stream)
         learned = settlements.read(connection, head, 0, head.settled).numbers
-        live = history.page(connection, head.stream, {}, history.Filter(), head.issued).number.tolist()
+        live = history.Rows(connection, head, {}, history.Filter()).page_numbers(head.issued).tolist()
     items, learned = [item for item in items if "void" not in item], learned[learned >= 0]
     known = [number for number, item in zip(live, items, strict=True) if item["outcome"] is not None]
     assert np.sort(learned).tolist() == known

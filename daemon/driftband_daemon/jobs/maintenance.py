@@ -12,17 +12,8 @@ from driftband.engine.alarms.signals import Change
 from driftband.model.settings import Settings, seconds
 from driftband.model.times import SECOND
 from driftband_daemon.base.tasks import Task
-from driftband_daemon.ledger import (
-    alerts,
-    block_counts,
-    history,
-    job_state,
-    predictions,
-    schema,
-    stored_settings,
-    streams,
-)
-from driftband_daemon.ledger.history import Filter
+from driftband_daemon.ledger import alerts, block_counts, job_state, predictions, schema, stored_settings, streams
+from driftband_daemon.ledger.history import Filter, Rows
 from driftband_daemon.ledger.schema import heads, replays
 from driftband_daemon.ledger.store import SqlStore
 from driftband_daemon.reads.status import Findings
@@ -83,7 +74,7 @@ def search_segments(writer: Writer, name: str) -> None:
         if head.generation == last.generation and head.settled - last.settled <= min(last.settled, SEGMENT_ROWS) // 20:
             return
         every = stored_settings.versions(connection, head.stream)
-        latest = history.numbers(connection, head.stream, every, Filter(counted=True), SEGMENT_ROWS, newest_first=True)
+        latest = Rows(connection, head, every, Filter(counted=True)).page_numbers(SEGMENT_ROWS, newest_first=True)
         stored = predictions.find(connection, head.stream, latest)
         # A run with a joint band counts as one row, which is its last step.
         verdicts = predictions.select(connection, head.stream, latest, "number", "coalesce(run_missed, missed)")

@@ -140,7 +140,7 @@ def _plan(key: str, mark: str | None, stream: StreamTransaction) -> tuple[Positi
     connection, head = stream.connection, stream.head
     noted = job_state.read(connection, stream.id, key, list[Position]) or []
     if (start := next((position for position in noted if position.mark == mark), None)) is None:
-        first = history.numbers(connection, stream.id, {}, history.Filter(void=None, seeds=True), 1)
+        first = stream.rows(history.Filter(void=None, seeds=True)).page_numbers(1)
         start = Position(int(first[0]) if len(first) else head.issued, head.settled, head.journal)
     elif (start.issued, start.settled, start.journal) == (head.issued, head.settled, head.journal):
         return start, start, False

@@ -5,19 +5,18 @@ from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import msgspec
-from sqlalchemy import BigInteger, ColumnElement, Connection, func, literal_column, select
+from sqlalchemy import BigInteger, ColumnElement, func, literal_column, select
 
 from driftband.model.errors import LimitError
 from driftband.model.fields import NO_HORIZON
-from driftband_daemon.ledger import block_counts, history, names
+from driftband_daemon.ledger import block_counts, names
 from driftband_daemon.ledger.block_counts import MISSES, PARTS, Counted, Entry, Node, columns_of
-from driftband_daemon.ledger.history import CLASS, PLACED, Filter, Test, row
+from driftband_daemon.ledger.history import CLASS, PLACED, Filter, Rows, Test, row
 from driftband_daemon.ledger.schema import BLOCK_BITS
 from driftband_daemon.ledger.stored_settings import SettingsVersions
-from driftband_daemon.ledger.streams import Head
 
 Group = str | int | None
-Verdicts = Counter[tuple[Any, int, int | None]]  # By group, edition and `history.counted_verdict`.
+Verdicts = Counter[tuple[Any, int, int | None]]  # By group, edition and `Rows.counted_verdict`.
 MOST_COUNTS = 500_000  # Of distinct groups and verdicts.
 _MANY_SERIES = 500
 _SLICES_IN_BLOCK, _SLICES_IN_NODE = 6, 3  # How many of a chart's slices may be drawn as one.
@@ -55,16 +54,11 @@ class Steps(NamedTuple):
 
 class Found(NamedTuple):
     nodes: list[tuple[Node, Counted, list[Entry]]]  # With the entries that pass the filter.
-    rest: Iterable[list[Test]]  # As `history.spans`, for the rows that those leave.
+    rest: Iterable[list[Test]]  # As `Rows.spans`, for the rows that those leave.
 
 
-class Counting(NamedTuple):
-    """The rows of a stream that a filter selects."""
-
-    connection: Connection
-    head: Head
-    editions: SettingsVersions
-    wanted: Filter
+class Counting(Rows):
+    """Rows, with the counts of their verdicts."""
 
     def along(self, steps: Steps) -> Verdicts:
         """Grouped by the index of the step."""
@@ -98,7 +92,7 @@ class Counting(NamedTuple):
             regrouped[group_of(name, value), edition, missed] += count
         return regrouped
 
-    def furthest_misses(self, steps: Steps) -> Found:
+    def counted_misses(self, steps: Steps) -> Found:
         """Entries of the part `MISSES`, from nodes that each lie within a few steps."""
         usable = self._filtered() <= set(columns_of(MISSES))
         return self._find(MISSES if usable else None, lambda *node: steps.index_of(*node) is not None)
@@ -117,7 +111,7 @@ class Counting(NamedTuple):
         """The highest nodes that lie within the filter's ranges, have the part, and fit."""
         connection, stream, wanted = self.connection, self.head.stream, self.wanted
         if part is None:
-            return Found([], history.spans(connection, stream, wanted))
+            return Found([], self.spans())
         first, last = wanted.first or 0, self.head.issued if wanted.last is None else wanted.last
         start, stop = -(2**63) if wanted.start is None else wanted.start, 2**63 if wanted.stop is None else wanted.stop
         nodes, uncounted = block_counts.roots(self.head), [self.head.issued >> BLOCK_BITS]
@@ -138,8 +132,8 @@ class Counting(NamedTuple):
             uncounted += [node.position for node in split if not node.tier]
             nodes = [child for node in split for child in node.children()]
         if (wanted.start, wanted.stop) != (None, None):
-            uncounted = list(set(uncounted) & set(connection.scalars(history.candidate_blocks(stream, wanted))))
-        return Found(found, history.spans_of(sorted(uncounted), wanted))
+            uncounted = list(set(uncounted) & set(connection.scalars(self.candidate_blocks())))
+        return Found(found, self.spans_of(sorted(uncounted)))
 
     def _is_one_of_many_series(self) -> bool:
         """Then a block has so few of its rows that the index gives them sooner than the block's node gives counts."""
@@ -155,20 +149,19 @@ class Counting(NamedTuple):
                     entries = [entry for entry in entries if _labels(entry[place]).get(name, "") == text]
             elif value is not None:
                 entries = [entry for entry in entries if entry[place] == value]
-        if part != MISSES and (joint := history.counted_by_run(self.editions, self.wanted)):
+        if part != MISSES and (joint := self.counted_by_run()):
             entries = [(*entry[:-2], entry[-4], entry[-1]) if entry[-3] in joint else entry for entry in entries]
         return entries
 
     def _add_rows(self, verdicts: Verdicts, rest: Iterable[list[Test]], key: ColumnElement[Any]) -> Verdicts:
-        connection, wanted = self.connection, self.wanted
-        rows = select(key.label("own"), row.edition, history.counted_verdict(self.editions, wanted).label("missed"))
-        rows = rows.where(*history.tests(connection, self.head.stream, self.editions, wanted))
+        rows = select(key.label("own"), row.edition, self.counted_verdict().label("missed"))
+        rows = rows.where(*self.tests())
         # Without a limit, SQLite would drop the order, and with it the choice of index.
-        rows = rows.order_by(*history.index_order(wanted)).limit(self.head.issued)
+        rows = rows.order_by(*self.index_order()).limit(self.head.issued)
         for span in rest:
             keys = rows.where(*span).subquery().c
             query = select(keys.own, keys.edition, keys.missed, func.count()).group_by(*keys).limit(MOST_COUNTS + 1)
-            for value, edition, missed, count in connection.execute(query).all():
+            for value, edition, missed, count in self.connection.execute(query).all():
                 verdicts[value, edition, missed] += count
             _refuse_too_many(verdicts)
         return _refuse_too_many(verdicts)

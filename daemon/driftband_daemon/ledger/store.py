@@ -23,6 +23,7 @@ from driftband_daemon.ledger import (
     tickets,
 )
 from driftband_daemon.ledger.checkpoints import Replay
+from driftband_daemon.ledger.history import Filter, Rows
 from driftband_daemon.ledger.stored_settings import SettingsVersions
 from driftband_daemon.ledger.streams import Head
 
@@ -43,6 +44,9 @@ class SqlStore:
 
     def replay(self, role: Literal["next", "cut"]) -> Replay | None:
         return checkpoints.read(self.connection, self.id, role)
+
+    def rows(self, wanted: Filter) -> Rows:
+        return Rows(self.connection, self.head, self.editions(), wanted)
 
     def by_key(self, batch: Predictions) -> tuple[Integers, Stored | None]:
         keys = {"horizon": batch.horizon, "model": batch.model, "stated_at": predictions.stated_at(batch.issued_at)}

@@ -51,7 +51,7 @@ def read(database: Database, name: str, query: CoverageQuery) -> CoverageItems:
     step = _step(query.step) if query.step else None
     with database.read() as connection:
         rows = Selection.of(connection, name, query).where(single_steps=query.by == "horizon")
-        verdicts = rows.counting().along(Steps(0, step)) if step else rows.counting().by(query.by)
+        verdicts = rows.along(Steps(0, step)) if step else rows.by(query.by)
     items = [
         _item(count, query, step)
         for count in by_level(verdicts, rows.editions)

@@ -2,7 +2,6 @@
 
 import io
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from typing import Annotated, Literal
 
 import msgspec
@@ -118,7 +117,7 @@ def _page(
     stream, step = rows.head.stream, -1 if query.order == "newest" else 1
     searched = max(limit, _SEARCHED) if query.where else limit
     if among is None:
-        numbers = history.numbers(rows.connection, stream, rows.editions, rows.wanted, searched + 1, after, step < 0)
+        numbers = rows.page_numbers(searched + 1, after, step < 0)
     else:
         numbers = (among if after is None else among[step * among > step * after])[::step][: searched + 1]
     last = int(numbers[searched - 1]) if len(numbers) > searched else None
@@ -133,18 +132,15 @@ def _latest(selected: Selection, query: HistoryQuery) -> Integers | None:
     """The numbers of the latest runs' rows. It reads back until it has passed every series' and model's last run."""
     if not query.latest:
         return None
-    connection, head, editions, wanted = selected.connection, selected.head, selected.editions, selected.wanted
     if query.cursor and query.order == "oldest":  # Whether a row is of the last run depends only on later rows.
-        wanted = replace(wanted, first=max(int(query.cursor) + 1, wanted.first or 0))
-    counts = job_state.read(connection, head.stream, "names", dict[str, int]) or {}
-    pairs = np.prod([counts.get(field, 1) for field in ("series", "model") if getattr(wanted, field) is None])
+        selected = selected.where(first=max(int(query.cursor) + 1, selected.wanted.first or 0))
+    counts = job_state.read(selected.connection, selected.head.stream, "names", dict[str, int]) or {}
+    pairs = np.prod([counts.get(field, 1) for field in ("series", "model") if getattr(selected.wanted, field) is None])
     fields = ("number", "series", "model", "issued_at")
-    rows = select(*(history.row[name] for name in fields)).where(
-        *history.tests(connection, head.stream, editions, wanted)
-    )
+    rows = select(*(history.row[name] for name in fields)).where(*selected.tests())
     found, after, size = list[int](), None, DEFAULT_LIMIT
     last_runs: dict[tuple[str, str], int] = {}
-    while page := history.in_order(connection, head.stream, rows, wanted, size, after, newest_first=True, plain=True):
+    while page := selected.in_order(rows, size, after, newest_first=True):
         latest = [number for number, series, model, run in page if last_runs.setdefault((series, model), run) == run]
         if not latest and len(last_runs) >= pairs:
             break
@@ -192,8 +188,8 @@ def read_chances(database: Database, name: str, query: ExceedanceQuery) -> Chanc
         rows = Selection.of(connection, name, query)
         # So that no settled history is read: a pending prediction has a ticket, or is too recent for one.
         oldest = int(tickets.holders(connection, rows.head).min(initial=rows.head.ticketed))
-        wanted = replace(rows.wanted, pending=True, first=max(oldest, rows.wanted.first or 0))
+        pending = rows.where(pending=True, first=max(oldest, rows.wanted.first or 0))
         after = int(query.cursor) if query.cursor else None
-        stored = history.page(connection, rows.head.stream, rows.editions, wanted, query.limit + 1, after)
+        stored = pending.page(query.limit + 1, after)
     cursor = str(stored.number[query.limit - 1]) if len(stored) > query.limit else None
     return Chances(chances(stored[: query.limit], rows.editions, rows.settings, query.value), cursor)

@@ -13,9 +13,9 @@ from driftband.engine.answers.quantile_tally import QuantileCalibration
 from driftband.model.alarms import ACCEPTABLE, ALARMS
 from driftband.model.fields import NO_HORIZON
 from driftband.stream.tally import mean
-from driftband_daemon.ledger import history, journal, names, stored_settings, streams
+from driftband_daemon.ledger import journal, names, stored_settings, streams
 from driftband_daemon.ledger.database import Database
-from driftband_daemon.ledger.history import PLACED, Filter, row
+from driftband_daemon.ledger.history import PLACED, row
 from driftband_daemon.notify.notifications import Episode, episode
 from driftband_daemon.reads import items, judgement, status
 from driftband_daemon.reads.filters import FilterQuery, Query
@@ -85,7 +85,7 @@ def read(database: Database, name: str, query: FilterQuery) -> Outline:
         rows, head, settings = picked.whole(), picked.head, picked.settings
         firing, levels, (axis, span) = picked.firing(), _levels(picked, current), rows.extent
         places, own = _settled_places(rows), _settled_places(picked) if picked != rows else []
-        newest = history.page(connection, head.stream, {}, Filter(seeds=True), 1, newest_first=True)
+        newest = rows.where(seeds=True).page(1, newest_first=True)
         horizons = {int(group.value) for group in current.groups if group.by == "horizon"}
         horizons |= {horizon for (horizon,) in rows.newest(_LATEST, row.horizon)}
         return Outline(

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from msgspec import structs
-from sqlalchemy import Connection, Select, bindparam, func, literal_column, select
+from sqlalchemy import Connection, bindparam, func, literal_column, select
 
 from driftband.analysis.charts import SLICES, Axis, ChartRows, Counts, extremes, fan_of, unit_of
 from driftband.analysis.sampling_band import LATEST, Firing, Group, Unit, dispersion_of_rows
@@ -32,8 +32,6 @@ from driftband_daemon.ledger.coverage import Counting, Steps, Verdicts, group_of
 from driftband_daemon.ledger.history import Filter, Test, row
 from driftband_daemon.ledger.job_state import Summary
 from driftband_daemon.ledger.schema import BLOCK_BITS, blocks
-from driftband_daemon.ledger.stored_settings import SettingsVersions
-from driftband_daemon.ledger.streams import Head
 from driftband_daemon.reads.filters import FilterQuery, to_filter
 
 Span = tuple[float, float]
@@ -45,13 +43,9 @@ _HASH = row.number * literal_column("1327217885") % literal_column(str(_HASH_RAN
 
 
 @dataclass(frozen=True)
-class Selection:
+class Selection(Counting):
     """The rows that a filter selects, among those issued at its level."""
 
-    connection: Connection
-    head: Head
-    editions: SettingsVersions
-    wanted: Filter
     _extent: list[tuple[Axis, Span]] = field(default_factory=list, compare=False)  # Read once, and shared by `where`.
 
     @classmethod
@@ -95,15 +89,9 @@ class Selection:
     def whole(self) -> "Selection":
         return replace(self, wanted=Filter())
 
-    def where(self, **changes: Any) -> "Selection":
-        return replace(self, wanted=replace(self.wanted, **changes))
-
     def newest(self, most: int, *columns: Any) -> list[Any]:
         """These columns of the newest rows, newest first."""
-        query = select(*columns).where(*self._tests())
-        return history.in_order(
-            self.connection, self.head.stream, query, self.wanted, most, newest_first=True, plain=True
-        )
+        return self.in_order(select(*columns).where(*self._tests()), most, newest_first=True)
 
     def numbers(self, most: int) -> Integers:
         """Of the newest rows, in order of issue."""
@@ -157,23 +145,23 @@ class Selection:
 
     def sample(self, share: float) -> Integers:
         """The numbers of about this share of the rows. In a long history they come from evenly spaced blocks."""
-        query = history.candidate_blocks(self.head.stream, self.wanted).order_by(blocks.c.block)
+        query = self.candidate_blocks().order_by(blocks.c.block)
         every = np.fromiter(self.connection.scalars(query), np.int64)
         count = min(len(every), max(_SAMPLED_BLOCKS, int(share * len(every)) + 1))
         kept = int(min(share * len(every) / count, 1) * _HASH_RANGE) >= _HASH
         chosen = every[np.linspace(0, len(every) - 1, count).round().astype(np.int64)].tolist()
-        query = select(row.number).where(kept, *self._tests()).order_by(*history.index_order(self.wanted))
+        query = select(row.number).where(kept, *self._tests()).order_by(*self.index_order())
         if self.wanted.series is None:  # Building a statement for each block would take half as long as running it.
             query = query.where(row.number >= bindparam("first"), row.number < bindparam("stop"))
             ends = ({"first": block << BLOCK_BITS, "stop": block + 1 << BLOCK_BITS} for block in chosen)
             parts = (self.connection.scalars(query, values) for values in ends)
         else:
-            parts = (self.connection.scalars(query.where(*span)) for span in history.spans_of(chosen, self.wanted))
+            parts = (self.connection.scalars(query.where(*span)) for span in self.spans_of(chosen))
         return np.fromiter(chain.from_iterable(part.all() for part in parts), np.int64)
 
     def total(self) -> int:
-        bits = self._bits()
-        return sum(count for (_, edition, _), count in self.counting().by(None).items() if edition in bits)
+        bits = self.level_bits()
+        return sum(count for (_, edition, _), count in self.by(None).items() if edition in bits)
 
     def concerns(self, alert: Firing) -> bool:
         """Whether these rows can be among those that the alert is about."""
@@ -190,7 +178,7 @@ class Selection:
 
     def misses(self, most: int, *columns: Any) -> tuple[Flags, list[Any]]:
         """Of the latest rows that coverage counts, in order of issue: whether each missed, and these columns."""
-        verdict, bits = history.counted_verdict(self.editions, self.wanted), self._bits()
+        verdict, bits = self.counted_verdict(), self.level_bits()
         found = self.where(counted=True).newest(most, verdict, row.edition, *columns)[::-1]
         missed = np.array([own[0] & bits[own[1]] for own in found], bool)
         return missed, list(zip(*found, strict=True))[2:] or [()] * len(columns)
@@ -208,31 +196,31 @@ class Selection:
 
     def groups(self, by: str | None) -> dict[Any, Group]:
         """Their counts. Pending rows are single predictions, also where coverage counts runs."""
-        found, bits = defaultdict[Any, Group](lambda: Group(None)), self._bits()
-        for (value, edition, missed), count in (verdicts := self.counting().by(by)).items():
+        found, bits = defaultdict[Any, Group](lambda: Group(None)), self.level_bits()
+        for (value, edition, missed), count in (verdicts := self.by(by)).items():
             if missed is not None and edition in bits:
                 found[value].settled += count
                 found[value].covered += 0 if missed & bits[edition] else count
         if by != "class":  # A pending row has none yet.
             steps = self.where(single_steps=True)
-            for value, count in _pending(steps.counting().by(by) if self.counts_runs() else verdicts):
+            for value, count in _pending(steps.by(by) if self.counts_runs() else verdicts):
                 found[value].pending += count
             for part in steps._overdue_parts():
-                for value, count in _pending(part.counting().by(by)):
+                for value, count in _pending(part.by(by)):
                     found[value].overdue += count
         return {value: structs.replace(group, value=value) for value, group in found.items()}
 
     def counts_runs(self) -> bool:
-        return bool(history.counted_by_run(self.editions, self.wanted))
+        return bool(self.counted_by_run())
 
     def unit(self) -> Unit:
         return unit_of(self.settings, self.wanted.counts_steps())
 
     def count(self, span: Span) -> Counts:
         """The verdicts in equal slices of the span."""
-        steps, bits = self._steps(span), self._bits()
+        steps, bits = self._steps(span), self.level_bits()
         rows, settled, missed = [0] * SLICES, [0] * SLICES, [0] * SLICES
-        for (index, edition, verdict), count in self.counting().along(steps).items():
+        for (index, edition, verdict), count in self.along(steps).items():
             if edition in bits:
                 rows[index] += count
                 if verdict is not None:
@@ -244,24 +232,21 @@ class Selection:
 
     def furthest_misses(self, span: Span) -> Integers:
         """The numbers of the lowest and the highest miss in each slice of the span."""
-        steps, bits = self._steps(span), self._bits()
-        nodes, rest = self.counting().furthest_misses(steps)
+        steps, bits = self._steps(span), self.level_bits()
+        nodes, rest = self.counted_misses(steps)
         counted = [
             (steps.index_of(node, stored), size, number)
             for node, stored, entries in nodes
             for *_, edition, verdict, size, number in entries
             if verdict & bits.get(edition, 0)
         ]
-        is_missed = history.verdict(self.editions, self.wanted.level, covered=False)
+        is_missed = self.verdict(covered=False)
         query = select(steps.in_sql(), block_counts.miss_size(self.head), row.number.label("own")).where(is_missed)
         kept = np.zeros((0, 3))
         for part in chain([np.array(counted, np.float64).reshape(-1, 3)], self._read(query, rest)):
             kept = np.concatenate([kept, part])
             kept = kept[extremes(kept[:, 0].astype(np.int64), kept[:, 1], np.ones(len(kept), bool))]
         return kept[:, 2].astype(np.int64)
-
-    def counting(self) -> Counting:
-        return Counting(self.connection, self.head, self.editions, self.wanted)
 
     def _overdue_parts(self) -> list["Selection"]:
         """Their pending rows are the overdue ones. The first is a plain range, which stored counts can answer."""
@@ -282,21 +267,16 @@ class Selection:
         length = max(stop - start, 0) // (SLICES - 2) + 1
         return Steps(start - length, length, by_number=self.axis == "row", exact=False)
 
-    def _bits(self) -> dict[int, int]:
-        return history.level_bits(self.editions, self.wanted.level)
-
-    def _read(self, query: "Select[*tuple[Any, ...]]", spans: Iterable[list[Test]]) -> Iterator[Floats]:
+    def _read(self, query: history.Query, spans: Iterable[list[Test]]) -> Iterator[Floats]:
         """The query's numbers for these rows, a part at a time, so that memory does not grow with the history."""
-        query = (
-            query.where(*self._tests()).order_by(*history.index_order(self.wanted)).execution_options(yield_per=_PART)
-        )
+        query = query.where(*self._tests()).order_by(*self.index_order()).execution_options(yield_per=_PART)
         for span in spans:
             with self.connection.execute(query.where(*span)) as result:
                 for part in result.partitions():
                     yield np.fromiter(chain.from_iterable(part), np.float64).reshape(len(part), -1)
 
     def _tests(self) -> list[Test]:
-        tests, having = history.tests(self.connection, self.head.stream, self.editions, self.wanted), self._bits()
+        tests, having = self.tests(), self.level_bits()
         is_any = self.wanted.level is None or len(having) == len(self.editions)
         return tests if is_any else [*tests, row.edition.in_(having)]
 

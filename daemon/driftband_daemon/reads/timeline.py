@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 from typing import Annotated, NamedTuple
@@ -32,7 +33,7 @@ from driftband.engine.arrays import Integers
 from driftband.model.errors import InputError
 from driftband.stream import runs
 from driftband.stream.stored import Stored
-from driftband_daemon.ledger import alerts, history, journal, predictions
+from driftband_daemon.ledger import alerts, journal, predictions
 from driftband_daemon.ledger.alerts import Position
 from driftband_daemon.ledger.database import Database
 from driftband_daemon.ledger.history import PLACED, Filter, row
@@ -224,7 +225,7 @@ def _void_ends(rows: Selection, record: journal.VoidRecord) -> list[float]:
         last = min(record.issued - 1, record.issued if bounds.last is None else bounds.last)
         wanted = Filter(**bounds._replace(last=last)._asdict(), void=None)
         for newest_first in (False, True):
-            page = history.page(rows.connection, rows.head.stream, {}, wanted, 1, newest_first=newest_first)
+            page = replace(rows, wanted=wanted).page(1, newest_first=newest_first)
             ends += (page.predictions.axis_times() / 1000 if rows.axis == "time" else page.number).tolist()
     return sorted(ends) or [_place(rows, record.issued - 1)]
 

@@ -17,7 +17,7 @@ from driftband.stream.ingest import names_in
 from driftband.stream.store import Found, VoidPlan
 from driftband.stream.stored import PENDING, Stored
 from driftband.stream.verdicts import judge
-from driftband_daemon.ledger import checkpoints, history, journal, names, outcomes, settlements, tickets
+from driftband_daemon.ledger import checkpoints, journal, names, outcomes, settlements, tickets
 from driftband_daemon.ledger.history import Filter
 from driftband_daemon.writes import counting, rebuild, settle
 from driftband_daemon.writes.transaction import StreamTransaction
@@ -77,7 +77,7 @@ class Correction:
         settlements.strike(connection, head, np.concatenate(self._struck), self._since, blank=erasing)
         counting.refill_recent(stream, self._models)
         # `stale` waits for the predictions from the frontier on, and must not wait for those that are gone.
-        awaited = history.numbers(connection, stream.id, {}, Filter(first=head.frontier, seeds=True), 1)
+        awaited = stream.rows(Filter(first=head.frontier, seeds=True)).page_numbers(1)
         head.frontier = int(awaited[0]) if len(awaited) else head.issued
         first = -1 if erasing else int(changed.min(initial=head.issued))
         names.doubt(connection, stream.id, self._names, checkpoints.outdate_copies(connection, stream.id, first))
@@ -87,7 +87,7 @@ class Correction:
 
 def pages(stream: StreamTransaction, wanted: Filter) -> Iterator[Stored]:
     after = None
-    while len(numbers := history.numbers(stream.connection, stream.id, {}, replace(wanted, seeds=True), PAGE, after)):
+    while len(numbers := stream.rows(replace(wanted, seeds=True)).page_numbers(PAGE, after)):
         yield stream.load(numbers)
         after = int(numbers[-1])
 

@@ -14,7 +14,6 @@ from driftband.stream import runs
 from driftband_daemon.ledger import (
     alerts,
     checkpoints,
-    history,
     job_state,
     journal,
     names,
@@ -130,7 +129,7 @@ def _forget_models(stream: StreamStore, cut: Replay | None, series: str | None, 
         model, is_own = start.details["model"], series is not None and start.details["series"] == series
         may_be_unused = model in of_rows and (cut is None or start.issued >= cut.issued)
         wanted = Filter(model=model, first=start.issued, void=None, seeds=True)
-        if is_own or (may_be_unused and not len(history.numbers(connection, stream.id, {}, wanted, 1))):
+        if is_own or (may_be_unused and not len(stream.rows(wanted).page_numbers(1))):
             gone.add(model)
             journal.delete(connection, start)
             tallies.delete_model(connection, stream.id, model)

@@ -9,7 +9,7 @@ from driftband.model.times import SECOND
 from driftband.stream import runs
 from driftband.stream.columns import newest
 from driftband.stream.stored import Stored
-from driftband_daemon.ledger import checkpoints, history, journal, outcomes, predictions, settlements, tickets
+from driftband_daemon.ledger import checkpoints, journal, outcomes, predictions, settlements, tickets
 from driftband_daemon.ledger.history import Filter
 from driftband_daemon.ledger.source_state import is_replaying
 from driftband_daemon.ledger.store import SqlStore
@@ -52,7 +52,7 @@ def sweep(stream: StreamTransaction, before: int, after: int | None) -> int | No
     cut = stream.replay("cut")
     if cut is None:
         return None
-    read = history.page(connection, stream.id, {}, Filter(seeds=True, void=None), STEP, after)
+    read = stream.rows(Filter(seeds=True, void=None)).page(STEP, after)
     rows = read[read.number < cut.issued]
     if rows.void.any():  # One that was pending at the cut never settles, so it is passed once its void is old.
         old = [id for id, void in journal.voids(connection, stream.id).items() if (void.at or 0) < before]
