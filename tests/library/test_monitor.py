@@ -293,3 +293,12 @@ def test_a_row_with_a_mistyped_year_leaves_the_next_intervals_as_they_were():
             monitor.observe(time=time, outcome=error)
         bounds.append([[interval["lower"], interval["upper"]] for interval in issued[502:]])
     assert np.abs(np.subtract(*bounds)).max() < 0.7  # The intervals are about 3.4 wide.
+
+
+@pytest.mark.parametrize("fields", [{"id": "\udce9"}, {"labels": {"a": "\udce9"}}, {"labels": {"\udce9": "a"}}])
+def test_text_that_could_not_be_saved_is_refused(tmp_path, fields):
+    monitor, row = Monitor(method="rolling"), {"prediction": 1, "labels": {"a": "b"}}
+    monitor.predict(row)
+    with pytest.raises(InputError, match="valid Unicode"):
+        monitor.predict(row | fields)
+    monitor.save(tmp_path / "monitor")

@@ -2,7 +2,9 @@
 
 import re
 from datetime import UTC, date, datetime
+from decimal import Decimal
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -220,6 +222,11 @@ def test_flags_with_spaces_and_gaps(save):
 def test_a_whole_number_is_its_digits_in_every_type_of_pandas(dtype):
     frame = pd.DataFrame({"series": pd.Series([7.0, 8.0, None]).astype(dtype), "prediction": 1.0})
     assert read(frame).predictions.series.tolist() == ["7", "8", ""]
+
+
+def test_numbers_among_objects_are_named_as_in_a_record():
+    frame = pd.DataFrame({"id": pd.Series([Decimal("7.00"), np.float64(8)], dtype=object), "prediction": 1.0})
+    assert read(frame).predictions.id.tolist() == ["7", "8"]
 
 
 def test_flags_with_gaps_are_read_like_those_without():

@@ -45,9 +45,7 @@ def group(columns: Iterable[Array], rows: int) -> tuple[Integers, Integers]:
     if not lists:
         return np.zeros(rows, np.int64), np.zeros(min(rows, 1), np.int64)
     codes, keys = factorize(lists[0] if len(lists) == 1 else zip(*lists, strict=True))
-    firsts = np.empty(len(keys), np.int64)
-    firsts[codes[::-1]] = np.arange(rows)[::-1]  # The last write wins, which is the first row's.
-    return codes, firsts
+    return codes, np.maximum.accumulate(codes).searchsorted(np.arange(len(keys)))  # Codes first appear in order.
 
 
 def keyed(columns: Sequence[Array], rows: int) -> tuple[Integers, list[tuple[Any, ...]]]:

@@ -19,6 +19,7 @@ from driftband.model.fields import FIELDS, Field, Kind
 BatchT = TypeVar("BatchT", bound=Batch)
 Rejections = list[InputError]
 PROBABILITY_SLACK = 0.05  # Room for probabilities that were rounded, or cut to the likeliest classes.
+_SURROGATE = re.compile(r"[\ud800-\udfff]")  # Python's text may hold one, as from a file's name, and UTF-8 cannot.
 
 
 def reject(
@@ -137,8 +138,9 @@ def check_names(field: str, names: Collection[str], row: int | None = None) -> R
     if len(names) > (most := FIELDS[field].most_names):
         return [LimitError(f"a stream can have at most {most:,} different names here", field=field, row=row)]
     for name in names:
-        if not name or "\0" in name or len(name.encode()) > limits.TEXT_BYTES:
-            return [InputError(f"a name must be 1 to {limits.TEXT_BYTES} bytes, without NUL", field=field, row=row)]
+        if not name or "\0" in name or _SURROGATE.search(name) or len(name.encode()) > limits.TEXT_BYTES:
+            problem = f"a name must be 1 to {limits.TEXT_BYTES} bytes of valid Unicode, without NUL"
+            return [InputError(problem, field=field, row=row)]
         if field == "prediction_quantiles" and not (re.fullmatch(r"0?\.[0-9]+", name) and 0 < float(name) < 1):
             return [InputError(f"{name!r:.40} is not a quantile's level; name each as in 0.1", field=field, row=row)]
     return []
@@ -165,9 +167,11 @@ def _check_field(batch: Batch, field: Field) -> Iterator[InputError]:
 def _check_texts(column: Texts, field: str) -> Rejections:
     found = Rejections()
     distinct = set(column.tolist())
-    if "\0" in "".join(distinct):  # PostgreSQL cannot store it.
+    if "\0" in (joined := "".join(distinct)):  # PostgreSQL cannot store it.
         found += reject(np.array(["\0" in text for text in column]), field, "holds a NUL character")
+    if not joined.isascii() and _SURROGATE.search(joined):
+        found += reject(np.array([bool(_SURROGATE.search(text)) for text in column]), field, "is not valid Unicode")
     if 4 * max(map(len, distinct), default=0) > limits.TEXT_BYTES:
-        long = np.array([len(text.encode()) > limits.TEXT_BYTES for text in column])
+        long = np.array([len(text.encode(errors="replace")) > limits.TEXT_BYTES for text in column])
         found += reject(long, field, f"is longer than {limits.TEXT_BYTES} bytes", LimitError)
     return found

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from driftband.engine.arrays import Flags, Integers, group
+from driftband.engine.arrays import Flags, Integers, group, varies
 from driftband.engine.batch import Batch, Outcomes, Predictions, absent, given
 from driftband.model.errors import BehindCutError, ConflictError, InputError
 from driftband.model.fields import KEY, MAPPINGS, NO_TIME, OF_PREDICTION
@@ -135,7 +135,12 @@ def differences(batch: Predictions, others: Predictions) -> Iterator[tuple[str, 
 
 def _first_rows(batch: Batch, fields: Iterable[str] = ()) -> Integers:
     """For each row, the first row that has its target and its values of these fields."""
-    columns = (batch.target_times(), batch.id, batch.series, *(getattr(batch, field) for field in fields))
+    if len(batch) < 2:
+        return np.arange(len(batch))
+    columns = [batch.target_times(), batch.id, batch.series, *(getattr(batch, field) for field in fields)]
+    columns = list(filter(varies, columns))
+    if len(set(zip(*map(np.ndarray.tolist, columns), strict=True))) == len(batch):  # Usual, and quicker to see.
+        return np.arange(len(batch))
     codes, firsts = group(columns, len(batch))
     return firsts[codes]
 

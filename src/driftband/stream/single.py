@@ -33,7 +33,7 @@ _LARGEST = sys.float_info.max
 
 def _surely_valid(field: Field) -> Any:
     """A type that holds only values which pass the field's checks."""
-    text = Annotated[str, Meta(max_length=limits.TEXT_BYTES // 4, pattern=r"\A[^\0]*\Z")]
+    text = Annotated[str, Meta(max_length=limits.TEXT_BYTES // 4, pattern=r"\A[^\0\ud800-\udfff]*\Z")]
     types = {
         "text": text | Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)] if field.owner != "prediction" else text,
         "time": str,

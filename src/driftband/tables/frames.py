@@ -7,6 +7,7 @@ import os
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from decimal import Decimal
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,7 @@ from driftband.model.errors import InputError
 from driftband.model.fields import NO_HORIZON, Kind
 from driftband.model.records import Prediction, to_records
 from driftband.model.rows import Row, new_ids
+from driftband.model.rows import plain as plain_value
 from driftband.model.settings import Step, StreamSettings, percent, quantile_column
 from driftband.stream.columns import from_batch, to_encodable, to_predictions
 from driftband.stream.totals import ADVICE
@@ -37,7 +39,7 @@ from driftband.tables.table import Hints, Table, distinct_names, make_room, plai
 from driftband.tables.timestamps import Timestamps, local_fields
 from driftband.tables.zones import local_texts
 
-_PLAIN = {str, int, float, bool}
+_NUMBERS = (int, float, Decimal, np.integer, np.floating, np.bool_)
 _BOUNDS = {"lower": "lo", "upper": "hi"}
 RECENT_ROWS = 200  # Of one series: enough to show a stream's step.
 
@@ -169,13 +171,16 @@ def _from_pandas(column: Any) -> pl.Series:
     if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biufM":
         return pl.Series(column.to_numpy("M8[us]" if column.dtype.kind == "M" else None))
     # Objects, categories and nullable types are read like a workbook's cells.
-    cells = zip(column.tolist(), column.isna().tolist(), strict=True)
+    cells = np.where(column.isna().to_numpy(), np.array(None), column.astype(object).to_numpy()).tolist()
     try:
-        return to_column(
-            [None if missing else value if type(value) in _PLAIN else str(value) for value, missing in cells]
-        )
+        if kinds := set(map(type, cells)) - {str, type(None)}:
+            convert: Any = {kind: plain_value if issubclass(kind, _NUMBERS) else str for kind in kinds}
+            return to_column([convert[type(cell)](cell) if type(cell) in kinds else cell for cell in cells])
+        return pl.Series(cells, dtype=pl.String)
     except RecursionError:
         raise InputError(f"the column {column.name!r:.60} holds a value that is nested too deeply") from None
+    except UnicodeError:
+        raise InputError(f"the column {column.name!r:.60} holds text that is not valid Unicode") from None
 
 
 def _to_pandas(column: pl.Series) -> Any:
