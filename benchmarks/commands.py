@@ -17,7 +17,7 @@ import polars as pl
 
 from benchmarks.harness import PROGRAM, Served, new_place, run_chosen, timed
 
-SERIES = 100
+SERIES, ISO = 100, "%Y-%m-%dT%H:%M:%SZ"
 SAFETY_STOCK = ("--total", "1:1", "--sides", "upper", "--level", "95", "--integer")
 
 
@@ -27,7 +27,8 @@ def write_panel(path: Path, count: int) -> None:
     minutes = pl.datetime(2026, 1, 1) + pl.duration(minutes=row // SERIES)
     pl.select(
         series=pl.format("s{}", row % SERIES),
-        time=minutes.dt.to_string("%Y-%m-%dT%H:%M:%SZ"),
+        time=minutes.dt.to_string(ISO),
+        issued_at=(minutes - pl.duration(minutes=1)).dt.to_string(ISO),
         horizon=1,
         prediction=pl.Series(rng.normal(100, 1, count).round(3)),
         outcome=pl.Series(rng.normal(100, 3, count).round(3)),
