@@ -162,18 +162,23 @@ def test_a_frames_classes_are_read_as_a_backtest_reads_them(name, outcome):
 
 
 @pytest.mark.slow
-def test_single_rows_skip_the_columns_and_change_no_result(monkeypatch):
+@pytest.mark.parametrize(
+    "settings",
+    [{}, {"integer": True, "quantiles": [0.1, 0.5]}, {"method": "aci", "quantiles": [0.1, 0.5], "minimum": 0}],
+)
+def test_single_rows_skip_the_columns_and_change_no_result(settings, monkeypatch):
     rows = panel(200).with_columns(pl.col("time", "issued_at", "known_at").cast(pl.String)).drop_nulls().to_dicts()
-    single, batched, batches = Monitor(levels=[0.5, 0.9]), Monitor(levels=[0.5, 0.9]), []
+    single, batched, batches = Monitor(levels=[0.5, 0.9], **settings), Monitor(levels=[0.5, 0.9], **settings), []
     predict = ingest.predict
     monkeypatch.setattr(ingest, "predict", lambda store, batch: batches.append(store) or predict(store, batch))
     for number, row in enumerate(rows):
         known = {"id": number, "series": row["series"], "outcome": row["outcome"] + 9 * (number > 1500)}
         sent = {field: row[field] for field in ("series", "time", "horizon", "issued_at")}
         sent |= {"id": number, "prediction": np.float64(row["prediction"]), "labels": {"odd": str(number % 2)}}
-        assert single.predict(sent) == batched.predict([sent])[0]
-        assert single.observe(known) == batched.observe([known])
+        assert single.predict(sent) == batched.predict((sent,))[0]
+        assert single.observe(known) == batched.observe((known,))
     assert batches.count(batches[0]) == 3  # The first row of each horizon.
+    assert len(batches) == 3 + len(rows)  # A tuple always goes as a batch, where a list of one row would not.
     assert single.status()["alarms"] == batched.status()["alarms"] != []
     assert single.status()["levels"] == [pytest.approx(level) for level in batched.status()["levels"]]
 
@@ -189,11 +194,11 @@ def test_single_classes_skip_the_columns_and_change_no_result(monkeypatch):
         shares = random.dirichlet([0.5] * len(classes))
         sent = {"id": number, "probabilities": dict(zip(classes, shares, strict=True))}
         known = {"id": number, "outcome": [1, "b", "c", "d"][random.choice(len(classes), p=shares)]}
-        assert single.predict(sent) == batched.predict([sent])[0]
-        assert single.observe(known) == batched.observe([known])
+        assert single.predict(sent) == batched.predict((sent,))[0]
+        assert single.observe(known) == batched.observe((known,))
     assert batches.count(batches[0]) == 2  # The first row, and the first to name "d".
     assert single.status() == batched.status()
-    assert single.predict(sent) == batched.predict([sent])[0]
+    assert single.predict(sent) == batched.predict((sent,))[0]
     for probabilities in ({"1": 0.5, "b": 0.4}, {"1": 1.2, "b": -0.2}, {}):
         with pytest.raises(InputError, match="probabilities"):
             single.predict(id="bad", probabilities=probabilities)
