@@ -15,6 +15,7 @@ from driftband.model.config import stream_settings
 from driftband.report.document import content
 from driftband.tables.history import read_history
 from driftband.tables.table import Table
+from tests.answers.support import forecasts
 
 
 def backtest(columns, **values):
@@ -99,6 +100,15 @@ def test_a_long_band_is_thinned_and_keeps_every_one_of_a_few_misses():
     assert len(points.at) < 1000
     assert [value for value, fate in zip(points.outcome, points.fate, strict=True) if fate == 2] == [2, 3, 4, -2]
     assert len(drawn.detail.at) == 20_000
+
+
+def test_a_report_has_a_band_and_a_run_of_every_series_before_a_second_of_any():
+    frame = forecasts(days=30, series=120, horizons=3)
+    result = backtest(
+        frame.with_columns(outcome=pl.when(pl.col("series") == "s7").then("prediction").otherwise("outcome"))
+    )
+    (level,) = content("", result, summarize(result), compare(result)).levels
+    assert (len(level.bands), len(level.runs)) == (300, 120)
 
 
 def test_small_sets_that_miss_the_level_are_not_ranked_best():

@@ -147,7 +147,7 @@ def test_a_traffic_split_gets_one_verdict_from_the_service_and_the_backtest(star
     with Client(start().url) as client:
         client.import_frame("s", frame)
         _, served = client.models("s")
-        monkeypatch.setattr("driftband_daemon.reads.models.ROWS", 1000)
+        monkeypatch.setattr("driftband_daemon.reads.coverage.COMPARED", 1000)
         _, latest = client.models("s")
     _, replayed = driftband.backtest(frame).summary.to_dict()["comparison"]
     assert (served["verdict"], served["paired"], served) == ("better", False, replayed)

@@ -11,7 +11,6 @@ from driftband_daemon.reads import (
     coverage,
     history,
     judgement,
-    models,
     outline,
     overview,
     status,
@@ -19,11 +18,10 @@ from driftband_daemon.reads import (
     whatif,
 )
 from driftband_daemon.reads.audit import AlertsPage, AlertsQuery, AuditPage, AuditQuery
-from driftband_daemon.reads.coverage import CoverageItems, CoverageQuery
+from driftband_daemon.reads.coverage import CoverageItems, CoverageQuery, Models, ModelsQuery
 from driftband_daemon.reads.filters import FilterQuery, Query
 from driftband_daemon.reads.history import Chances, ExceedanceQuery, HistoryPage, HistoryQuery
 from driftband_daemon.reads.judgement import GroupsQuery
-from driftband_daemon.reads.models import Models, ModelsQuery
 from driftband_daemon.reads.outline import Names, Outline, SeriesQuery
 from driftband_daemon.reads.overview import Overview, OverviewQuery
 from driftband_daemon.reads.status import Status
@@ -69,7 +67,7 @@ def get_coverage(call: Call[CoverageQuery]) -> CoverageItems:
 
 def get_models(call: Call[ModelsQuery]) -> Models:
     """The stream's models side by side, on the targets that each shares with the baseline."""
-    return models.read(call.service.database, call.stream, call.query)
+    return coverage.read_models(call.service.database, call.stream, call.query)
 
 
 def get_alerts(call: Call[AlertsQuery]) -> AlertsPage:

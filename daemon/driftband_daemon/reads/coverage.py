@@ -1,18 +1,24 @@
-"""Coverage over time or by group, with its uncertainty."""
+"""A stream's coverage over time or by group, and its models side by side."""
 
 from typing import Annotated
 
+import numpy as np
 from msgspec import UNSET, Meta, Struct, UnsetType
 
+from driftband.analysis import counted, models
+from driftband.analysis.models import ModelItem, Scored
 from driftband.analysis.sampling_band import Unit, wilson
+from driftband.engine.arrays import factorize
 from driftband.model.settings import seconds
 from driftband.model.times import SECOND, format_time
 from driftband_daemon.base.errors import MalformedError
+from driftband_daemon.ledger import names, tallies
 from driftband_daemon.ledger.coverage import Count, Steps, by_level
 from driftband_daemon.ledger.database import Database
 from driftband_daemon.reads.filters import FilterQuery
 from driftband_daemon.reads.selection import Selection
 
+COMPARED = 100_000  # Rows.
 _YEAR_1 = -62_135_596_800 * SECOND
 
 
@@ -83,3 +89,41 @@ def _item(count: Count, query: CoverageQuery, step: int | None) -> Coverage:
         lower=lower,
         upper=upper,
     )
+
+
+class ModelsQuery(FilterQuery, kw_only=True):
+    baseline: Annotated[str | None, Meta(description="By default, the model with the most settled predictions.")] = None
+
+
+class Models(Struct):
+    """Over the latest 100,000 settled predictions that pass the filters, at `level`. The baseline comes first.
+
+    With joint bands the figures are of whole runs, unless a horizon or an id is picked.
+    """
+
+    level: float
+    items: list[ModelItem]
+
+
+def read_models(database: Database, name: str, query: ModelsQuery) -> Models:
+    with database.read() as connection:
+        selected = Selection.of(connection, name, query).at_level()
+        stored, head = selected.where(settled=True).latest(COMPARED), selected.head
+        outcomes, known = selected.outcomes(stored), names.search(connection, head.stream, "model")
+        uses = tallies.uses(connection, head.stream)[head.stream] if len(stored) == COMPARED else {}
+    level, batch = selected.level, stored.predictions
+    # A total's id names its model too, so totals are paired by their runs.
+    targets = zip(batch.series.tolist(), batch.issued_at.tolist(), strict=True) if head.total_of else batch.targets()
+    pairs, _ = factorize(zip(targets, batch.horizon.tolist(), strict=True))
+    parts = []
+    for rows, settings, issued in stored.by_edition(selected.editions):
+        steps = counted.steps_of(batch[rows], np.arange(len(rows)), settings, selected.wanted.counts_steps())
+        index = settings.levels.index(level)
+        parts.append(counted.score(batch[rows], outcomes[rows], issued, settings, index, pairs[rows], steps))
+    ever, items = {model: use.settled for model, use in uses.items()}, []
+    if parts:
+        items = models.compare(Scored(*map(np.concatenate, zip(*parts, strict=True))), query.baseline, ever)
+    listed = {item.model or "" for item in items}
+    nothing = dict.fromkeys(("error", "coverage", "width", "interval_score"))
+    waiting = [model for model in known if model not in listed and query.model in (None, model)]
+    return Models(level, items + [ModelItem(model=model or None, settled=0, shared=0, **nothing) for model in waiting])

@@ -95,10 +95,8 @@ def read_table(database: Database, name: str, query: HistoryQuery) -> Iterator[b
 
 
 def _select(connection: Connection, name: str, query: HistoryQuery) -> Selection:
-    rows, counted = (
-        Selection.of(connection, name, query),
-        query.covered is not None or query.overdue or query.format != "json",
-    )
+    rows = Selection.of(connection, name, query)
+    counted = query.covered is not None or query.overdue or query.format != "json"
     rows = rows.where(
         covered=query.covered,
         nearest=query.nearest,

@@ -22,6 +22,7 @@ from driftband_daemon.reads.selection import Selection
 from driftband_daemon.reads.status import LevelStatus, Status, level_status
 
 _QUANTILE_ROWS = 5_000
+_Recent = tuple[int, float | None, float | None, float | None]  # As in a `Judgement`, from `settled` on.
 
 
 class GroupsQuery(FilterQuery, kw_only=True):
@@ -49,7 +50,7 @@ def levels(rows: Selection, stream: Status) -> list[LevelStatus]:
     """Those in force, and all others that a prediction may have been issued at."""
     head, in_force = rows.head, {level.level: level for level in stream.levels}
     if former := {level for own in rows.editions.values() for level in own.levels} - in_force.keys():
-        first = rows.first_from(row.edition, 0) or 0
+        first = rows.first_from(row.edition, 0, head.edition)
         used = {level for at, own in rows.editions.items() if first <= at < head.edition for level in own.levels}
         figures, no_overdue = tallies.figures(rows.connection, head.stream), OverdueFigures(0, 0.0)
         for level in former:
@@ -68,14 +69,14 @@ def worst(judgements: list[Judgement], stream: Status) -> Judgement:
 def of_stream(rows: Selection, status: LevelStatus, firing: list[Alert]) -> Judgement:
     """From the stream's counters."""
     figures = status.recent_settled, status.recent_coverage, status.recent_width, status.recent_unbounded
-    return _judge(rows.where(level=status.level), *figures, status.recent_settled == status.settled, firing)
+    return _judge(rows.where(level=status.level), figures, status.recent_settled == status.settled, firing)
 
 
 def of_pick(rows: Selection, recent: int, firing: list[Alert]) -> Judgement:
     """From its last `recent` outcomes, and the alerts that name it."""
     chart, (missed, _) = rows.chart(rows.where(settled=True).latest(recent)), rows.misses(recent + 1)
     figures = min(len(missed), recent), mean(~missed[-recent:]), mean(chart.width), mean(chart.unbounded)
-    found = _judge(rows, *figures, len(missed) <= recent, list(filter(rows.is_subject_of, firing)))
+    found = _judge(rows, figures, len(missed) <= recent, list(filter(rows.is_subject_of, firing)))
     if found.sentence.tone == "good":  # The tables of groups count all its rows, and must agree.
         whole = rows.groups(None)[None]
         if whole.covered < whole.settled * allowed(found.level, whole.settled, rows.dispersion())[0]:
@@ -109,29 +110,12 @@ def quantiles_of(rows: Selection) -> QuantileCalibration | None:
     return tally.figures()
 
 
-def _judge(
-    rows: Selection,
-    settled: int,
-    coverage: float | None,
-    width: float | None,
-    unbounded: float | None,
-    whole: bool,
-    firing: list[Alert],
-) -> Judgement:
+def _judge(rows: Selection, figures: _Recent, whole: bool, firing: list[Alert]) -> Judgement:
     """Rows are read only if coverage is outside the range that chance allows independent outcomes."""
-    level = rows.level
+    level, (settled, coverage, _, unbounded) = rows.level, figures
     lower, upper = allowed(level, settled)
-    dispersion = 1 if coverage is None or lower <= coverage <= upper else rows.dispersion()
-    about = describe(
-        level,
-        settled,
-        coverage,
-        whole=whole,
-        unbounded=unbounded or 0,
-        dispersion=dispersion,
-        firing=firing,
-        unit=rows.unit(),
-    )
+    spread = 1 if coverage is None or lower <= coverage <= upper else rows.dispersion()
+    about = describe(level, settled, coverage, whole, unbounded or 0, spread, firing, rows.unit())
     began = [alert.evidence.get("began_at") for alert in at_level(firing, level) if alert.alarm == "coverage"]
     since = min((parse_time(text) / 1000 for text in began if text), default=None)
-    return Judgement(level, about, settled, coverage, width, unbounded, since)
+    return Judgement(level, about, *figures, since)

@@ -84,7 +84,8 @@ def read(database: Database, name: str, query: FilterQuery) -> Outline:
         picked, current = Selection.of(connection, name, query), status.read(connection, name)[0]
         rows, head, settings = picked.whole(), picked.head, picked.settings
         firing, levels, (axis, span) = picked.firing(), _levels(picked, current), rows.extent
-        places, own = _settled_places(rows), _settled_places(picked) if picked != rows else []
+        places, is_pick = _settled_places(rows), picked != rows
+        totals = [total for total in current.totals if streams.find(connection, total) is not None]
         newest = rows.where(seeds=True).page(1, newest_first=True)
         horizons = {int(group.value) for group in current.groups if group.by == "horizon"}
         horizons |= {horizon for (horizon,) in rows.newest(_LATEST, row.horizon)}
@@ -100,8 +101,8 @@ def read(database: Database, name: str, query: FilterQuery) -> Outline:
             span=span,
             settled_to=max(places, default=span[1]),
             step=min((later - earlier for earlier, later in pairwise(places)), default=0),
-            counts=None if picked == rows else picked.at_level().groups(None).get(None, Group(None)),
-            last=max(own, default=None),
+            counts=picked.at_level().groups(None).get(None, Group(None)) if is_pick else None,
+            last=max(_settled_places(picked) if is_pick else places, default=None),
             has_series=any(names.search(connection, head.stream, "series", limit=2)),
             horizons=sorted(horizons - {NO_HORIZON}),
             models=list(filter(None, names.search(connection, head.stream, "model"))),
@@ -109,14 +110,8 @@ def read(database: Database, name: str, query: FilterQuery) -> Outline:
             methods=[method for method in METHODS if suits(settings, method, head.kind, newest.predictions)],
             newest=next(iter(items.items(connection, head, newest, rows.editions)), None),
             quantiles=fan_of(settings.quantiles),
-            quantile_figures=current.quantiles
-            if picked == rows
-            else current.quantiles and judgement.quantiles_of(picked),
-            totals={
-                total: _of_total(connection, total, query)
-                for total in current.totals
-                if streams.find(connection, total) is not None
-            },
+            quantile_figures=judgement.quantiles_of(picked) if is_pick and current.quantiles else current.quantiles,
+            totals={total: _of_total(connection, total, query) for total in totals},
         )
 
 
@@ -137,8 +132,8 @@ def _levels(picked: Selection, current: Status) -> list[Level]:
 
 def _settled_places(rows: Selection) -> list[float]:
     """Of the latest, in order."""
-    column, scale = (PLACED, 1000) if rows.axis == "time" else (row.number, 1)
-    return sorted({place / scale for (place,) in rows.where(settled=True).newest(_LATEST, column)})
+    column = PLACED if rows.axis == "time" else row.number
+    return sorted({place / rows.scale for (place,) in rows.where(settled=True).newest(_LATEST, column)})
 
 
 def _width_now(rows: Selection, recent: int) -> float | None:

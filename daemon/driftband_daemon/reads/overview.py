@@ -1,12 +1,12 @@
 """All streams, worst first. Its cost does not depend on the length of their histories."""
 
-from collections.abc import Callable
-from typing import Annotated, NamedTuple
+from collections.abc import Callable, Iterable
+from typing import Annotated
 
 import numpy as np
 from msgspec import Meta, Struct
-from sqlalchemy import Connection
 
+from driftband.engine.arrays import Array
 from driftband.model.fields import Kind
 from driftband_daemon.ledger import alerts, stored_settings, streams, tallies
 from driftband_daemon.ledger.alerts import Alert
@@ -34,6 +34,7 @@ class Line(Struct):
     stream: str
     method: str
     kind: Kind | None
+    sides: str
     timezone: str
     total_of: str | None
     joint: bool
@@ -44,7 +45,13 @@ class Line(Struct):
     unmatched: int
     last_settled_at: str | None
     judgement: Judgement
-    spark: list[float]
+    spark: list[float] = []
+
+    def is_troubled(self) -> bool:
+        return bool(self.alarms) or self.source_down or self.judgement.sentence.tone in ("bad", "warning")
+
+    def rank(self) -> tuple[float, ...]:
+        return "coverage" not in self.alarms, not self.is_troubled(), *self.judgement.rank()
 
 
 class Overview(Struct):
@@ -59,65 +66,42 @@ class Overview(Struct):
     awaited: list[str] = []  # While there is none, those that the settings file names.
 
 
-class _Judged(NamedTuple):
-    status: Status
-    rows: Selection
-    firing: list[Alert]
-    judgement: Judgement
-
-    def is_source_down(self) -> bool:
-        return self.status.source is not None and self.status.source.up is False
-
-    def is_troubled(self) -> bool:
-        return bool(self.firing) or self.is_source_down() or self.judgement.sentence.tone in ("bad", "warning")
-
-    def rank(self) -> tuple[float, ...]:
-        return "coverage" not in self.status.alarms, not self.is_troubled(), *self.judgement.rank()
-
-
 def read(database: Database, query: OverviewQuery, sees: Callable[[str], bool]) -> Overview:
     with database.read() as connection:
-        every = _judge_all(connection, sees)
-        matching = [
-            judged
-            for judged in every
-            if query.search.lower() in judged.status.stream.lower() and (judged.is_troubled() or not query.troubled)
-        ]
-        matching = _worst_first(matching)
-        lines = [_line(connection, judged) for judged in matching[query.offset :][: query.limit]]
-    settled, pending = sum(each.status.settled for each in every), sum(each.status.pending for each in every)
-    return Overview(len(every), sum(map(_Judged.is_troubled, every)), settled, pending, len(matching), lines)
+        heads, editions = streams.read_all(connection), stored_settings.all_versions(connection)
+        statuses = [stream for stream in status.read(connection) if sees(stream.stream)]
+        firing, every = alerts.firing(connection), []
+        for stream in statuses:
+            rows = Selection(connection, head := heads[stream.stream], editions[head.stream], Filter())
+            every.append(_line(rows, stream, firing[head.stream]))
+        named = (line for line in every if query.search.lower() in line.stream.lower())
+        matching = _worst_first(line for line in named if line.is_troubled() or not query.troubled)
+        for line in (shown := matching[query.offset :][: query.limit]):
+            recent = tallies.load(connection, heads[line.stream].stream)[line.judgement.level].last
+            line.spark = _spark(recent["missed"])
+    settled, pending = sum(stream.settled for stream in statuses), sum(stream.pending for stream in statuses)
+    return Overview(len(every), sum(map(Line.is_troubled, every)), settled, pending, len(matching), shown)
 
 
-def _worst_first(judged: list[_Judged]) -> list[_Judged]:
+def _worst_first(lines: Iterable[Line]) -> list[Line]:
     """A stream and its totals stay together, at the place of the worst of them."""
-    families: dict[str, list[_Judged]] = {}
-    for each in sorted(judged, key=_Judged.rank):
-        families.setdefault(each.status.total_of or each.status.stream, []).append(each)
-    return [each for family in families.values() for each in sorted(family, key=lambda each: each.status.stream)]
+    families: dict[str, list[Line]] = {}
+    for line in sorted(lines, key=Line.rank):
+        families.setdefault(line.total_of or line.stream, []).append(line)
+    return [line for family in families.values() for line in sorted(family, key=lambda line: line.stream)]
 
 
-def _judge_all(connection: Connection, sees: Callable[[str], bool]) -> list[_Judged]:
-    heads, editions = streams.read_all(connection), stored_settings.all_versions(connection)
-    firing, found = alerts.firing(connection), []
-    for stream in status.read(connection):
-        if not sees(stream.stream):
-            continue
-        head = heads[stream.stream]
-        rows, own = Selection(connection, head, editions[head.stream], Filter()), firing[head.stream]
-        levels = [judgement.of_stream(rows, level, own) for level in judgement.levels(rows, stream)]
-        found.append(_Judged(stream, rows, own, judgement.worst(levels, stream)))
-    return found
-
-
-def _line(connection: Connection, judged: _Judged) -> Line:
-    stream, rows, firing, worst = judged
-    missed = tallies.load(connection, rows.head.stream)[worst.level].last["missed"]
-    window = max(len(missed) // 4, 1)
-    misses = np.cumsum(np.append(0, missed))
-    rolling = 1 - (misses[window:] - misses[:-window]) / window
-    spark = rolling[np.linspace(0, len(rolling) - 1, min(len(rolling), _SPARK_POINTS)).astype(int)].round(4).tolist()
+def _line(rows: Selection, stream: Status, firing: list[Alert]) -> Line:
+    levels = [judgement.of_stream(rows, level, firing) for level in judgement.levels(rows, stream)]
     since = {name: min(alert.started_at for alert in firing if alert.alarm == name) / 1000 for name in stream.alarms}
-    zone, counts = rows.settings.timezone, (stream.pending, stream.overdue, stream.unmatched)
-    about = stream.stream, stream.method, stream.kind, zone, stream.total_of, bool(stream.joint)
-    return Line(*about, since, judged.is_source_down(), *counts, stream.last_settled_at, worst, spark)
+    about = stream.stream, stream.method, stream.kind, rows.settings.sides, rows.settings.timezone, stream.total_of
+    counts = stream.pending, stream.overdue, stream.unmatched
+    is_down, worst = bool(stream.source and stream.source.up is False), judgement.worst(levels, stream)
+    return Line(*about, bool(stream.joint), since, is_down, *counts, stream.last_settled_at, worst)
+
+
+def _spark(missed: Array) -> list[float]:
+    window, misses = max(len(missed) // 4, 1), np.cumsum(np.append(0, missed))
+    rolling = 1 - (misses[window:] - misses[:-window]) / window
+    shown = np.linspace(0, len(rolling) - 1, min(len(rolling), _SPARK_POINTS)).astype(int)
+    return [round(share, 4) for share in rolling[shown].tolist()]

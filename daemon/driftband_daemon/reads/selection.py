@@ -2,7 +2,8 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
+from functools import cached_property
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -17,19 +18,10 @@ from driftband.engine.batch import Predictions, absent
 from driftband.model.fields import NO_HORIZON, NO_TIME
 from driftband.model.settings import StreamSettings
 from driftband.stream.stored import PENDING, Stored
-from driftband_daemon.ledger import (
-    alerts,
-    block_counts,
-    history,
-    job_state,
-    outcomes,
-    predictions,
-    stored_settings,
-    streams,
-)
+from driftband_daemon.ledger import alerts, block_counts, job_state, outcomes, predictions, stored_settings, streams
 from driftband_daemon.ledger.alerts import Alert
 from driftband_daemon.ledger.coverage import Counting, Steps, Verdicts, group_of
-from driftband_daemon.ledger.history import Filter, Test, row
+from driftband_daemon.ledger.history import CLASS, Filter, Query, Test, row
 from driftband_daemon.ledger.job_state import Summary
 from driftband_daemon.ledger.schema import BLOCK_BITS, blocks
 from driftband_daemon.reads.filters import FilterQuery, to_filter
@@ -42,33 +34,26 @@ _HASH_RANGE = 2**31 - 1
 _HASH = row.number * literal_column("1327217885") % literal_column(str(_HASH_RANGE))
 
 
-@dataclass(frozen=True)
 class Selection(Counting):
     """The rows that a filter selects, among those issued at its level."""
-
-    _extent: list[tuple[Axis, Span]] = field(default_factory=list, compare=False)  # Read once, and shared by `where`.
 
     @classmethod
     def of(cls, connection: Connection, name: str, query: FilterQuery | None = None) -> "Selection":
         head = streams.read(connection, name)
         editions = stored_settings.versions(connection, head.stream)
-        return cls(
-            connection, head, editions, to_filter(query or FilterQuery(), editions, editions[head.edition].timezone)
-        )
+        wanted = to_filter(query or FilterQuery(), editions, editions[head.edition].timezone)
+        return cls(connection, head, editions, wanted)
 
-    @property
+    @cached_property
     def extent(self) -> tuple[Axis, Span]:
         """The whole stream's. Rows go by their number if they have no times: a batch shares its time of issue."""
-        if not self._extent:
-            stream, issued = self.head.stream, self.head.issued
-            ends = select(func.min(blocks.c.earliest), func.max(blocks.c.latest)).where(blocks.c.stream == stream)
-            earliest, latest = self.connection.execute(ends).one()
-            newest = select(row.time).where(row.stream == stream).order_by(row.number.desc()).limit(1)
-            is_timed = self.connection.scalar(newest) is not None and (earliest < latest or issued == 1)
-            self._extent.append(
-                ("time", (earliest / 1000, latest / 1000)) if is_timed else ("row", (0, max(issued - 1, 0)))
-            )
-        return self._extent[0]
+        stream, issued = self.head.stream, self.head.issued
+        ends = select(func.min(blocks.c.earliest), func.max(blocks.c.latest)).where(blocks.c.stream == stream)
+        earliest, latest = self.connection.execute(ends).one()
+        newest = select(row.time).where(row.stream == stream).order_by(row.number.desc()).limit(1)
+        if self.connection.scalar(newest) is not None and (earliest < latest or issued == 1):
+            return "time", (earliest / 1000, latest / 1000)
+        return "row", (0, max(issued - 1, 0))
 
     @property
     def axis(self) -> Axis:
@@ -106,29 +91,23 @@ class Selection(Counting):
         parts, at, values, fan = [], places(stored, self.axis), self.outcomes(stored), fan_of(self.settings.quantiles)
         for rows, settings, issued in stored.by_edition(self.editions):
             if self.level in settings.levels:
-                bit, settled, batch = (
-                    settings.levels.index(self.level),
-                    stored.missed[rows] != PENDING,
-                    stored.predictions[rows],
-                )
+                bit, settled = settings.levels.index(self.level), stored.missed[rows] != PENDING
                 indexes = [settings.quantiles.index(own) if own in settings.quantiles else None for own in fan]
-                parts.append(ChartRows.of(at[rows], settled, batch, issued, bit, values[rows], settings.sides, indexes))
+                own = at[rows], settled, stored.predictions[rows]
+                parts.append(ChartRows.of(*own, issued, bit, values[rows], settings.sides, indexes))
         return ChartRows.concat(parts)
 
     def outcomes(self, stored: Stored) -> Array:
         found = outcomes.find(self.connection, self.head.stream, stored.predictions, self.head.kind)
-        values, found = (
-            absent("labels" if self.head.kind == "class" else "outcome", len(stored)),
-            found.only(found.void == 0),
-        )
-        values[found.rows] = found.outcome
+        values = absent("labels" if self.head.kind == "class" else "outcome", len(stored))
+        values[found.rows[found.void == 0]] = found.outcome[found.void == 0]
         return values
 
-    def first_from(self, column: Any, number: int) -> int | None:
+    def first_from(self, column: Any, number: int, default: int) -> int:
         """The column's value in the stream's prediction with this number or, if that is gone, in the next."""
         query = select(column).where(row.stream == self.head.stream, row.number >= number).order_by(row.number)
         value: int | None = self.connection.scalar(query.limit(1))
-        return value
+        return default if value is None else value
 
     def summary(self) -> Summary:
         return job_state.read(self.connection, self.head.stream, "summary", Summary) or Summary()
@@ -159,6 +138,13 @@ class Selection(Counting):
             parts = (self.connection.scalars(query.where(*span)) for span in self.spans_of(chosen))
         return np.fromiter(chain.from_iterable(part.all() for part in parts), np.int64)
 
+    def span(self) -> Span:
+        """The part of the axis that the filter's range leaves."""
+        (axis, (first, last)), wanted = self.extent, self.wanted
+        start, stop = (wanted.start, wanted.stop) if axis == "time" else (wanted.first, wanted.last)
+        first = first if start is None else max(first, start / self.scale)
+        return first, last if stop is None else min(last, stop / self.scale)
+
     def total(self) -> int:
         bits = self.level_bits()
         return sum(count for (_, edition, _), count in self.by(None).items() if edition in bits)
@@ -185,7 +171,7 @@ class Selection(Counting):
 
     def dispersions(self, by: str | None = None) -> Callable[[Any], float]:
         """For any group, over its rows among the latest. Without `by`, all are in the group None."""
-        key = history.CLASS if by == "class" else row.labels if by and by.startswith("label_") else row[by or "stream"]
+        key = CLASS if by == "class" else row.labels if by and by.startswith("label_") else row[by or "stream"]
         missed, (series, ids, times, keys) = self.misses(LATEST, row.series, row.id, row.time, key.label("own"))
         groups = np.array([group_of(by, value) for value in keys], object)
         columns = texts(series), texts(ids), np.array([NO_TIME if time is None else time for time in times], np.int64)
@@ -203,22 +189,19 @@ class Selection(Counting):
                 found[value].covered += 0 if missed & bits[edition] else count
         if by != "class":  # A pending row has none yet.
             steps = self.where(single_steps=True)
-            for value, count in _pending(steps.by(by) if self.counts_runs() else verdicts):
+            for value, count in _pending(steps.by(by) if self.counted_by_run() else verdicts):
                 found[value].pending += count
             for part in steps._overdue_parts():
                 for value, count in _pending(part.by(by)):
                     found[value].overdue += count
         return {value: structs.replace(group, value=value) for value, group in found.items()}
 
-    def counts_runs(self) -> bool:
-        return bool(self.counted_by_run())
-
     def unit(self) -> Unit:
         return unit_of(self.settings, self.wanted.counts_steps())
 
-    def count(self, span: Span) -> Counts:
+    def count(self) -> Counts:
         """The verdicts in equal slices of the span."""
-        steps, bits = self._steps(span), self.level_bits()
+        steps, bits = self._steps(), self.level_bits()
         rows, settled, missed = [0] * SLICES, [0] * SLICES, [0] * SLICES
         for (index, edition, verdict), count in self.along(steps).items():
             if edition in bits:
@@ -227,12 +210,12 @@ class Selection(Counting):
                     settled[index] += count
                     missed[index] += count if verdict & bits[edition] else 0
         used = np.flatnonzero(rows)
-        at = np.minimum((steps.start + (used + 0.5) * steps.length) / self._scale(), span[1])
+        at = np.minimum((steps.start + (used + 0.5) * steps.length) / self.scale, self.span()[1])
         return Counts(at, np.array(settled)[used], np.array(missed)[used])
 
-    def furthest_misses(self, span: Span) -> Integers:
+    def furthest_misses(self) -> Integers:
         """The numbers of the lowest and the highest miss in each slice of the span."""
-        steps, bits = self._steps(span), self.level_bits()
+        steps, bits = self._steps(), self.level_bits()
         nodes, rest = self.counted_misses(steps)
         counted = [
             (steps.index_of(node, stored), size, number)
@@ -253,21 +236,21 @@ class Selection(Counting):
         if not (figures := self.summary().overdue).outstanding:
             return []
         first, last = (late := self.overdue()).wanted.first or 0, late.wanted.last or 0
-        return [
-            self.where(first=first, last=min(last, figures.all_before - 1)),
-            late.where(first=max(first, figures.all_before)),
-        ]
+        early = self.where(first=first, last=min(last, figures.all_before - 1))
+        return [early, late.where(first=max(first, figures.all_before))]
 
-    def _scale(self) -> int:
+    @property
+    def scale(self) -> int:
+        """Of a stored time or number, to one place on the axis."""
         return 1000 if self.axis == "time" else 1
 
-    def _steps(self, span: Span) -> Steps:
+    def _steps(self) -> Steps:
         """A spare slice at each end takes what rounding puts outside the span."""
-        start, stop = (round(end * self._scale()) for end in span)
+        start, stop = (round(end * self.scale) for end in self.span())
         length = max(stop - start, 0) // (SLICES - 2) + 1
         return Steps(start - length, length, by_number=self.axis == "row", exact=False)
 
-    def _read(self, query: history.Query, spans: Iterable[list[Test]]) -> Iterator[Floats]:
+    def _read(self, query: Query, spans: Iterable[list[Test]]) -> Iterator[Floats]:
         """The query's numbers for these rows, a part at a time, so that memory does not grow with the history."""
         query = query.where(*self._tests()).order_by(*self.index_order()).execution_options(yield_per=_PART)
         for span in spans:

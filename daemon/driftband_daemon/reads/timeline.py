@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise
-from typing import Annotated, NamedTuple
+from typing import Annotated
 
 import msgspec
 import numpy as np
@@ -13,33 +13,18 @@ from msgspec import Meta, Struct
 from sqlalchemy import select
 
 from driftband.analysis import charts
-from driftband.analysis.charts import (
-    Axis,
-    Band,
-    ChartRows,
-    Mark,
-    Outlook,
-    Period,
-    Words,
-    band,
-    new_model,
-    outlook,
-    rows_before,
-    set_aside,
-    total_words,
-)
+from driftband.analysis.charts import Axis, Band, ChartRows, Mark, Outlook, Period, Words
 from driftband.engine.answers.open_runs import steps_in
 from driftband.engine.arrays import Integers
-from driftband.model.errors import InputError
+from driftband.model.errors import InputError, plural
 from driftband.stream import runs
 from driftband.stream.stored import Stored
 from driftband_daemon.ledger import alerts, journal, predictions
-from driftband_daemon.ledger.alerts import Position
 from driftband_daemon.ledger.database import Database
 from driftband_daemon.ledger.history import PLACED, Filter, row
 from driftband_daemon.ledger.store import SqlStore
 from driftband_daemon.reads.filters import FilterQuery
-from driftband_daemon.reads.selection import BandKey, Selection, Span, busiest, places
+from driftband_daemon.reads.selection import BandKey, Selection, busiest, places
 from driftband_daemon.reads.settings import differences
 
 MOST_READ, SAMPLE = 8_000, 4_000  # Rows. Of more than the first, about the second are read.
@@ -77,37 +62,28 @@ class Timeline(Struct):
     runs: Runs | None
 
 
-class _Reading(NamedTuple):
-    rows: int
-    numbers: Integers  # Of all the rows, or of a sample.
-    chart: ChartRows
-
-
 def read(database: Database, name: str, query: TimelineQuery) -> Timeline:
     with database.read() as connection:
         every = Selection.of(connection, name, query).at_level()
-        span, key = every.extent[1], _band_to_draw(every)
-        if query.recent:
-            every = _recent(every, key)
-        span, only = _narrow(span, every), every.where(**key._asdict())
+        key = _band_to_draw(every)
+        every = _recent(every, key) if query.recent else every
+        only = every.where(**key._asdict())
         total, rows = every.total(), only.total()
-        own = _read(only, rows, BAND_SAMPLE)
-        whole = own if rows == total else _read(every, total, SAMPLE)
-        is_sampled = whole.rows > MOST_READ
+        drawn = only.chart(numbers := _numbers(only, rows, BAND_SAMPLE))
+        whole, is_sampled = drawn if rows == total else every.chart(_numbers(every, total, SAMPLE)), total > MOST_READ
         # The chart's rows have only their own verdicts, and not those of their runs.
-        counts = every.count(span) if is_sampled or every.counts_runs() else charts.count_verdicts(whole.chart)
-        drawn = own.chart
+        counts = every.count() if is_sampled or every.counted_by_run() else charts.count_verdicts(whole)
         if len(drawn) < rows:
-            drawn = ChartRows.concat([drawn, only.chart(np.setdiff1d(only.furthest_misses(span), own.numbers))])
+            drawn = ChartRows.concat([drawn, only.chart(np.setdiff1d(only.furthest_misses(), numbers))])
         series = every.whole().where(series=key.series, level=every.level, model=key.model)
         return Timeline(
             every.axis,
-            whole.rows,
+            total,
             is_sampled,
             *key.shown(),
-            band=band(drawn, rows),
+            band=charts.band(drawn, rows),
             coverage=charts.rolling_coverage(counts, every.level, every.unit(), every.dispersion()),
-            widths=charts.mean_widths(whole.chart, is_sampled and rows < total),
+            widths=charts.mean_widths(whole, is_sampled and rows < total),
             periods=_periods(every),
             marks=_marks(every),
             runs=_runs(series, name, query.run) if query.horizon is None else None,
@@ -116,11 +92,8 @@ def read(database: Database, name: str, query: TimelineQuery) -> Timeline:
 
 def _band_to_draw(rows: Selection) -> BandKey:
     """The same whatever the range, unless it has no rows there."""
-    columns, at_any_time = (
-        [row[field] for field in BandKey._fields],
-        rows.where(start=None, stop=None, first=None, last=None),
-    )
-    key = busiest(at_any_time.newest(_CHOICE_ROWS, *columns))
+    columns = [row[field] for field in BandKey._fields]
+    key = busiest(rows.where(start=None, stop=None, first=None, last=None).newest(_CHOICE_ROWS, *columns))
     return key if len(rows.where(**key._asdict()).numbers(1)) else busiest(rows.newest(_CHOICE_ROWS, *columns))
 
 
@@ -134,17 +107,8 @@ def _recent(rows: Selection, key: BandKey) -> Selection:
     return rows.where(start=int(drawn.axis_times().min()))
 
 
-def _narrow(span: Span, rows: Selection) -> Span:
-    wanted = rows.wanted
-    start, stop = (wanted.start, wanted.stop) if rows.axis == "time" else (wanted.first, wanted.last)
-    unit = 1000 if rows.axis == "time" else 1
-    first = span[0] if start is None else max(span[0], start / unit)
-    return first, span[1] if stop is None else min(span[1], stop / unit)
-
-
-def _read(rows: Selection, count: int, sample: int) -> _Reading:
-    numbers = rows.sample(sample / count) if count > MOST_READ else rows.numbers(count)
-    return _Reading(count, numbers, rows.chart(numbers))
+def _numbers(rows: Selection, count: int, sample: int) -> Integers:
+    return rows.sample(sample / count) if count > MOST_READ else rows.numbers(count)
 
 
 def _runs(rows: Selection, name: str, issued_at: float | None) -> Runs | None:
@@ -152,14 +116,13 @@ def _runs(rows: Selection, name: str, issued_at: float | None) -> Runs | None:
     found = np.array(rows.newest(_RUN_ROWS, row.number, row.issued_at, PLACED, row.horizon), np.int64).reshape(-1, 4)
     numbers, issued, at, horizons = found.T
     runs = np.unique(issued)[::-1][:_RUNS_OFFERED]
-    if rows.axis != "time" or rows.head.kind != "number" or len(runs) == 0 or horizons.min() == horizons.max():
+    if rows.axis != "time" or rows.head.kind != "number" or not charts.has_runs(issued, horizons):
         return None
     chosen = int(runs[(runs / 1000 == issued_at).argmax()])
     store, steps = SqlStore(rows.connection, rows.head), np.flatnonzero(issued == chosen)
-    own, before = store.load(numbers[steps]), store.load(numbers[rows_before(at / 1000, steps)])
+    own, before = store.load(numbers[steps]), store.load(numbers[charts.rows_before(at / 1000, steps)])
     past = places(before, "time"), rows.outcomes(before)
-    shown = outlook(chosen, rows.chart(own), *past)
-    shown.totals = _totals(rows, name, own)
+    shown = charts.outlook(chosen, rows.chart(own), *past, _totals(rows, name, own))
     return Runs((runs / 1000).tolist(), shown)
 
 
@@ -171,31 +134,28 @@ def _totals(rows: Selection, name: str, steps: Stored) -> list[Words]:
         chart = totals.chart(store.load(store.by_target(runs.total_keys(steps.predictions[:1]))[1]))
         at = places(steps, "time")[steps_in(span, steps.predictions.horizon) >= 0]
         if len(chart) and len(at):
-            found.append(total_words(chart, at, rows.level, rows.settings))
+            found.append(charts.total_words(chart, at, rows.level, rows.settings))
     return found
 
 
 def _periods(rows: Selection) -> list[Period]:
-    def at(place: Position) -> float:
-        return place.time / 1000 if rows.axis == "time" else place.number
-
     known, found = alerts.positions(rows.connection, rows.head.stream), []
     for _, alert in reversed(alerts.page(rows.connection, rows.head.stream, None, alerts.KEPT_POSITIONS, None)):
         if alert.number in known and rows.concerns(alert):
-            start, end = known[alert.number]
-            found.append(
-                Period(alert.alarm, alert.summary, at(start), None if alert.ended_at is None else at(end or start))
-            )
+            at = [one.time / 1000 if rows.axis == "time" else one.number for one in known[alert.number] if one]
+            found.append(Period(alert.alarm, alert.summary, at[0], None if alert.ended_at is None else at[-1]))
     return found
 
 
 def _marks(rows: Selection) -> list[Mark]:
-    found = [*_voids(rows), *_models(rows), *_settings(rows)]
+    starts = journal.read(rows.connection, rows.head.stream, "model", _MOST_MARKS)
+    models = (charts.new_model(one.details["model"], _place(rows, one.issued)) for one in starts if one.issued)
+    found = [*_voids(rows), *models, *_settings(rows)]
     if rows.axis == "time":
         summary = rows.summary()
         stretches = [*summary.calibration.get("set_aside", ()), *summary.others_set_aside]
         own = [stretch for stretch in stretches if rows.wanted.horizon in (None, stretch["horizon"])]
-        found += set_aside(own, rows.settings.timezone)
+        found += charts.set_aside(own, rows.settings.timezone)
     return sorted(found, key=lambda mark: mark.start)
 
 
@@ -209,7 +169,7 @@ def _voids(rows: Selection) -> Iterator[Mark]:
             continue
         only_outcomes = request.only == "outcomes" or not record.predictions
         count, noun = (record.outcomes, "outcome") if only_outcomes else (record.predictions, "prediction")
-        text = f"Voided {count:,} {noun}{'s' * (count != 1)}"
+        text = f"Voided {plural(count, noun)}"
         text += f" of {request.series}" * bool(request.series) + f": {request.reason}" * bool(request.reason)
         ends = _void_ends(rows, record)
         yield Mark("void", text, ends[0], ends[-1] if len(ends) > 1 else None, record.id)
@@ -226,20 +186,14 @@ def _void_ends(rows: Selection, record: journal.VoidRecord) -> list[float]:
         wanted = Filter(**bounds._replace(last=last)._asdict(), void=None)
         for newest_first in (False, True):
             page = replace(rows, wanted=wanted).page(1, newest_first=newest_first)
-            ends += (page.predictions.axis_times() / 1000 if rows.axis == "time" else page.number).tolist()
+            ends += places(page, rows.axis).tolist()
     return sorted(ends) or [_place(rows, record.issued - 1)]
-
-
-def _models(rows: Selection) -> Iterator[Mark]:
-    starts = journal.read(rows.connection, rows.head.stream, "model", _MOST_MARKS)
-    return (new_model(start.details["model"], _place(rows, start.issued)) for start in starts if start.issued)
 
 
 def _settings(rows: Selection) -> Iterator[Mark]:
     """At the first prediction that was issued under each change of the calibration's settings."""
-    edition_at = partial(rows.first_from, row.edition)
     for before, after in list(pairwise(sorted(rows.editions)))[-_MOST_MARKS:]:
-        number = bisect_left(range(rows.head.issued), after, key=lambda at: _or(edition_at(at), after))
+        number = bisect_left(range(rows.head.issued), after, key=partial(rows.first_from, row.edition, default=after))
         if number and after <= rows.head.edition:
             changed = differences(rows.editions[before], rows.editions[after])
             text = ", ".join(f"{key} = {msgspec.json.encode(value).decode()}" for key, value in changed.items())
@@ -251,9 +205,4 @@ def _place(rows: Selection, number: int) -> float:
     if rows.axis == "row":
         return number
     newest = select(PLACED).where(row.stream == rows.head.stream).order_by(row.number.desc()).limit(1)
-    time = rows.first_from(PLACED, number)
-    return _or(rows.connection.scalar(newest) if time is None else time, 0) / 1000
-
-
-def _or(value: int | None, default: int) -> int:
-    return default if value is None else value
+    return rows.first_from(PLACED, number, rows.connection.scalar(newest) or 0) / 1000

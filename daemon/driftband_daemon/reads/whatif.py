@@ -215,9 +215,8 @@ def _side(history: _History, settings: StreamSettings, level: float, compared: F
     figures = mean(verdicts[:, index] == COVERED), mean(widths[:, index]), mean(unbounded[:, index])
     whole = ChartRows.concat([replace(chart, verdict=counted.on_last_steps(chart.verdict, steps))[compared]])
     own = ChartRows.concat([chart[compared & drawn]])
-    rolling = charts.rolling_coverage(
-        charts.count_verdicts(whole), level, unit, counted.dispersion(batch, steps[:, -1], verdicts[:, index])
-    )
+    spread = counted.dispersion(batch, steps[:, -1], verdicts[:, index])
+    rolling = charts.rolling_coverage(charts.count_verdicts(whole), level, unit, spread)
     return Side(settings.method, level, *figures, len(steps) if unit == "run" else None, band(own[-POINTS:]), rolling)
 
 

@@ -19,6 +19,7 @@ from driftband.analysis.terminal_text import figure
 from driftband.engine.arrays import Array, Flags, Floats, Integers, Rows, Texts, texts
 from driftband.engine.batch import Predictions
 from driftband.engine.issued import COVERED, UNJUDGED, Issued, Sets, Verdicts, class_codes
+from driftband.model.errors import plural
 from driftband.model.settings import StreamSettings, percent
 
 Axis = Literal["time", "row"]  # Places are milliseconds since 1970, or numbers in the order of issue.
@@ -222,7 +223,13 @@ class Outlook(Struct):
     steps: Points
     past_at: list[float]
     past: list[float]
-    totals: list[Words] = []
+    totals: list[Words]
+
+
+def has_runs(issued_at: Integers, horizons: Integers) -> bool:
+    """Whether any rows that were issued together differ in their horizon."""
+    order = np.argsort(issued_at, kind="stable")
+    return bool(((np.diff(issued_at[order]) == 0) & (np.diff(horizons[order]) != 0)).any())
 
 
 def rows_before(at: Floats, steps: Integers) -> Integers:
@@ -232,9 +239,9 @@ def rows_before(at: Floats, steps: Integers) -> Integers:
     return earlier[firsts][-max(2 * len(steps), _FEWEST_PAST) :]
 
 
-def outlook(issued_at: int, steps: ChartRows, past_at: Floats, past: Floats) -> Outlook:
+def outlook(issued_at: int, steps: ChartRows, past_at: Floats, past: Floats, totals: list[Words]) -> Outlook:
     known = ~np.isnan(past)
-    return Outlook(issued_at / 1000, points(steps), past_at[known].tolist(), past[known].tolist())
+    return Outlook(issued_at / 1000, points(steps), past_at[known].tolist(), past[known].tolist(), totals)
 
 
 def total_words(total: ChartRows, at: Floats, level: float, settings: StreamSettings) -> Words:
@@ -358,17 +365,13 @@ def set_aside(listed: Iterable[Mapping[str, Any]], zone: str) -> list[Mark]:
             end, rows = max(end, last), rows + earlier
         joined.append((start, end, rows))
     return [
-        Mark("aside", f"Set aside as a passing fault: {_rows(rows)} in this stretch", start, end)
+        Mark("aside", f"Set aside as a passing fault: {plural(rows, 'row')} in this stretch", start, end)
         for start, end, rows in joined
     ]
 
 
 def new_model(name: str, at: float) -> Mark:
     return Mark("model", f"First prediction of the model {name}", at)
-
-
-def _rows(count: float) -> str:
-    return f"{count:,.0f} {'row' if count == 1 else 'rows'}"
 
 
 def _place(local: str, zone: str) -> float:

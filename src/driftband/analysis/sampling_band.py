@@ -169,7 +169,6 @@ def describe(
     level: float,
     settled: int,
     coverage: float | None,
-    *,
     whole: bool = False,
     unbounded: float = 0,
     dispersion: float = 1,

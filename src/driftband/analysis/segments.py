@@ -56,13 +56,6 @@ class _Input(NamedTuple):
     splits: list[tuple[Condition, Condition]]
 
 
-class _Evidence(NamedTuple):
-    rate: float  # The segment's miss rate.
-    baseline: float  # The miss rate that it must exceed.
-    effective_rows: float  # How many independent rows would carry as much information.
-    recurrence: float  # Student's t of the excess misses, over stretches of time.
-
-
 def matches(conditions: Sequence[Condition], predictions: Predictions, zone: str) -> Flags:
     """Which rows meet all the conditions. A row that lacks a number meets no condition on it."""
     columns = {condition.field: _column(condition.field, predictions, zone) for condition in conditions}
@@ -209,25 +202,14 @@ def _excess(inside: Flags, missed: Flags) -> float:
 
 def _holds(inside: Flags, missed: Flags, series: Integers, alpha: float, false_rate: float) -> bool:
     """Whether the later rows confirm a segment, by two tests that allow for different kinds of dependence."""
-    found = _evidence(inside, missed, series, alpha)
-    if found is None or found.recurrence <= _CRITICAL_T:
-        return False
-    from scipy.special import betainc  # Slow to import, and healthy data seldom gets this far.
-
-    misses = found.rate * found.effective_rows
-    return bool(betainc(misses, found.effective_rows - misses + 1, found.baseline) <= false_rate)
-
-
-def _evidence(inside: Flags, missed: Flags, series: Integers, alpha: float) -> _Evidence | None:
-    """What the later rows say against a segment; None if it is not weak there."""
     later = slice(len(missed) // 2, None)
     inside, missed, series = inside[later], missed[later], series[later]
     if inside.sum() < _LEAF_ROWS or inside.all():
-        return None
+        return False
     rate, others = missed[inside].mean(), missed[~inside].mean()
     baseline = max(alpha, others)
     if rate <= max(_WEAK * alpha, others):
-        return None
+        return False
 
     # Misses come in streaks within a series, so the binomial test counts fewer rows than there are.
     effective_rows = inside.sum() / _inflation(inside, missed - np.where(inside, rate, others), series)
@@ -237,8 +219,11 @@ def _evidence(inside: Flags, missed: Flags, series: Integers, alpha: float) -> _
     # Shocks that hit many rows at once: the excess has to recur across stretches of time.
     stretch = np.arange(len(missed)) * _BLOCKS // len(missed)
     excess = np.bincount(stretch[inside], missed[inside] - baseline, _BLOCKS)
-    error = excess.std(ddof=1) / math.sqrt(_BLOCKS)
-    return _Evidence(rate, baseline, effective_rows, excess.mean() / error if error else math.inf)
+    if excess.mean() <= _CRITICAL_T * excess.std(ddof=1) / math.sqrt(_BLOCKS):
+        return False
+    from scipy.special import betainc  # Slow to import, and healthy data seldom gets this far.
+
+    return bool(betainc(rate * effective_rows, (1 - rate) * effective_rows + 1, baseline) <= false_rate)
 
 
 def _inflation(inside: Flags, residuals: Floats, series: Integers) -> float:

@@ -12,31 +12,14 @@ import numpy as np
 from msgspec import Struct
 
 from driftband.analysis import charts, sampling_band
-from driftband.analysis.charts import (
-    MOST_POINTS,
-    Axis,
-    Band,
-    ChartRows,
-    Mark,
-    Outlook,
-    Points,
-    Words,
-    band,
-    fan_of,
-    new_model,
-    outlook,
-    points,
-    rows_before,
-    set_aside,
-    total_words,
-)
+from driftband.analysis.charts import Axis, Band, ChartRows, Mark, Outlook, Points, Words
 from driftband.analysis.comparison import Comparison
 from driftband.analysis.counted import dispersion, on_last_steps, steps_in
 from driftband.analysis.sampling_band import Group, Groups, Headline, describe, worst_groups
 from driftband.analysis.simulation import Simulation
 from driftband.analysis.summary import Episode, Summary, group_columns
 from driftband.engine.answers import open_runs
-from driftband.engine.arrays import Array, Floats, Integers, Texts, factorize, members, varies
+from driftband.engine.arrays import Array, Floats, Integers, Texts, factorize, group, keyed, members, texts, varies
 from driftband.engine.batch import Predictions
 from driftband.engine.issued import COVERED, UNJUDGED, Verdicts
 from driftband.model.fields import NO_HORIZON, NO_TIME, Kind
@@ -138,22 +121,18 @@ def content(name: str, result: Simulation, summary: Summary, comparisons: list[C
         charts.Period(episode.alarm, episode.summary, place(episode.started), episode.ended and place(episode.ended))
         for episode in summary.episodes
     ]
-    codes, keys = factorize(zip(_names(batch).tolist(), batch.horizon.tolist(), strict=True))
-    levels = [
-        _level(result, summary, index, at, codes, keys, comparison) for index, comparison in enumerate(comparisons)
-    ]
+    levels = [_level(result, summary, index, at, comparison) for index, comparison in enumerate(comparisons)]
     span = float(at.min()), float(at.max())
     sides, zone = result.settings.sides, result.settings.timezone
-    marks, fan = _marks(result, axis, at), fan_of(result.settings.quantiles)
+    marks, fan = _marks(result, axis, at), charts.fan_of(result.settings.quantiles)
     joint = bool((result.parent or result).settings.joint)
-    return Content(name, batch.kind, sides, zone, axis, span, len(keys), summary, periods, marks, joint, fan, levels)
+    bands = len(group([batch.model, batch.series, batch.horizon], len(batch))[1])
+    return Content(name, batch.kind, sides, zone, axis, span, bands, summary, periods, marks, joint, fan, levels)
 
 
 def _names(batch: Predictions) -> Texts:
     """Of each row's series, with its model."""
-    return np.where(
-        batch.model == "", batch.series, batch.model + np.where(batch.series == "", "", ": ") + batch.series
-    )
+    return texts(batch.model + np.where((batch.model == "") | (batch.series == ""), "", ": ") + batch.series)
 
 
 def _marks(result: Simulation, axis: Axis, at: Floats) -> list[Mark]:
@@ -161,10 +140,12 @@ def _marks(result: Simulation, axis: Axis, at: Floats) -> list[Mark]:
     starts = np.full(len(models), np.inf)
     np.minimum.at(starts, codes, at)
     marks = [
-        new_model(name, start) for name, start in zip(models, starts.tolist(), strict=True) if start > starts.min()
+        charts.new_model(name, start)
+        for name, start in zip(models, starts.tolist(), strict=True)
+        if start > starts.min()
     ]
     if axis == "time":
-        marks += set_aside(result.set_aside, result.settings.timezone)
+        marks += charts.set_aside(result.set_aside, result.settings.timezone)
     return sorted(marks, key=lambda mark: mark.start)
 
 
@@ -177,34 +158,16 @@ def places(result: Simulation) -> tuple[Axis, Floats]:
     return "row", np.argsort(events[events >= 0]).astype(np.float64)
 
 
-def _level(
-    result: Simulation,
-    summary: Summary,
-    index: int,
-    at: Floats,
-    codes: Integers,
-    keys: list[tuple[str, int]],
-    comparison: Comparison,
-) -> AtLevel:
+def _level(result: Simulation, summary: Summary, index: int, at: Floats, comparison: Comparison) -> AtLevel:
     verdicts, order, level = result.verdicts[:, index], np.argsort(at, kind="stable"), comparison.level
     chart, steps, unit = chart_of(result, order, at, index), steps_in(result), charts.unit_of(result.settings)
     counted, figures = on_last_steps(verdicts, steps), summary.levels[index]
-    counts, firing = (
-        charts.count_verdicts(replace(chart, verdict=counted[order])),
-        [one for one in summary.episodes if one.ended is None],
-    )
+    counts = charts.count_verdicts(replace(chart, verdict=counted[order]))
+    firing = [one for one in summary.episodes if one.ended is None]
     spread = dispersion(result.history.predictions, steps[:, -1], counted[steps[:, -1]])
-    sentence = describe(
-        level,
-        len(steps),
-        figures.coverage,
-        whole=True,
-        unbounded=figures.unbounded or 0,
-        dispersion=max(spread, sampling_band.dispersion(counts.settled, counts.missed)),
-        firing=firing,
-        unit=unit,
-    )
-    bands = _bands(chart, codes[order], keys, MOST_ROWS // len(result.settings.levels))
+    widest = max(spread, sampling_band.dispersion(counts.settled, counts.missed))  # As its chart has it.
+    sentence = describe(level, len(steps), figures.coverage, True, figures.unbounded or 0, widest, firing, unit)
+    bands = _bands(chart, result.history.predictions[order], MOST_ROWS // len(result.settings.levels))
     groups = [
         _groups(result, by, values, verdicts if by == "horizon" else counted, level, firing)
         for by, values in group_columns(result).items()
@@ -218,10 +181,8 @@ def _level(
 def chart_of(result: Simulation, rows: Integers, at: Floats, index: int) -> ChartRows:
     """These rows at one level. `at` has the places of all."""
     history, settings = result.history, result.settings
-    fan, settled = (
-        list(map(settings.quantiles.index, fan_of(settings.quantiles))),
-        result.verdicts[rows, index] != UNJUDGED,
-    )
+    fan = list(map(settings.quantiles.index, charts.fan_of(settings.quantiles)))
+    settled = result.verdicts[rows, index] != UNJUDGED
     batch, issued = history.predictions[rows], result.issued[rows]
     return ChartRows.of(at[rows], settled, batch, issued, index, history.outcomes[rows], settings.sides, fan)
 
@@ -237,8 +198,8 @@ def _groups(
     judged = result.settled[verdicts[result.settled] != UNJUDGED]
     judged_codes = codes[judged]
 
-    def spread(group: Group) -> float:
-        rows = judged[judged_codes == names.index(group.value)]
+    def spread(one: Group) -> float:
+        rows = judged[judged_codes == names.index(one.value)]
         return dispersion(result.history.predictions, rows, verdicts[rows])
 
     unit = charts.unit_of(result.settings, single_steps=by == "horizon")
@@ -249,24 +210,23 @@ def has_runs(result: Simulation) -> bool:
     """Whether the history holds forecasts of numbers, in runs of several steps."""
     batch = result.history.predictions
     is_dated = (batch.issued_at != NO_TIME).all() and (batch.time != NO_TIME).all()
-    return bool(batch.kind == "number" and is_dated and batch.horizon.min() < batch.horizon.max())
+    return bool(batch.kind == "number" and is_dated and charts.has_runs(batch.issued_at, batch.horizon))
 
 
 def _runs(result: Simulation, index: int, wanted: set[str]) -> dict[str, list[Outlook]]:
     """The latest of each of these series, newest first."""
     if not has_runs(result):
         return {}
-    batch, (_, at), found = result.history.predictions, places(result), dict[str, list[Outlook]]()
+    batch, (_, at), found = result.history.predictions, places(result), {name: list[Outlook]() for name in wanted}
     codes, names = factorize(_names(batch).tolist())
     for name, rows in zip(names, members(codes), strict=True):
         if name in wanted:
             rows = rows[np.argsort(at[rows], kind="stable")]
             for issued in np.unique(batch.issued_at[rows])[::-1][: min(MOST_RUNS // len(wanted), 30)].tolist():
                 steps = np.flatnonzero(batch.issued_at[rows] == issued)
-                before, own = rows[rows_before(at[rows], steps)], rows[steps]
-                run = outlook(issued, chart_of(result, own, at, index), at[before], result.history.outcomes[before])
-                run.totals = totals_in_words(result, own, at, index)
-                found.setdefault(name, []).append(run)
+                before, own = rows[charts.rows_before(at[rows], steps)], rows[steps]
+                past, totals = (at[before], result.history.outcomes[before]), totals_in_words(result, own, at, index)
+                found[name].append(charts.outlook(issued, chart_of(result, own, at, index), *past, totals))
     return found
 
 
@@ -277,19 +237,22 @@ def totals_in_words(result: Simulation, steps: Integers, at: Floats, index: int)
         if len(own := np.flatnonzero(np.isin(last, steps))):
             summed = steps[open_runs.steps_in(span, result.history.predictions.horizon[steps]) >= 0]
             chart = chart_of(total, own[-1:], at[last], index)
-            found.append(total_words(chart, at[summed], result.settings.levels[index], result.settings))
+            found.append(charts.total_words(chart, at[summed], result.settings.levels[index], result.settings))
     return found
 
 
-def _bands(chart: ChartRows, codes: Integers, keys: list[tuple[str, int]], budget: int) -> list[Drawn]:
-    """As many as the budget of rows allows, those with the most misses first."""
+def _bands(chart: ChartRows, batch: Predictions, budget: int) -> list[Drawn]:
+    """As many as the budget of rows allows, most misses first. Each series gets one before any gets two."""
+    codes, keys = keyed([_names(batch), batch.horizon], len(batch))
     sizes, misses = np.bincount(codes), np.bincount(codes, chart.missed)
-    chosen = np.lexsort((-sizes, -misses))[:MOST_BANDS]
-    chosen = chosen[: max(1, int((np.cumsum(np.minimum(sizes[chosen], MOST_POINTS)) <= budget).sum()))]
+    chosen = np.lexsort((-sizes, -misses))
+    firsts = chosen[group([texts([keys[code][0] for code in chosen])], len(chosen))[1]]
+    chosen = np.append(firsts, chosen[~np.isin(chosen, firsts)])[:MOST_BANDS]
+    chosen = chosen[: max(1, int((np.cumsum(np.minimum(sizes[chosen], charts.MOST_POINTS)) <= budget).sum()))]
     drawn = []
     for code in chosen.tolist():
         own, (series, horizon) = chart[codes == code], keys[code]
-        whole = band(own)
-        detail = points(own[-max(budget // len(chosen), 1) :]) if whole.edge else None
+        whole = charts.band(own)
+        detail = charts.points(own[-max(budget // len(chosen), 1) :]) if whole.edge else None
         drawn.append(Drawn(series, None if horizon == NO_HORIZON else horizon, whole, detail))
     return drawn

@@ -120,6 +120,12 @@ export function choices(label, options, chosen, choose) {
   return h("div.choices", { role: "group", "aria-label": label }, options.map(button));
 }
 
+/** Each turn is `[text, action]`, with no action where there is no such page. */
+export function pager(text, ...turns) {
+  const button = ([name, onclick]) => h("button.button", { disabled: !onclick, ...(onclick && { onclick }), "data-key": name }, name);
+  return h("footer.row.spread", text, h("div.row", turns.map(button)));
+}
+
 const systemDark = matchMedia("(prefers-color-scheme: dark)");
 
 /** Applies the theme and adds its switch to the top bar. `storage` keeps the choice. */

@@ -56,7 +56,7 @@ function showLevel() {
   );
   const zoom = (range) => {
     pick({ range, preset: null });
-    controls.scrollIntoView({ behavior: "smooth" });
+    timeline.element.scrollIntoView({ behavior: "smooth" });
   };
   const segments = summary.segments.filter((segment) => segment.level === level);
   const groups = shown.groups.map((found) => groupCard(found, level));
@@ -116,10 +116,10 @@ function showCharts() {
     marks: report.marks,
   };
   const { level } = summary.levels[picked.level];
-  const view = { axis, range, kind, sides, level, errors: picked.errors, quantiles: report.quantiles };
+  const view = { axis, range, kind, sides, level, errors: picked.errors, quantiles: report.quantiles, joint: report.joint };
   const own = runs[drawn.series];
   const shown = own?.find((run) => run.issued_at === picked.run) ?? own?.[0];
-  runChart.show(shown && { issued: own.map((run) => run.issued_at), shown }, { ...view, joint: report.joint }, drawn.series);
+  runChart.show(shown && { issued: own.map((run) => run.issued_at), shown }, view, drawn.series);
   const name = bandName(drawn) + (!own ? "" : drawn.horizon == null ? " · total of each run" : " of each run");
   timeline.show(parts, view, name, report.bands > 1 && "all rows");
 }
@@ -128,10 +128,8 @@ function bandPicker(bands, drawn) {
   const names = bands.map(bandName).sort(new Intl.Collator("en", { numeric: true }).compare);
   const options = names.map((name) => h("option", { value: name, selected: name === bandName(drawn) }, name || "none"));
   const select = h("select", { "data-key": "band", onchange: () => pick({ band: select.value }) }, options);
-  const kept =
-    bands.length < report.bands ? `the ${bands.length} of ${whole(report.bands)}` : drawn === bands[0] && "the one";
-  const some = kept && h("span.small.muted", `${kept} with the most misses`);
-  return h("label.row", h("span.muted", "Band of"), select, some);
+  const note = bands.length < report.bands ? `the worst ${bands.length} of ${whole(report.bands)}` : drawn === bands[0] && "the one with the most misses";
+  return h("label.row", h("span.muted", "Band of"), select, h("span.small.muted", note));
 }
 
 setZone(report.timezone);

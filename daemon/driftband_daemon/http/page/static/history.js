@@ -2,64 +2,33 @@
 import { choose, get, request, token, url } from "./api.js";
 import { segmentText } from "./report/cards.js";
 import { amount, interval, levelText, moment, zoneName } from "./report/format.js";
-import { badge, choices, h, icon, refill, table } from "./report/parts.js";
-import { skeleton } from "./states.js";
+import { badge, choices, h, icon, pager, table } from "./report/parts.js";
 
+const VERDICTS = [[null, "All"], ["false", "Missed"], ["true", "Covered"], ["pending", "Pending"], ["overdue", "Overdue"]];
 const PAGE = 25;
 const SEARCHES = 10; // Requests for one page of a segment, whose rows may be far apart.
 
-export function historyTab() {
-  const element = h("div.dims", skeleton(420));
-
-  async function update({ stream, outline, params, level, filter }, signal) {
-    const narrowing = Object.entries(params).filter(([name]) => /^(label_.*|where|class)$/s.test(name));
-    const query = { ...filter, ...Object.fromEntries(narrowing), covered: params.covered, nearest: true };
-    if (["pending", "overdue"].includes(params.covered)) Object.assign(query, { covered: null, [params.covered]: true, void: false });
-    const path = `streams/${stream}/history`;
-    const cursors = params.older?.split(".") ?? []; // Those of the pages that lead to this one.
-    const { items, next } = await readPage(path, query, cursors.at(-1), signal);
-    const turn = (text, disabled, to) => {
-      const onclick = () => choose({ older: to.join(".") || null });
-      return h("button.button", { disabled, onclick, "data-key": text }, text);
-    };
-    const verdicts = choices(
-      "Verdict",
-      [
-        [null, "All"],
-        ["false", "Missed"],
-        ["true", "Covered"],
-        ["pending", "Pending"],
-        (outline.status.overdue > 0 || params.covered === "overdue") && ["overdue", "Overdue"],
-      ].filter(Boolean),
-      params.covered ?? null,
-      (covered) => choose({ covered }),
-    );
-    refill(
-      element,
-      h(
-        "section.card.rows",
-        h(
-          "header.row.spread",
-          h("div.row", verdicts, narrowing.map(chip)),
-          download(stream, url(path, { ...query, format: "csv" })),
-        ),
-        items.length
-          ? rows(items, level, outline, params.covered === "overdue" ? "overdue" : "pending")
-          : h("p.blank", next ? "None among these rows; there may be older ones." : "No rows match."),
-        h(
-          "footer.row.pager",
-          `Page ${cursors.length + 1}, newest first. Times are in ${zoneName()}.`,
-          h(
-            "div.row",
-            turn("Newer", !cursors.length, cursors.slice(0, -1)),
-            turn("Older", !next, [...cursors, next]),
-          ),
-        ),
-      ),
-    );
-  }
-
-  return { element, update, close() {} };
+export async function historyTab({ stream, outline, params, level, filter }, signal) {
+  const narrowing = Object.entries(params).filter(([name]) => /^(label_.*|where|class)$/s.test(name));
+  const query = { ...filter, ...Object.fromEntries(narrowing), covered: params.covered, nearest: true };
+  if (["pending", "overdue"].includes(params.covered)) Object.assign(query, { covered: null, [params.covered]: true, void: false });
+  const path = `streams/${stream}/history`;
+  const cursors = params.older?.split(".") ?? []; // Those of the pages that lead to this one.
+  const { items, next } = await readPage(path, query, cursors.at(-1), signal);
+  const turn = (to) => () => choose({ older: to.join(".") || null });
+  const offered = VERDICTS.filter(([value]) => value !== "overdue" || outline.status.overdue > 0 || params.covered === value);
+  const verdicts = choices("Verdict", offered, params.covered ?? null, (covered) => choose({ covered }));
+  const none = h("p.blank", next ? "None among these rows; there may be older ones." : "No rows match.");
+  return h(
+    "section.card.rows",
+    h("header.row.spread", h("div.row", verdicts, narrowing.map(chip)), download(stream, url(path, { ...query, format: "csv" }))),
+    items.length ? rows(items, level, outline, params.covered === "overdue" ? "overdue" : "pending") : none,
+    pager(
+      `Page ${cursors.length + 1}, newest first. Times are in ${zoneName()}.`,
+      ["Newer", cursors.length > 0 && turn(cursors.slice(0, -1))],
+      ["Older", next && turn([...cursors, next])],
+    ),
+  );
 }
 
 async function readPage(path, query, cursor, signal) {
@@ -73,14 +42,8 @@ async function readPage(path, query, cursor, signal) {
 }
 
 function chip([name, value]) {
-  const text =
-    name === "where" ? segmentText(JSON.parse(value || "[]")) : `${name.replace(/^label_/, "")} = ${value || "none"}`;
-  return h(
-    "button.button.chip",
-    { title: "Remove this filter", onclick: () => choose({ [name]: null }) },
-    text,
-    icon("cross"),
-  );
+  const text = name === "where" ? segmentText(JSON.parse(value || "[]")) : `${name.replace(/^label_/, "")} = ${value || "none"}`;
+  return h("button.button.chip", { title: "Remove this filter", onclick: () => choose({ [name]: null }) }, text, icon("cross"));
 }
 
 /** A link cannot carry a token, so with one the file is fetched first. */
@@ -108,11 +71,7 @@ function rows(items, level, { status: { kind }, sides }, waiting) {
   const issued = (item) => (item.intervals ?? item.sets).toSorted((a, b) => distance(a) - distance(b))[0];
   const isMixed = items.some((item) => issued(item).level !== level);
   const isClass = kind === "class";
-  const pairs = (mapping) =>
-    mapping &&
-    Object.entries(mapping)
-      .map(([name, value]) => `${name} ${value}`)
-      .join(", ");
+  const pairs = (mapping) => mapping && Object.entries(mapping).map((pair) => pair.join(" ")).join(", ");
   const given = ({ lower, upper, classes, level: own }) =>
     (classes ? classes.join(", ") || "empty" : interval(lower, upper, sides)) + (isMixed ? ` at ${levelText(own)}` : "");
   const when = (field) => {
@@ -143,24 +102,14 @@ function rows(items, level, { status: { kind }, sides }, waiting) {
       { title: content?.length > 30 && content, "data-name": index > 1 && heading.replace("#", "") },
       content,
     );
-  return table(
-    columns.map(([heading]) => heading),
-    items.map((item) =>
-      h(
-        "tr",
-        columns.map(([heading, value], index) => cell(heading, value(item), index)),
-      ),
-    ),
-  );
+  const row = (item) => h("tr", columns.map(([heading, value], index) => cell(heading, value(item), index)));
+  return table(columns.map(([heading]) => heading), items.map(row));
 }
 
 function verdict({ covered, lower, classes }, { outcome, status, void: voided, outcome_void: outcomeVoided }, waiting) {
   if (voided || outcomeVoided) return h("span.badge", voided ? "void" : "outcome void");
   if (covered == null) return badge("unsure", waiting);
   if (covered) return h("span.muted", status === "warming_up" ? "warming up" : "covered");
-  return h(
-    "span.badge.bad",
-    icon("cross"),
-    classes ? "missed" : lower != null && outcome < lower ? "missed below" : "missed above",
-  );
+  const side = lower != null && outcome < lower ? "below" : "above";
+  return h("span.badge.bad", icon("cross"), classes ? "missed" : `missed ${side}`);
 }

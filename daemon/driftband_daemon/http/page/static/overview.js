@@ -1,54 +1,32 @@
 // All streams, worst first.
 import { address, choose, get } from "./api.js";
 import { ago, amount, levelText, moment, plural, setZone, share, whole, zoneName } from "./report/format.js";
-import { alarmBadge, badge, choices, fill, h, linkedRow, refill, renew, svg, table } from "./report/parts.js";
+import { alarmBadge, badge, choices, fill, h, linkedRow, pager, refill, renew, svg, table } from "./report/parts.js";
 import { firstStep, nextStep, skeleton, state } from "./states.js";
 import { shortfall, totalName } from "./stream.js";
 
 const PAGE = 50;
+const SHOWN = [[null, "All"], ["true", "In trouble"]];
 const HEADINGS = ["Stream", "Status", "Recent coverage#", "Trend", "Width#", "Pending#", "Last outcome#"];
 
 export function overview() {
   const type = () => choose({ search: search.value || null, offset: null }, { replace: true });
-  const search = h("input.field.search", {
-    type: "search",
-    placeholder: "Filter by name",
-    "aria-label": "Filter by name",
-    oninput: type,
-  });
+  const search = h("input.field.search", { type: "search", placeholder: "Filter by name", "aria-label": "Filter by name", oninput: type });
   const [summary, only, list] = [h("p.muted"), h("div"), h("div.dims", skeleton(260))];
   const guide = h("div", { hidden: true });
   const filters = h("div.row", { hidden: true }, search, only);
   const element = h("div.stack", h("div.bar", h("div", h("h1", "Streams"), summary), filters), list, guide);
 
   async function update({ params }, signal) {
-    const found = await get(
-      "page/overview",
-      { search: params.search, troubled: params.troubled, offset: params.offset, limit: PAGE },
-      signal,
-    );
+    const found = await get("page/overview", { search: params.search, troubled: params.troubled, offset: params.offset, limit: PAGE }, signal);
     const [isEmpty, alone] = [!found.streams, found.streams === 1 && found.items[0]?.stream];
     renew(guide, isEmpty ? firstStep(found.awaited) : alone ? nextStep(await get(`page/${alone}/outline`, {}, signal)) : null);
     filters.hidden = list.hidden = isEmpty;
     if (document.activeElement !== search) search.value = params.search ?? "";
     const alarms = `${found.troubled ? whole(found.troubled) : "none"} in trouble`;
-    fill(
-      summary,
-      !isEmpty &&
-        `${plural(found.streams, "stream")}, ${alarms} · ${plural(found.settled, "outcome")} judged · ${whole(found.pending)} pending`,
-    );
-    refill(
-      only,
-      choices(
-        "Show",
-        [
-          [null, "All"],
-          ["true", "In trouble"],
-        ],
-        params.troubled ?? null,
-        (troubled) => choose({ troubled, offset: null }),
-      ),
-    );
+    const counts = `${plural(found.settled, "outcome")} judged · ${whole(found.pending)} pending`;
+    fill(summary, !isEmpty && `${plural(found.streams, "stream")}, ${alarms} · ${counts}`);
+    refill(only, choices("Show", SHOWN, params.troubled ?? null, (troubled) => choose({ troubled, offset: null })));
     refill(list, found.items.length ? listing(found, Number(params.offset ?? 0)) : noMatch());
   }
 
@@ -60,18 +38,10 @@ function noMatch() {
 }
 
 function listing({ items, matching }, offset) {
-  const turn = (text, to, disabled) =>
-    h("button.button", { disabled, "data-key": text, onclick: () => choose({ offset: to || null }) }, text);
-  const pager = h(
-    "footer.row.pager",
-    `${whole(offset + 1)} to ${whole(offset + items.length)} of ${whole(matching)}`,
-    h(
-      "div.row",
-      turn("Previous", Math.max(offset - PAGE, 0), !offset),
-      turn("Next", offset + PAGE, offset + PAGE >= matching),
-    ),
-  );
-  return h("div.card.streams", table(HEADINGS, items.map(line)), matching > PAGE && pager);
+  const turn = (to) => () => choose({ offset: to > 0 ? to : null });
+  const turns = [["Previous", offset > 0 && turn(offset - PAGE)], ["Next", offset + PAGE < matching && turn(offset + PAGE)]];
+  const place = `${whole(offset + 1)} to ${whole(offset + items.length)} of ${whole(matching)}`;
+  return h("div.card.streams", table(HEADINGS, items.map(line)), matching > PAGE && pager(place, ...turns));
 }
 
 /** The same judgement as on the stream's own page, in a few words. An alarm is never shown beside a green tick. */
@@ -97,6 +67,7 @@ function line(item, _, items) {
   const tone = low == null ? "" : level.sentence.tone;
   const href = address({ stream, params: { level: level.level } });
   const note = (text) => h("div.small.muted", text);
+  const unit = kind === "class" ? "classes" : item.sides !== "both" && "to the bound";
   const open = level.unbounded >= 0.005 && note(`${Math.round(level.unbounded * 100)}% unbounded`);
   return linkedRow(
     h(
@@ -112,13 +83,7 @@ function line(item, _, items) {
       note(`target ${levelText(level.level)}`),
     ),
     h(`td.${tone}`, sparkline(spark, level.level)),
-    h(
-      "td.number",
-      { "data-name": "Width" },
-      amount(level.width, 3),
-      kind === "class" && level.width != null && " classes",
-      open,
-    ),
+    h("td.number", { "data-name": "Width" }, amount(level.width, 3), level.width != null && unit && note(unit), open),
     h(
       "td.number",
       { "data-name": "Pending" },
@@ -126,11 +91,7 @@ function line(item, _, items) {
       overdue > 0 && h(`div.small.${"overdue" in item.alarms ? "toned.warning" : "muted"}`, `${whole(overdue)} overdue`),
       unmatched > 0 && note(`${whole(unmatched)} unmatched`),
     ),
-    h(
-      "td.number",
-      { "data-name": "Last outcome", title: last && `${moment(last)} ${zoneName()}` },
-      last ? ago(last) : "never",
-    ),
+    h("td.number", { "data-name": "Last outcome", title: last && `${moment(last)} ${zoneName()}` }, last ? ago(last) : "never"),
   );
 }
 
@@ -139,9 +100,7 @@ function sparkline(values, level) {
   if (values.length < 2) return null;
   const [low, high] = [Math.min(level - 1.2 * (1 - level), ...values), Math.max(Math.min(1, level + 0.2), ...values)];
   const y = (value) => (32 - (30 * (value - low)) / (high - low)).toFixed(1);
-  const points = values
-    .map((value, index) => `${((150 * index) / (values.length - 1)).toFixed(1)},${y(value)}`)
-    .join(" ");
+  const points = values.map((value, index) => `${((150 * index) / (values.length - 1)).toFixed(1)},${y(value)}`).join(" ");
   const label = `Coverage went from ${share(values[0])} to ${share(values.at(-1))}`;
   const even = { "vector-effect": "non-scaling-stroke" };
   return svg(

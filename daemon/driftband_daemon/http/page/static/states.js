@@ -9,13 +9,7 @@ export function skeleton(...heights) {
 }
 
 export function state(mark, title, text, ...rest) {
-  return h(
-    `section.card.state.${mark ?? ""}`,
-    mark && icon(mark),
-    h("h2", title),
-    h("p", withCode(text)),
-    rest,
-  );
+  return h(`section.card.state.${mark ?? ""}`, mark && icon(mark), h("h2", title), h("p", withCode(text)), rest);
 }
 
 export function failure(error, retry) {
@@ -87,7 +81,9 @@ function step(number, title, text, command, ...rest) {
 }
 
 export function firstStep(awaited) {
-  const text = "A stream is made by its first prediction. Send one, and it appears here.";
+  const text = awaited.length
+    ? "Each appears here as soon as they come. Meanwhile, you can start a stream of your own:"
+    : "A stream is made by its first prediction. Send one, and it appears here.";
   const history = h("code", `driftband import FILE --stream NAME --url ${serviceUrl()}`);
   const command = curl(`${EXAMPLE}/predictions`, `'{"id": "first", "prediction": 3.2}'`);
   const title = awaited.length ? `Waiting for the first predictions of ${awaited.slice(0, 3).join(", ")}` : "No streams yet";

@@ -10,14 +10,20 @@ import { nextStep, skeleton, state } from "./states.js";
 import { auditTab, chartsTab, failuresTab, modelsTab } from "./tabs.js";
 import { whatIfTab } from "./whatif.js";
 
+/** A tab without charts is a function that gives its content. */
+const plain = (content) => () => {
+  const element = h("div.stack.dims", skeleton(320));
+  return { element, update: async (selection, signal) => refill(element, await content(selection, signal)), close() {} };
+};
+
 // A tab that `follows` is drawn again when the stream changes. What-if reads too many rows for that.
 const TABS = new Map([
-  ["", { name: "Charts", open: chartsTab, plots: true, follows: true }],
-  ["failures", { name: "Where it fails", open: failuresTab, follows: true }],
-  ["history", { name: "History", open: historyTab, follows: true }],
-  ["models", { name: "Models", open: modelsTab, follows: true, offered: (outline) => outline.models.length > 0 }],
-  ["whatif", { name: "What if", open: whatIfTab, plots: true }],
-  ["audit", { name: "Audit", open: auditTab, follows: true }],
+  ["", { name: "Charts", open: chartsTab, plots: true }],
+  ["failures", { name: "Where it fails", open: plain(failuresTab) }],
+  ["history", { name: "History", open: plain(historyTab) }],
+  ["models", { name: "Models", open: plain(modelsTab), offered: (outline) => outline.models.length > 0 }],
+  ["whatif", { name: "What if", open: whatIfTab, plots: true, follows: false }],
+  ["audit", { name: "Audit", open: plain(auditTab) }],
 ]);
 
 export function streamPage(stream) {
@@ -34,7 +40,7 @@ export function streamPage(stream) {
 
   async function update(route, signal, isRefresh) {
     const name = TABS.has(route.tab) ? route.tab : "";
-    const { open, plots, follows } = TABS.get(name);
+    const { open, plots, follows = true } = TABS.get(name);
     const plotly = plots && loadPlotly();
     const { series, horizon, model } = route.params;
     const outline = await get(`page/${stream}/outline`, { series, horizon, model }, signal);

@@ -33,15 +33,8 @@ export function chartsTab() {
       range === "custom"
         ? rangeOf(axis, filterRange(filter, outline))
         : rangeOf(axis, found.band.points.at, found.widths.at, marksAfter(found));
-    const view = {
-      axis,
-      range: shown,
-      level,
-      kind: outline.status.kind,
-      sides: outline.sides,
-      quantiles: outline.quantiles,
-      errors: params.errors && params.errors === "true",
-    };
+    const { sides, quantiles, status: { kind, joint } } = outline;
+    const view = { axis, range: shown, level, kind, sides, quantiles, joint, errors: params.errors && params.errors === "true" };
     const pooled = [
       outline.has_series && params.series == null && "series",
       outline.horizons.length > 1 && params.horizon == null && "horizons",
@@ -51,7 +44,7 @@ export function chartsTab() {
     const content = JSON.stringify([found.marks, found.periods, outline.timezone]);
     if (content !== listed) showLists(stream, found, outline);
     listed = content;
-    await run.show(found.runs, { ...view, joint: Boolean(outline.status.joint) }, bandName({ ...found, horizon: null }));
+    await run.show(found.runs, view, bandName({ ...found, horizon: null }));
     const drawn = bandName(found) + (found.runs ? " of each run" : "");
     await timeline.show(found, view, drawn, pooled.length > 0 && `all ${pooled.join(" and ")}`);
   }
@@ -59,7 +52,7 @@ export function chartsTab() {
   function showLists(stream, { periods, marks }, { span }) {
     const reveal = (range) => {
       zoom(range);
-      scrollTo({ top: 0, behavior: "smooth" });
+      timeline.element.scrollIntoView({ behavior: "smooth" });
     };
     refill(
       lists,
@@ -78,75 +71,53 @@ function admits(filter, { field, operator, value }) {
   return picked == null || { "=": picked === value, "!=": picked !== value, "<=": picked <= value, ">": picked > value }[operator];
 }
 
-export function failuresTab() {
-  const element = h("div.stack.dims", skeleton(70, 240));
-
-  async function update({ stream, outline, level, shared, filter }, signal) {
-    const history = (params) => address({ stream, tab: "history", params });
-    const dimensions = [
-      outline.status.kind === "class" && "class",
-      outline.has_series && "series",
-      outline.horizons.length > 1 && "horizon",
-      outline.models.length > 0 && "model",
-      ...outline.labels.map((name) => `label_${name}`),
-    ].filter(Boolean);
-    const cards = [];
-    // One after another, since a stream can have 64 labels.
-    for (const by of dimensions) {
-      const canAsk = (value) => value != null || by === "series" || by.startsWith("label_");
-      const link = (value, covered) => (canAsk(value) ? history({ ...shared, [by]: value ?? "", covered }) : null);
-      const blank = (text) => card(`Coverage by ${by.replace(/^label_/, "")}`, null, h("p.blank", text));
-      try {
-        const found = await get(`page/${stream}/groups`, { ...filter, by }, signal);
-        cards.push(found.count ? groupCard(found, level, link) : blank("No outcomes here yet."));
-      } catch (error) {
-        if (!(error instanceof Refusal && error.status === 413)) throw error;
-        cards.push(blank("There are too many groups. Choose a shorter range."));
-      }
+export async function failuresTab({ stream, outline, level, shared, filter }, signal) {
+  const history = (params) => address({ stream, tab: "history", params });
+  const dimensions = [
+    outline.status.kind === "class" && "class",
+    outline.has_series && "series",
+    outline.horizons.length > 1 && "horizon",
+    outline.models.length > 0 && "model",
+    ...outline.labels.map((name) => `label_${name}`),
+  ].filter(Boolean);
+  const cards = [];
+  // One after another, since a stream can have 64 labels.
+  for (const by of dimensions) {
+    const canAsk = (value) => value != null || by === "series" || by.startsWith("label_");
+    const link = (value, covered) => (canAsk(value) ? history({ ...shared, [by]: value ?? "", covered }) : null);
+    const blank = (text) => card(`Coverage by ${by.replace(/^label_/, "")}`, null, h("p.blank", text));
+    try {
+      const found = await get(`page/${stream}/groups`, { ...filter, by }, signal);
+      cards.push(found.count ? groupCard(found, level, link) : blank("No outcomes here yet."));
+    } catch (error) {
+      if (!(error instanceof Refusal && error.status === 413)) throw error;
+      cards.push(blank("There are too many groups. Choose a shorter range."));
     }
-    const [{ joint }, quantiles] = [outline.status, outline.quantile_figures];
-    const segments = outline.status.segments.filter((one) => one.level === level && one.conditions.every((part) => admits(filter, part)));
-    const segmentLink = ({ conditions }) => history({ level, where: JSON.stringify(conditions) });
-    const weak = segmentCard(segments, joint ? "run" : "outcome", segmentLink, "Counted in the whole stream. ");
-    const advice = "Send `series`, `horizon` or `labels` with each prediction to see coverage by group.";
-    const groups = cards.length ? h("div.columns", cards) : state(null, "No groups to compare", advice);
-    refill(element, segments.length ? [weak, groups] : [groups, weak], quantiles && quantileCard(quantiles));
   }
-
-  return { element, update, close() {} };
+  const [{ joint }, quantiles] = [outline.status, outline.quantile_figures];
+  const segments = outline.status.segments.filter((one) => one.level === level && one.conditions.every((part) => admits(filter, part)));
+  const segmentLink = ({ conditions }) => history({ level, where: JSON.stringify(conditions) });
+  const weak = segmentCard(segments, joint ? "run" : "outcome", segmentLink, "Counted in the whole stream. ");
+  const advice = "Send `series`, `horizon` or `labels` with each prediction to see coverage by group.";
+  const groups = cards.length ? h("div.columns", cards) : state(null, "No groups to compare", advice);
+  return [segments.length ? [weak, groups] : [groups, weak], quantiles && quantileCard(quantiles)];
 }
 
-export function modelsTab() {
-  const element = h("div.dims", skeleton(240));
-
-  async function update({ stream, outline, level, shared, filter }, signal) {
-    const { items } = await get(`streams/${stream}/models`, { ...filter, model: null }, signal);
-    const link = (model) => address({ stream, params: { ...shared, model } });
-    fill(
-      element,
-      items.some((item) => item.settled)
-        ? modelsCard(items, level, outline.status.kind === "class", link)
-        : state(null, "Nothing to compare", "No prediction here has settled yet."),
-    );
-  }
-
-  return { element, update, close() {} };
+export async function modelsTab({ stream, outline, level, shared, filter }, signal) {
+  const { items } = await get(`streams/${stream}/models`, { ...filter, model: null }, signal);
+  const link = (model) => address({ stream, params: { ...shared, model } });
+  if (!items.some((item) => item.settled)) return state(null, "Nothing to compare", "No prediction here has settled yet.");
+  return modelsCard(items, level, outline.status.kind === "class", link);
 }
 
 const MOST_AUDITED = 200;
 
-export function auditTab() {
-  const element = h("div.dims", skeleton(240));
-
-  async function update({ stream }, signal) {
-    const { items, next_cursor: more } = await get("audit", { stream, limit: MOST_AUDITED }, signal);
-    const row = (item) =>
-      h("tr", h("td.when", item.at ? moment(item.at) : "–"), h("td.name", item.actor || "–"), h("td", item.action), h("td.name", details(item)));
-    const body = items.length ? table(["When", "Who", "Action", "What"], items.map(row)) : h("p.blank", "Nothing has been changed.");
-    refill(element, card("Audit trail", more ? `The latest ${MOST_AUDITED}. GET /v1/audit has the rest.` : "Newest first.", body));
-  }
-
-  return { element, update, close() {} };
+export async function auditTab({ stream }, signal) {
+  const { items, next_cursor: more } = await get("audit", { stream, limit: MOST_AUDITED }, signal);
+  const row = (item) =>
+    h("tr", h("td.when", item.at ? moment(item.at) : "–"), h("td.name", item.actor || "–"), h("td", item.action), h("td.name", details(item)));
+  const body = items.length ? table(["When", "Who", "Action", "What"], items.map(row)) : h("p.blank", "Nothing has been changed.");
+  return card("Audit trail", more ? `The latest ${MOST_AUDITED}. GET /v1/audit has the rest.` : "Newest first.", body);
 }
 
 function details({ id, predictions, outcomes, alarm, changed = {} }) {

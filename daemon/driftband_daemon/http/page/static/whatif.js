@@ -44,34 +44,17 @@ export function whatIfTab() {
     const inForce = outline.status.levels.map(({ level }) => level);
     const [level] = inForce.toSorted((a, b) => Math.abs(a - picked) - Math.abs(b - picked));
     const [method, tried] = [params.try_method ?? outline.status.method, Number(params.try_level ?? level)];
-    refill(
-      methods,
-      choices(
-        "Method",
-        outline.methods.map((name) => [name, name]),
-        method,
-        (name) => choose({ try_method: name }),
-      ),
-    );
+    refill(methods, choices("Method", outline.methods.map((name) => [name, name]), method, (name) => choose({ try_method: name })));
     if (!waiting) {
       slider.value = tried * 100;
       reading.value = slider.ariaValueText = levelText(tried);
     }
-    const slow = setTimeout(
-      () => fill(note, "Replaying. A method's first use compiles it, which can take a minute."),
-      SLOW,
-    );
+    const slow = setTimeout(() => fill(note, "Replaying. A method's first use compiles it, which can take a minute."), SLOW);
     try {
       await running; // The service goes on with a replay that is given up, so they are sent one at a time.
       signal.throwIfAborted();
-      const replay = get(`page/${stream}/whatif`, {
-        series: params.series,
-        horizon: params.horizon,
-        model: params.model,
-        level,
-        try_level: tried,
-        try_method: method,
-      });
+      const { series, horizon, model } = params;
+      const replay = get(`page/${stream}/whatif`, { series, horizon, model, level, try_level: tried, try_method: method });
       running = replay.catch(() => {});
       const [found] = await Promise.all([replay, plotly]);
       signal.throwIfAborted();
@@ -99,17 +82,8 @@ export function whatIfTab() {
     const coverage = () => {
       const figure = coverageFigure(tried.rolling, all, tried.level, "trial", present.rolling.coverage);
       figure.traces.splice(1, 0, coverageLine(present.rolling, all, present.level, "muted", "present"));
-      return onAxis(
-        {
-          ...figure,
-          legend: [
-            ["stroke.trial", "Tried"],
-            ["stroke.grey", "Present"],
-            ["area.grey", "Chance"],
-          ],
-        },
-        all,
-      );
+      const legend = [["stroke.trial", "Tried"], ["stroke.grey", "Present"], ["area.grey", "Chance"]];
+      return onAxis({ ...figure, legend }, all);
     };
     const scaling = tried.method === "auto" ? ", which auto adjusts" : "";
     const title = bandTitle(near);
