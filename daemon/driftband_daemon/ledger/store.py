@@ -77,6 +77,9 @@ class SqlStore:
     def find(self, numbers: Integers) -> Stored:
         return predictions.find(self.connection, self.id, numbers)
 
+    def pending_among(self, numbers: Integers) -> Integers:
+        return predictions.pending_among(self.connection, self.id, numbers)
+
     def horizons(self, numbers: Integers) -> tuple[Integers, Integers]:
         rows = predictions.select(self.connection, self.id, numbers, "number", "horizon", seed=False, void=0)
         columns = bulk.transpose(rows, ("number", "horizon"))

@@ -25,7 +25,7 @@ from driftband.stream.columns import parse_times, to_outcomes, to_predictions
 from driftband.stream.deduplicate import Revise, differences
 from driftband.stream.replay import Settlements, replay
 from driftband.stream.store import Found, Lookup, Store
-from driftband.stream.stored import PENDING, Stored
+from driftband.stream.stored import Stored
 
 
 class Events(NamedTuple):
@@ -155,7 +155,7 @@ def _outcome_of(batch: Predictions, outcomes: Outcomes) -> Integers:
 def _waiting(store: Store, batch: Outcomes, found: Found) -> tuple[Found, Integers]:
     """Stored predictions that have waited for the history to repeat or correct an outcome that came before them."""
     rows, numbers = store.by_target(batch[found.rows])
-    pending = store.load(numbers).missed == PENDING if len(numbers) else np.zeros(0, bool)
+    pending = np.isin(numbers, store.pending_among(np.unique(numbers)))
     return found.only(rows[pending]), numbers[pending]
 
 

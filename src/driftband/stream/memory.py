@@ -203,6 +203,9 @@ class MonitorStore:
     def find(self, numbers: Integers) -> Stored:
         return to_stored([self.entries[number] for number in numbers.tolist() if number in self.entries])
 
+    def pending_among(self, numbers: Integers) -> Integers:
+        return np.array([number for number in numbers.tolist() if _is_pending(self.entries[number])], np.int64)
+
     def horizons(self, numbers: Integers) -> tuple[Integers, Integers]:
         entries = [entry for entry in map(self.entries.get, numbers.tolist()) if entry and not entry.void]
         found, horizons = np.array([(entry.number, entry.row.horizon) for entry in entries], np.int64).reshape(-1, 2).T

@@ -83,6 +83,9 @@ class Lookup(Protocol):
     def find(self, numbers: Integers) -> Stored:
         """As `load`, without those that are no longer kept."""
 
+    def pending_among(self, numbers: Integers) -> Integers:
+        """Those of these live predictions that have not settled, in any order."""
+
     def horizons(self, numbers: Integers) -> tuple[Integers, Integers]:
         """The numbers that are kept and neither seeds nor void, in any order, and their horizons."""
 
