@@ -220,8 +220,11 @@ def run_jobs(database_url, kills, seed=0):
             job = start(replica.work, database_url, config, seed, done, sender, bool(left))
             sender.close()
             if left:
-                if rng.random() < 0.9:  # Otherwise the kill lands while it opens the ledger.
+                # While it opens the ledger, among its calls, or as it closes and writes the sink.
+                for _ in range(rng.choices([0, 1, replica.CALLS], [1, 5, 4])[0]):
                     assert acknowledged.poll(120)
+                    load.take(*acknowledged.recv())
+                    done += 1
                 time.sleep(rng.random() * 0.5)
                 assert job.is_alive(), f"the job died by itself, with status {job.exitcode}"
                 job.kill()
