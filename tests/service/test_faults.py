@@ -14,7 +14,7 @@ from driftband_daemon.base.meters import Meters
 from driftband_daemon.base.tasks import Schedule
 from driftband_daemon.http import waiting
 from driftband_daemon.ledger import database, tallies
-from driftband_daemon.writes import health, writer
+from driftband_daemon.writes import writer
 from tests.support.postgres import Postgres
 from tests.support.programs import eventually
 from tests.support.services import ThreadService
@@ -25,7 +25,7 @@ ROWS = [{"id": f"new{index}", "prediction": 0} for index in range(2000)]
 
 @pytest.fixture(autouse=True)
 def unready_until_told(monkeypatch):
-    monkeypatch.setattr(health, "UNREADY_SECONDS", 3600)
+    monkeypatch.setattr(writer, "UNREADY_SECONDS", 3600)
 
 
 def assert_unavailable(service):
@@ -36,7 +36,7 @@ def assert_unavailable(service):
 
 
 def assert_recovers(service):
-    health.UNREADY_SECONDS = 1  # The fixture restores it.
+    writer.UNREADY_SECONDS = 1  # The fixture restores it.
     eventually(lambda: service.http.get("/-/ready").status_code == 200)
     assert service.status("s")["predictions"] == 10
     assert bounds(service.predict("s", ROWS)[0]) == [[-10, 10]]

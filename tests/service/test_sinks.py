@@ -13,7 +13,7 @@ import driftband
 from driftband import DriftbandError, SettingsError
 from driftband.model.config import parse
 from driftband_daemon.app.cli import app
-from driftband_daemon.jobs import sink_table, sinks
+from driftband_daemon.jobs import sinks
 from driftband_daemon.writes.arrival_pattern import DAY
 from tests.alerts.conftest import clock  # noqa: F401
 from tests.support.programs import eventually
@@ -101,7 +101,7 @@ def test_only_what_changed_is_written(job, sink_url):
 
 def test_steps_that_fail_at_any_point_leave_no_gap_and_no_double_row(job, monkeypatch):
     monkeypatch.setattr(sinks, "STEP", 5)
-    rng, mark = random.Random(0), sink_table.SinkTable.mark
+    rng, mark = random.Random(0), sinks.SinkTable.mark
 
     def fail_at_times(*arguments):
         mark(*arguments)
@@ -109,7 +109,7 @@ def test_steps_that_fail_at_any_point_leave_no_gap_and_no_double_row(job, monkey
             raise sql.exc.OperationalError(None, None, Exception("the line is down"))
 
     with monkeypatch.context() as patch:
-        patch.setattr(sink_table.SinkTable, "mark", fail_at_times)
+        patch.setattr(sinks.SinkTable, "mark", fail_at_times)
         for step in range(0, 12, 3):
             with pytest.raises(DriftbandError, match=r"rows are stored, but .* the line is down"), job() as client:  # noqa: PT012
                 for hours in range(step, step + 3):

@@ -26,8 +26,7 @@ from driftband_daemon.ledger.schema import heads
 from driftband_daemon.notify import receivers
 from driftband_daemon.notify.delivery import Dispatcher
 from driftband_daemon.sources.puller import Puller
-from driftband_daemon.writes.health import Health
-from driftband_daemon.writes.writer import Writer
+from driftband_daemon.writes.writer import Health, Writer
 
 RETRY_SECONDS = 1
 _WHILE_CONNECTED = ("settings", "settle", "rebuild", "notify")  # With no server, the others wait for `finish`.

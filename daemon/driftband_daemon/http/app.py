@@ -14,9 +14,9 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from driftband_daemon.base.errors import UnavailableError
-from driftband_daemon.http import actions, openapi, operations, page, problems, reads, writes
+from driftband_daemon.http import actions, operations, page, problems, reads, writes
 from driftband_daemon.http.guard import Guard
-from driftband_daemon.http.routes import Call, Route, Service, json_response
+from driftband_daemon.http.routes import Call, Route, Service, json_response, openapi_document
 from driftband_daemon.http.tokens import Tokens
 from driftband_daemon.ledger import journal
 from driftband_daemon.reads.filters import Query
@@ -28,7 +28,7 @@ LONGEST_WAIT = 10.0
 def create_app(service: Service, tokens: Tokens) -> Guard:
     def get_openapi(call: Call[Query]) -> dict[str, Any]:
         """This document."""
-        return openapi.document(routes)
+        return openapi_document(routes)
 
     routes: list[Route] = [
         *writes.ROUTES,  # First, because paths are tried in order.

@@ -1,8 +1,9 @@
 """How a route is declared. The declaration says who may call it, parses its input, and describes it for OpenAPI."""
 
+import inspect
 import re
 import threading
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Generic, Literal, Protocol
 
@@ -11,19 +12,22 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
+from driftband import __version__
 from driftband.model.errors import InputError
 from driftband.model.settings import STREAM_NAME, Settings
 from driftband_daemon.base.errors import ForbiddenError
 from driftband_daemon.base.meters import Meters
 from driftband_daemon.http.parsing import QueryT, parse_body, parse_query
+from driftband_daemon.http.problems import MEDIA_TYPE, Problem
 from driftband_daemon.http.tokens import Grant, Level
 from driftband_daemon.ledger.database import Database
 from driftband_daemon.reads.filters import Query
-from driftband_daemon.writes.health import Health
-from driftband_daemon.writes.writer import Writer
+from driftband_daemon.writes.writer import Health, Writer
 
 Role = Literal["all", "api", "worker"]
 _NEEDS: dict[str, Level] = {"GET": "read", "POST": "write", "PUT": "admin", "DELETE": "admin"}
+Schema = dict[str, Any]
+_STREAM = {"type": "string", "pattern": f"^{STREAM_NAME}$"}
 
 
 class Service(Protocol):
@@ -97,3 +101,57 @@ class Route:
 
 def json_response(content: object) -> Response:
     return Response(msgspec.json.encode(content), media_type="application/json")
+
+
+def openapi_document(routes: Sequence[Route]) -> Schema:
+    """From the types that the routes really parse and return."""
+    types = list(dict.fromkeys([Problem, *(kind for route in routes for kind in (route.reply, route.body) if kind)]))
+    references, components = msgspec.json.schema_components(types, ref_template="#/components/schemas/{name}")
+    schemas = dict(zip(types, references, strict=True))
+    paths: dict[str, Schema] = {}
+    for route in routes:
+        paths.setdefault(route.path, {})[route.method.lower()] = _operation(route, schemas)
+    return {
+        "openapi": "3.1.0",
+        "info": {"title": "driftband", "version": __version__, "license": {"name": "MIT"}},
+        "paths": paths,
+        "components": {"schemas": components, "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}}},
+    }
+
+
+def _operation(route: Route, schemas: dict[Any, Schema]) -> Schema:
+    content: Schema = {"application/json": {"schema": schemas[route.reply]}} if route.reply else {}
+    content |= {media_type: {"schema": {"type": "string"}} for media_type in route.other_media_types}
+    problem = {MEDIA_TYPE: {"schema": schemas[Problem]}}
+    operation: Schema = {
+        "operationId": route.handler.__name__,
+        "summary": inspect.getdoc(route.handler),
+        "parameters": _path_parameters(route) + _query_parameters(route),
+        "responses": {
+            "200": {"description": "Done.", "content": content},
+            "4XX": {"description": "Refused. `detail` names the cause.", "content": problem},
+            "503": {"description": "Not now. Send it again after `Retry-After` seconds.", "content": problem},
+        },
+        "security": [] if route.level == "nothing" else [{}, {"token": [route.level]}],
+    }
+    if route.body:
+        operation["requestBody"] = {"required": True, "content": {"application/json": {"schema": schemas[route.body]}}}
+    return operation
+
+
+def _path_parameters(route: Route) -> list[Schema]:
+    return [
+        {"name": name, "in": "path", "required": True, "schema": _STREAM if name == "stream" else {"type": "string"}}
+        for name in re.findall(r"{(\w+)}", route.path)
+    ]
+
+
+def _query_parameters(route: Route) -> list[Schema]:
+    parameters = []
+    for name, schema in msgspec.json.schema(route.query)["$defs"][route.query.__name__]["properties"].items():
+        if name != "labels":
+            # A query has no null: the parameter is left out.
+            options = [option for option in schema.pop("anyOf", []) if option != {"type": "null"}]
+            plain = {key: value for key, value in schema.items() if value is not None} | (options[0] if options else {})
+            parameters.append({"name": name, "in": "query", "schema": plain})
+    return parameters

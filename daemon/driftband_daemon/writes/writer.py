@@ -4,6 +4,8 @@ Requests that wait together are committed together, so that many clients share o
 Each sender, which is a token or the service itself, has an equal share of the turns and its own limits on waiting.
 """
 
+import contextlib
+import secrets
 import threading
 import time
 from collections import Counter, deque
@@ -20,9 +22,10 @@ from sqlalchemy import Connection
 from driftband.engine.state import DamagedStateError
 from driftband.model.errors import InputError
 from driftband.model.settings import Settings
+from driftband.model.times import SECOND
 from driftband_daemon.base import clock
 from driftband_daemon.base.errors import LedgerError, LockedError, NotFoundError, UnavailableError
-from driftband_daemon.ledger import journal, streams
+from driftband_daemon.ledger import bulk, journal, schema, streams
 from driftband_daemon.ledger.database import Database
 from driftband_daemon.ledger.streams import Head
 from driftband_daemon.writes import configure, rebuild
@@ -38,6 +41,8 @@ LONGEST_WAIT = 10.0
 _MOST_MERGED_ROWS = 4_000
 _MANY_CLIENTS = 4  # With this many requests at once, a commit waits for more.
 _GATHER_SECONDS = 0.003  # For how long.
+# After a failed write. The probe's one row may fit on a disk that is too full for a batch.
+UNREADY_SECONDS = 3.0
 
 log = structlog.get_logger()
 
@@ -315,6 +320,44 @@ class Writer:
         """`settings` may be a second behind the ledger, and a transaction must not be."""
         latest = replace(memory.latest_settings(connection, head), source=self.settings.stream(name).source)
         return replace(self.settings, streams={name: latest})
+
+
+class Health:
+    """Whether the ledger can take writes."""
+
+    def __init__(self, writer: Writer) -> None:
+        self._writer = writer
+        self._slot = secrets.randbelow(2**31)  # A row of its own, which a frozen replica cannot hold.
+        self._prober = ThreadPoolExecutor(1, "probe")
+        self._probe: Future[bool] | None = None
+
+    def check(self) -> Future[bool]:
+        """True if it can. Checks that overlap share one probe."""
+        if self._probe is None or self._probe.done():
+            self._probe = self._prober.submit(self._takes_writes)
+        return self._probe
+
+    def close(self) -> None:
+        self._prober.shutdown()
+
+    def leave(self) -> None:
+        with contextlib.suppress(LedgerError), self._writer.database.write() as connection:
+            killed_before = clock.now() - 86_400 * SECOND  # A replica that was killed has left its row.
+            bulk.run(connection, "DELETE FROM pulse WHERE slot = ? OR at < ?", self._slot, killed_before)
+
+    def _takes_writes(self) -> bool:
+        writer = self._writer
+        if time.monotonic() - writer.last_outage < UNREADY_SECONDS:
+            return False
+        if time.monotonic() - writer.last_commit < 0.1:  # Busy, and the probe would only wait its turn.
+            return True
+        try:
+            with writer.database.write() as connection:
+                bulk.upsert(connection, schema.pulse, 1, {"slot": self._slot, "at": clock.now()})
+        except LedgerError as error:
+            log.error("ledger_unavailable", cause=str(error))
+            return False
+        return True
 
 
 def _has_gathered(queue: _Queue) -> bool:
