@@ -1,8 +1,8 @@
-"""How much slower `/coverage` and the page's data are over ten million rows than over one million, on SQLite.
+"""How much slower `/coverage` and the page's data are over five million rows than over a tenth of that, on SQLite.
 
 uv run python -m benchmarks.long_history [--series 10] [--folder FOLDER]
 
-The ledgers are built with SQL, and take 3 GB. With a folder they are kept there for the next run.
+The ledgers are built with SQL, and take 1.5 GB. With a folder they are kept there for the next run.
 """
 
 import argparse
@@ -14,10 +14,12 @@ from pathlib import Path
 from driftband_daemon.ledger import block_counts, bulk, streams
 from tests.support.services import ThreadService
 
-SIZES, REPEATS = (1_000_000, 10_000_000), 21
+SIZES, REPEATS = (500_000, 5_000_000), 9
 START, SPAN = 1_704_067_200_000_000, 600 * 86_400_000_000  # Both ledgers span 600 days, so answers are the same size.
 SETTINGS = '[defaults]\nmethod = "rolling"'
 READS = [
+    "streams/s",
+    "streams/s/history?series=store 3",
     "streams/s/coverage",
     "streams/s/coverage?step=1d",
     "streams/s/coverage?by=series",
