@@ -22,7 +22,7 @@ import driftband
 
 IMAGES = Path(__file__).parent.parent / "docs" / "images"
 PATIENCE = 600  # Seconds. The demo's first run compiles the kernels.
-PLANNING = {"quantiles": [0.05, 0.25, 0.5, 0.75, 0.95], "totals": [[1, 7], [1, 14]], "integer": True}
+PLANNING = {"quantiles": [0.05, 0.25, 0.5, 0.75, 0.95], "totals": [[1, 7], [1, 14]], "joint": [1, 14], "integer": True}
 
 
 def wait_for(probe: Callable[[], object]) -> None:

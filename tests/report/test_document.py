@@ -104,3 +104,10 @@ def test_compare_prints_the_table(tmp_path):
     (comparison,) = json.loads(backtest(file, columns, "--compare", "--json").stdout)["comparisons"]
     assert len(comparison["entries"]) == 8
     assert backtest(file, columns, "--report", tmp_path / "settings.toml").exit_code == 2
+
+
+def test_the_terminal_gives_alarms_in_the_stream_s_zone(tmp_path):
+    outcomes = np.random.default_rng(0).normal(size=700) + np.repeat([0, 1000], [600, 100])
+    columns = {"time": [hour(row) for row in range(700)], "prediction": 0.0, "outcome": outcomes}
+    printed = backtest(tmp_path / "rows.csv", columns, "--timezone", "Asia/Tokyo").output
+    assert re.search(r"drift, from 2026-01-26T1\d:00:00\+09:00 .* It began at about 2026-01-26 \d\d:00 JST", printed)

@@ -159,6 +159,22 @@ def test_the_history_is_live_and_in_the_stream_s_zone(page, start):
     assert traces(page)["pending"]["x"] == ["2026-03-08T01:00:00.000", "2026-03-08T03:00:00.000"]
 
 
+def test_a_jump_in_width_and_every_void_can_be_seen(page, start):
+    service = start('[defaults]\nmethod = "given"\n[streams.s]')
+    page.goto(service.url)
+    expect(page.get_by_role("heading", name="Waiting for the first predictions of s")).to_be_visible()
+    reaches = [1] * 100 + [90] + [1] * 197 + [40] * 2
+    bands = ({"prediction_lower": -reach, "prediction_upper": reach} for reach in reaches)
+    load(service, "s", (band | {"id": id, "prediction": 0, "outcome": 0} for id, band in enumerate(bands)))
+    for id in range(22):
+        service.post("/v1/streams/s/void", {"first": id, "last": id})
+    page.goto(f"{service.url}/#/streams/s")
+    assert traces(page, 2)["off the scale"]["x"] == [100]
+    assert 80 < page.locator(".plot").nth(2).evaluate("plot => plot.layout.yaxis.range[1]") < 100
+    page.get_by_role("button", name="Show 17 more").click()
+    expect(page.locator("tr:visible", has_text="Voided 1 prediction")).to_have_count(22)
+
+
 def test_models_stand_side_by_side(page, start):
     service = start(ROLLING)
     for model, bias in (("old", 5), ("new", 0)):
@@ -192,6 +208,12 @@ def test_quantiles_are_a_fan_and_totals_stand_beside_their_parent(page, start):
     drawn = traces(page)
     assert drawn["middle"]["y"][-1] == issued[0.5]
     assert {issued[0.1], issued[0.9]} <= set(drawn["fan 0.1"]["y"])
+    page.set_viewport_size({"width": 390, "height": 800})
+    page.get_by_role("link", name="History").click()
+    expect(page.locator('td[data-name="Q50%"]').first).to_have_text(f"{issued[0.5]:.4g}".replace("-", "\u2212"))
+    expect(page.locator('td[data-name="Issued"]')).to_have_count(25)
+    assert page.locator(".scroll").evaluate("table => table.scrollWidth <= table.clientWidth")
+    page.set_viewport_size({"width": 1280, "height": 1000})
     page.goto(f"{service.url}/#/streams/demand")
     expect(page.get_by_text("Rolling coverage of whole runs")).to_be_visible()
     page.get_by_role("link", name="Where it fails").click()

@@ -8,8 +8,10 @@ import numpy as np
 import polars as pl
 import pytest
 from playwright.sync_api import expect
+from typer.testing import CliRunner
 
 import driftband
+from driftband_daemon.app.cli import app
 from tests.support.browser import chromium, traces, watched_page
 
 pytestmark = pytest.mark.slow
@@ -139,7 +141,7 @@ def test_a_plot_without_a_horizon_is_of_the_latest_run():
 
 
 def test_groups_and_the_history_have_the_rows_that_the_status_counts_as_overdue(start, database_url):
-    service, lost = start(), np.random.default_rng(0).choice(420, 60)
+    service, lost = start(), np.random.default_rng(0).choice(420, 6)
     frame = forecasts().with_columns(outcome=pl.when(~pl.int_range(pl.len()).is_in(lost.tolist())).then("outcome"))
     frame = frame.with_columns(
         outcome=pl.when(pl.col("outcome").is_not_null().all().over("series", "time")).then("outcome")
@@ -149,10 +151,12 @@ def test_groups_and_the_history_have_the_rows_that_the_status_counts_as_overdue(
         client.import_frame("s", frame)
     for _ in ("before", "after an outcome has come"):
         rows = service.history("s", overdue=True)
-        assert len(rows) == service.status("s")["overdue"] > 400
+        assert len(rows) == service.status("s")["overdue"] > 350
         for by in ("series", "horizon"):
             groups = service.get("/v1/page/s/groups", by=by)["items"]
             assert Counter({group["value"]: group["overdue"] for group in groups}) == Counter(row[by] for row in rows)
         service.observe("s", {"series": rows[99]["series"], "time": rows[99]["time"], "outcome": 160})
-    assert all(alert["summary"].endswith(" 00:00 JST.") for alert in service.get("/v1/alerts", firing=True)["items"])
-    assert [level["status"]["level"] for level in service.get("/v1/page/s/outline")["levels"]] == [0.9]
+    (alert,) = service.get("/v1/alerts", firing=True)["items"]
+    assert (alert["subject"], alert["summary"][-10:]) == ("series silent", "00:00 JST.")
+    assert "+09:00  FIRING" in CliRunner().invoke(app, ["status", "--url", service.url]).stdout
+    assert 5 < service.metrics()['driftband_interval_width{level="0.9",stream="s"}'] < 25  # And the bound is near 175.

@@ -65,7 +65,7 @@ function download(stream, href) {
   return h("a.button", { href, download: true, onclick: fetchFirst }, icon("download"), text);
 }
 
-function rows(items, level, { status: { kind }, sides }, waiting) {
+function rows(items, level, { status: { kind }, sides, quantiles }, waiting) {
   // A row that was not issued at this level is shown at its nearest.
   const distance = (entry) => Math.abs(entry.level - level);
   const issued = (item) => (item.intervals ?? item.sets).toSorted((a, b) => distance(a) - distance(b))[0];
@@ -78,6 +78,9 @@ function rows(items, level, { status: { kind }, sides }, waiting) {
     const isDaily = items.every((item) => !item[field] || moment(item[field]).endsWith(" 00:00"));
     return (item) => item[field] && moment(item[field]).slice(0, isDaily ? 10 : undefined);
   };
+  // Of many quantiles, the outer ones and the middle. The download has them all.
+  const fan = quantiles.length > 5 ? [0, quantiles.length >> 1, -1].map((index) => quantiles.at(index)) : quantiles;
+  const quantile = (own) => [`Q${levelText(own)}#`, (item) => item.quantiles && amount(item.quantiles.find((one) => one.level === own)?.value)];
   const columns = [
     ["Verdict", (item) => verdict(issued(item), item, waiting)],
     ["Time", when("time")],
@@ -88,7 +91,7 @@ function rows(items, level, { status: { kind }, sides }, waiting) {
     ["Model", (item) => item.model],
     ["Labels", (item) => pairs(item.labels)],
     ["Prediction#", (item) => (isClass ? null : amount(item.prediction, 5))],
-    ["Quantiles", (item) => item.quantiles?.map(({ level: own, value }) => `${levelText(own)}: ${amount(value)}`).join(" · ")],
+    ...fan.map(quantile),
     [
       isMixed ? (isClass ? "Set" : "Interval#") : `${levelText(level)} ${isClass ? "set" : "interval#"}`,
       (item) => given(issued(item)) + (item.provisional ? ", provisional" : ""),
