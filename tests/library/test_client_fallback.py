@@ -141,6 +141,22 @@ def test_predict_answers_with_the_last_band_and_then_no_longer_waits(kind, relay
             client.predict("s", id="back", prediction=1)
 
 
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [
+        ({"minimum": 0, "maximum": 60}, [[0, 13], [45, 60]]),
+        ({"minimum": 0, "sides": "upper"}, [[0, 13], [0, 65]]),  # The lower bound is the limit, and does not move.
+    ],
+)
+def test_a_degraded_band_keeps_to_the_streams_limits(relay, settings, expected):
+    with Client(relay.url, deadline=60, retries=0) as client:
+        client.configure("limited", **settings)
+        client.seed("limited", [{"prediction": 20, "outcome": 20 + error} for error in range(1, 11)])
+        assert bounds(client.predict("limited", prediction=20))[0][1] == 30
+        relay.mode = "closed"
+        assert [bounds(client.predict("limited", prediction=value))[0] for value in (3, 55)] == expected
+
+
 def test_the_spool_is_delivered_unprompted_with_the_band_that_was_served(kind, relay, service, tmp_path, database_url):
     with kind(relay.url, retries=0, spool=tmp_path / "spool") as client:
         client.predict("s", id=0, prediction=0)
@@ -153,7 +169,7 @@ def test_the_spool_is_delivered_unprompted_with_the_band_that_was_served(kind, r
         client.observe("s", id=1, outcome=121, revise=True)
         client.observe("s", id=1, outcome=122, revise=True)
         relay.mode = "up"
-        eventually(lambda: not list(client._fallback.spool.folder.iterdir()))
+        eventually(lambda: [path.name for path in (tmp_path / "spool").iterdir()] == ["s.settings.json"])
     eventually(lambda: service.status("s")["settled"] == 2)
     _, first, second = service.history("s")
     assert (first["served"], bounds(first)) == ([{"level": 0.9, "lower": 90, "upper": 110}], [[50, 150]])

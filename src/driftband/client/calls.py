@@ -3,7 +3,7 @@
 import os
 import weakref
 from collections.abc import Callable, Coroutine, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, AbstractContextManager
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, suppress
 from datetime import date
 from functools import partial, wraps
 from importlib import import_module
@@ -102,7 +102,7 @@ class Calls:
         if not is_frame(data):
             check_predictions(rows := to_rows(data := gather(data, fields)))
             name_keyless(rows)
-            replies, _ = yield from self._predict_rows(stream, rows, None)
+            replies, _ = yield from self._predict_rows(stream, rows)
             return replies[0] if isinstance(data, Mapping) else replies
         frames = _module("tables.frames")
         frame = frames.Forecasts(data, fields)
@@ -113,7 +113,7 @@ class Calls:
             frame.models = batches.models_in((yield from self._unless_away(batches.status(stream_path(stream)))) or {})
         if self._fallback:  # It remembers and degrades row by row.
             made = name_keyless(rows := self._frame_rows(stream, frame.rows))
-            replies, answered = yield from self._predict_rows(stream, rows, settings)
+            replies, answered = yield from self._predict_rows(stream, rows)
             result = partial(frame.with_replies, replies, ids=made)
         else:
             rows, ids = frame.encodable(settings)
@@ -361,14 +361,19 @@ class Calls:
         path = f"{stream_path(stream)}/rebuild"
         return dict((yield Request("POST", path, body=b"{}") if start else Request("GET", path)))
 
-    def _predict_rows(self, stream: str, rows: list[Row], settings: StreamSettings | None) -> Steps[tuple[Any, bool]]:
+    def _predict_rows(self, stream: str, rows: list[Row]) -> Steps[tuple[Any, bool]]:
         """A reply for each row, and whether the service gave any of them."""
         answered: list[list[Row]] = []
         yield from self._unless_away(post(f"{stream_path(stream)}/predictions", rows, {}, answered))
         replies = list(chain.from_iterable(answered))
         if fallback := self._fallback:
+            is_first = stream not in fallback.bands.levels
             fallback.bands.remember(stream, rows, replies)
-            replies += fallback.degrade(stream, rows[len(replies) :], settings)
+            if left := rows[len(replies) :]:
+                replies += fallback.degrade(stream, left, self._known.get(stream) or StreamSettings())
+            elif is_first and rows:
+                with suppress(ServiceError):  # Later degraded bands need the limits, but this reply does not.
+                    yield from self._refresh_settings(stream)
         return replies, bool(answered)
 
     def _unless_away(self, steps: Steps[T]) -> Steps[T | None]:

@@ -3,6 +3,7 @@
 One background thread asks whether the service is back, and delivers the spool. It serves both clients alike.
 """
 
+import math
 import os
 import threading
 from collections import OrderedDict, defaultdict
@@ -44,10 +45,10 @@ class Fallback:
         if spool:
             self._start_thread()
 
-    def degrade(self, stream: str, rows: Sequence[Row], settings: StreamSettings | None) -> list[Row]:
+    def degrade(self, stream: str, rows: Sequence[Row], settings: StreamSettings) -> list[Row]:
         """Replies to predictions that the service did not answer, which are spooled with the bands they were served."""
         replies = [self.bands.degraded(stream, row, settings) for row in rows]
-        if rows and self.spool:
+        if self.spool:
             bands = [reply.get("intervals") or reply["sets"] for reply in replies]
             self.keep(stream, "predictions", [{"served": band} | row for row, band in zip(rows, bands, strict=True)])
         return replies
@@ -229,46 +230,49 @@ class Bands:
     """The last band seen for each series and horizon, from which a degraded reply is made."""
 
     def __init__(self) -> None:
-        # A band is each level with the bounds' distances from the prediction, and the same for each quantile.
-        self._bands: OrderedDict[tuple[Any, ...], tuple[Any, Any]] = OrderedDict()
-        self._levels: dict[str, list[float]] = {}
+        self._bands: OrderedDict[tuple[Any, ...], tuple[float, Any, Any]] = OrderedDict()  # Prediction, then bounds.
+        self.levels: dict[str, list[float]] = {}  # Of each stream that has answered.
 
     def remember(self, stream: str, rows: Sequence[Row], replies: Sequence[Row]) -> None:
         for row, reply in zip(rows, replies, strict=False):  # Only the first rows may have been answered.
             if intervals := reply.get("intervals"):
-                back, key = -row["prediction"], _key(stream, row)
-                self._bands[key] = (
-                    [(one["level"], _move(one["lower"], back), _move(one["upper"], back)) for one in intervals],
-                    [(one["level"], _move(one["value"], back)) for one in reply.get("quantiles") or ()],
+                self._bands[key := _key(stream, row)] = (
+                    row["prediction"],
+                    [(one["level"], one["lower"], one["upper"]) for one in intervals],
+                    [(one["level"], one["value"]) for one in reply.get("quantiles") or ()],
                 )
                 with suppress(KeyError):  # Another thread may have just forgotten it.
                     self._bands.move_to_end(key)
         while len(self._bands) > MOST_BANDS:
             self._bands.popitem(last=False)
         if replies:
-            self._levels[stream] = [one["level"] for one in replies[-1].get("intervals") or replies[-1]["sets"]]
+            self.levels[stream] = [one["level"] for one in replies[-1].get("intervals") or replies[-1]["sets"]]
 
-    def degraded(self, stream: str, row: Row, settings: StreamSettings | None) -> Row:
+    def degraded(self, stream: str, row: Row, settings: StreamSettings) -> Row:
         """A reply like the service's. With no band to go by it is unbounded, and a set holds every class."""
-        levels = self._levels.get(stream) or (settings or StreamSettings()).levels
+        levels = self.levels.get(stream) or settings.levels
         reply = {"id": _text(row.get("id")), "series": _text(row.get("series")), "time": _in_utc(row.get("time"))}
         reply |= {"model": _text(row["model"])} if row.get("model") is not None else {}
         reply |= {"horizon": row.get("horizon"), "prediction": row.get("prediction"), "status": "degraded"}
         if classes := row.get("probabilities"):
             return reply | {"sets": [{"level": level, "classes": sorted(classes)} for level in levels]}
-        at = float(row["prediction"])
-        intervals, quantiles = self._bands.get(_key(stream, row)) or ([(level, None, None) for level in levels], [])
-        moved = [{"level": level, "lower": _move(low, at), "upper": _move(high, at)} for level, low, high in intervals]
-        rest = {"quantiles": [{"level": level, "value": _move(by, at)} for level, by in quantiles]} if quantiles else {}
-        return reply | {"prediction": at, "intervals": moved} | rest
+        at, unbounded = float(row["prediction"]), (0, [(level, None, None) for level in levels], [])
+        was, intervals, quantiles = self._bands.get(_key(stream, row), unbounded)
+        move = partial(_move, settings, at - was)
+        moved = [{"level": level, "lower": move(low, False), "upper": move(up, True)} for level, low, up in intervals]
+        values = [{"level": level, "value": move(value, level > 0.5)} for level, value in quantiles]
+        return reply | {"prediction": at, "intervals": moved} | ({"quantiles": values} if values else {})
 
 
 def _key(stream: str, row: Row) -> tuple[Any, ...]:
     return stream, _text(row.get("series")), row.get("horizon"), _text(row.get("model"))
 
 
-def _move(bound: float | None, by: float) -> float | None:
-    return None if bound is None else bound + by
+def _move(settings: StreamSettings, by: float, bound: float | None, is_upper: bool) -> float | None:
+    """A bound that was cut to its side's limit stays there, since its distance from the prediction is not known."""
+    limit = settings.maximum if is_upper else settings.minimum
+    moved = limit if bound is None or bound == limit else min(max(bound + by, settings.minimum), settings.maximum)
+    return moved if math.isfinite(moved) else None
 
 
 def _text(value: str | int | None) -> str | None:
