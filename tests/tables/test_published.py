@@ -122,6 +122,16 @@ def test_one_probability_takes_its_other_class_from_the_outcomes_or_the_stream()
     assert several.outcomes.tolist() == ["spam", "not spam", "not spam"]
 
 
+def test_beside_one_probability_none_is_the_other_class_and_pythons_none_is_a_gap():
+    frame = pl.DataFrame({"id": [1, 2, 3, 4], "probability_fraud": 0.1, "outcome": ["fraud", "none", "None", None]})
+    history = history_of(frame.to_dict())
+    assert history.outcomes.tolist() == ["fraud", "not fraud", "", ""]
+    assert any("`None` is not yet known" in note for note in history.notes)
+    monitor = driftband.Monitor(method="rolling")
+    monitor.predict(frame.drop("outcome"))
+    assert monitor.observe(frame.select("id", "outcome"))["stored"] == 2
+
+
 def test_a_hub_with_its_targets():
     frame, summary = driftband.backtest(CASES / "hub_long.csv", outcomes=CASES / "hub_targets.csv", method="given")
     assert (summary.predictions, summary.levels[0].covered) == (3, 2)

@@ -95,15 +95,22 @@ def is_blank(column: pl.Series) -> pl.Series:
     return column.str.strip_chars().str.to_lowercase().is_in(BLANKS).fill_null(True)
 
 
+def _rest(classes: Sequence[str]) -> str:
+    """Of `x` and `not x`, the second, which takes every other outcome. Otherwise blank."""
+    return next((name for name in classes if len(classes) == 2 and name in {f"not {one}" for one in classes}), "")
+
+
+def lacks_class(column: pl.Series, classes: Sequence[str]) -> pl.Series:
+    """As `is_blank`, except for the classes. Beside `x` alone, `none` means `not x`: programs write a gap as `None`."""
+    return is_blank(column) & ~column.is_in([*classes, *["none"] * bool(_rest(classes))]).fill_null(False)
+
+
 def read_classes(column: pl.Series, classes: Sequence[str]) -> Texts:
     """Outcomes under the names that the probabilities give them: `1.0` and `True` are `1`, and `Up` is `up`."""
     codes, values = distinct_texts(column, "outcome")
     folded = {name.casefold(): name for name in classes}
     folded = {_FLAGS[word]: name for word, name in folded.items() if word in _FLAGS} | folded
-    rest = next(
-        (name for name in classes if len(classes) == 2 and name.removeprefix("not ") in set(classes) - {name}), ""
-    )
-    names = []
+    rest, blank, names = _rest(classes), lacks_class(values, classes), []
     for code, (text, number) in enumerate(zip(values, values.cast(pl.Float64, strict=False), strict=True)):
         if "\0" in text or len(text.encode()) > limits.TEXT_BYTES:
             problem = f"a class is at most {limits.TEXT_BYTES} bytes, without NUL"
@@ -114,7 +121,7 @@ def read_classes(column: pl.Series, classes: Sequence[str]) -> Texts:
             names.append(class_name(number))
         else:
             spelled = text.casefold() if number is None else class_name(number)
-            names.append(folded.get(spelled, "" if text.lower() in BLANKS else rest or text))
+            names.append(folded.get(spelled, "" if blank[code] else rest or text))
     return texts(names)[codes]
 
 

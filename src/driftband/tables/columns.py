@@ -109,6 +109,8 @@ def read_columns(
             other = cells.other_class(classes[0], [*given, *(live.classes if live else ())])
             read[f"probabilities.{other}"] = 1 - read[f"probabilities.{classes[0]}"]
             notes.append(f"There is one column of probabilities, so the rest of each goes to the class {quote(other)}.")
+            if "None" in given and other.startswith("not "):
+                notes.append("The outcome `None` is not yet known. If it is that class, write it as `none`.")
             classes = names["probabilities"] = sorted([*classes, other])
         if classes and "outcome" in mapped:
             read["outcome"] = cells.read_classes(mapped["outcome"], classes)

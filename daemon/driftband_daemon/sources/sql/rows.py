@@ -152,8 +152,7 @@ def _outcomes(
     _check_keyed("outcomes", frame)
     if {"true", "false"} & {name.casefold() for name in classes}:
         frame = frame.with_columns(pl.col("outcome").replace({"1": "true", "0": "false"}))
-    blank = cells.is_blank(frame["outcome"]) | frame["outcome"].str.contains(r"(?i)^\s*[-+]nan\s*$")
-    holds = (~blank | frame["outcome"].is_in(classes)).fill_null(False)
+    holds = ~(cells.lacks_class(frame["outcome"], classes) | frame["outcome"].str.contains(r"(?i)^\s*[-+]nan\s*$"))
     faults = Faults("outcomes", frame.filter(holds))
 
     def read(part: pl.DataFrame) -> tuple[Outcomes, dict[str, Timestamps]]:
