@@ -27,7 +27,7 @@ from driftband.stream.columns import format_times, from_batch, to_encodable
 from driftband.stream.deduplicate import REVISE_CURE, Revise
 from driftband.stream.events import Events, apply_events, earlier_name
 from driftband.stream.memory import MonitorStore
-from driftband.tables.frames import as_model, known_model, warn_of_doubtful_model
+from driftband.tables.frames import known_model, warn_of_doubtful_model
 from driftband.tables.history import History
 from driftband.tables.outcomes import has_outcome
 from driftband.tables.table import quote
@@ -99,8 +99,8 @@ class _Import:
         return self._events(steps)
 
     def sample(self) -> Events:
-        """Predictions from the first to the last, by which to see whether a stream has them."""
-        issued = self.history.order.steps[self.history.order.steps >= 0]
+        """Predictions with no model's name, from the first to the last, by which to see whether a stream has them."""
+        issued = np.flatnonzero(self.history.predictions.model == "")
         return self._events(issued[:: 1 + len(issued) // _SAMPLE])
 
     def outcomes(self) -> tuple[Integers, Outcomes]:
@@ -177,17 +177,16 @@ def _readings(history: History, models: Collection[str]) -> list[History]:
     So `model="x"` and `model=["x"]` never store one file twice.
     """
 
-    def named(model: str, note: str) -> History:
-        columns = replace(history.columns, notes=(*history.columns.notes, note))
-        return replace(history, columns=columns, predictions=as_model(history.predictions, model))
+    def renamed(old: str, new: str, note: str) -> History:
+        batch, columns = history.predictions, replace(history.columns, notes=(*history.columns.notes, note))
+        batch = batch.replace(model=np.where(batch.model == old, texts([new]), batch.model))
+        return replace(history, columns=columns, predictions=batch)
 
     if model := known_model(history.columns, models):
-        return [named(model, f"The rows belong to the stream's model {quote(model)}.")]
-    picked, model = history.columns.hints.model, history.predictions.model[0]
-    if isinstance(picked, tuple) and len(picked) == 1 and model not in models:
-        note = f"The stream has these rows with no model's name, and so they stay; give model={quote(model)}."
-        return [named("", note), history]
-    return [history]
+        return [renamed("", model, f"The rows belong to the stream's model {quote(model)}.")]
+    picked = set(history.predictions.model.tolist()) if isinstance(history.columns.hints.model, tuple) else set()
+    note = "The stream has the rows of {0} with no model's name, and so they stay; send more with model={0}."
+    return [*(renamed(model, "", note.format(quote(model))) for model in sorted(picked - {*models})), history]
 
 
 def into_monitor(

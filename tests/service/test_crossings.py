@@ -309,6 +309,13 @@ def test_a_file_is_recognised_however_its_model_is_picked(either, first, second,
     assert either.import_frame(history(31), model=["Other"]).predictions == 31  # It agrees in every second row.
 
 
+def test_a_list_of_models_does_not_store_again_the_column_that_came_with_no_name(either):
+    either.import_frame(forecasts(0, 30), model="Other")
+    for new in (32, 0):
+        assert either.import_frame(forecasts(0, 31), model=["Naive", "Other"]).predictions == new
+    assert either.status()["settled"] == 62
+
+
 @pytest.mark.parametrize("options", [{}, {"model": "Naive"}])
 def test_a_column_that_is_named_after_a_model_goes_to_that_model(either, options):
     either.import_frame(forecasts(0, 30), model=["Naive"])

@@ -234,7 +234,8 @@ class Forecasts:
         live = Live(list(self.recent.probabilities), bool(len(recent)))
         self.columns = read_columns(self._table, settings, self._hints, live=live)
         if model := known_model(self.columns, self.models):
-            self.columns = replace(self.columns, predictions=as_model(self.columns.predictions, model))
+            batch = self.columns.predictions
+            self.columns = replace(self.columns, predictions=batch.replace(model=texts([model] * len(batch))))
         self.new_step = None if recorded else self.columns.step
         warn_of_doubtful_model(self.columns)
         return self.columns
@@ -316,10 +317,6 @@ def known_model(columns: Columns, models: Iterable[str]) -> str | None:
         return None
     names = {plain(hints.model if isinstance(hints.model, str) else column), plain(column).removesuffix("_median")}
     return next((model for model in models if model and plain(model) in names - {"prediction"}), None)
-
-
-def as_model(batch: Predictions, model: str) -> Predictions:
-    return batch.replace(model=texts([model] * len(batch)))
 
 
 def warn_of_doubtful_model(columns: Columns) -> None:
