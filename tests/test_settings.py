@@ -113,3 +113,11 @@ def test_levels_from_arithmetic_are_the_levels_meant():
         monitor.predict(id=error, prediction=0)
         monitor.observe(id=error, outcome=error)
     assert monitor.predict(prediction=0)["intervals"] == [{"level": 0.95, "lower": -19, "upper": 19}]
+
+
+@pytest.mark.parametrize(("score", "level", "needed"), [("absolute", 0.9, 9), ("signed", 0.9, 19), ("lac", 0.999, 999)])
+def test_a_file_needs_a_window_that_can_bound_its_level(score, level, needed):
+    stream = {"method": "rolling", "score": score, "levels": [0.5, level]}
+    assert parse({"streams": {"a": stream | {"window": needed}}}).stream("a").window == needed
+    with pytest.raises(SettingsError, match=f"`streams.a.window`: the level {level} needs at least {needed},"):
+        parse({"streams": {"a": stream | {"window": needed - 1}}})

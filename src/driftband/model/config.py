@@ -2,11 +2,13 @@
 
 import difflib
 import json
+import math
 import operator
 import re
 import tomllib
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from fractions import Fraction
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -149,9 +151,14 @@ def _token(name: str, values: object) -> TokenSettings:
 
 
 def _stated(base: StreamSettings, values: Mapping[str, Any], prefix: str) -> StreamSettings:
-    """For a section of the file. Settings that come back from a ledger keep their minutes."""
+    """For a section of the file. Settings that come back from a ledger must open, and are spared these checks."""
     refuse_retain_in_minutes(values, prefix)
-    return _stream(base, values, prefix)
+    settings = _stream(base, values, prefix)
+    tails, level = 2 if (settings.score, settings.sides) == ("signed", "both") else 1, settings.levels[-1]
+    needed = math.ceil(tails / (1 - Fraction(str(level)))) - 1
+    if settings.window < needed and settings.method not in ("auto", "given"):
+        raise SettingsError(f"`{prefix}window`: the level {level} needs at least {needed}, or it is never bounded")
+    return settings
 
 
 def _stream(base: StreamSettings, values: object, prefix: str) -> StreamSettings:
