@@ -92,7 +92,10 @@ def cost(rng):
             stream, start = Calibrator(stream_settings(per_class=per_class), "class"), time.process_time()
             events = np.column_stack([np.arange(5000), ~np.arange(5000)]).ravel()
             stream.replay(batch, outcomes, events, tickets := stream.blank_tickets(5000))
-            each, state = (time.process_time() - start) / table.size, sum(len(page.data) for page in stream.save())
+            each, state = (
+                (time.process_time() - start) / table.size,
+                sum(len(page.data) for page in stream.state.pages()),
+            )
             print(f"{classes:7,} classes: {each * 1e9:4.0f} ns a cell, state {state:,} B, ticket {tickets[0].size} B")
 
 

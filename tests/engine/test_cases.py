@@ -179,7 +179,7 @@ def test_the_status_says_how_many_scores_decay_calls_for(level, needed):
 def test_a_series_with_few_outcomes_takes_little_room():
     stream = calibrator("aci", window=100_000)
     run(stream, np.ones(5000), numbers(5000, horizon=np.arange(5000) % 1000))
-    assert sum(len(page.data) for page in stream.save()) < 200 * 1000
+    assert sum(len(page.data) for page in stream.state.pages()) < 200 * 1000
 
 
 @pytest.mark.parametrize(("score", "inside"), [("absolute", 161), ("signed", 162)])

@@ -128,7 +128,7 @@ def test_batch_cuts_and_restarts_change_no_bit(name, kind, data):
     found, stored, tickets = {}, {}, whole.blank_tickets(len(predictions))
     for part in filter(len, np.split(events, cuts)):
         stream = Calibrator(chosen, kind)
-        stream.restore(stored[key] for key in sorted(stored))
+        stream.state.load(stored[key] for key in sorted(stored))
         rows, local = np.unique(np.where(part < 0, ~part, part), return_inverse=True)
         held = tickets[rows]
         issued = stream.replay(as_sent(predictions[rows]), outcomes[rows], np.where(part < 0, ~local, local), held)
@@ -138,7 +138,7 @@ def test_batch_cuts_and_restarts_change_no_bit(name, kind, data):
 
     assert found == dict(enumerate(answers(expected)))
     assert tickets.tobytes() == expected_tickets.tobytes()
-    assert [stored[key] for key in sorted(stored)] == stream.save() == whole.save()
+    assert [stored[key] for key in sorted(stored)] == list(stream.state.pages()) == list(whole.state.pages())
     assert stream.method.describe() == whole.method.describe()
 
 
@@ -153,9 +153,9 @@ def test_issue_and_learn_agree_with_a_replay_and_only_learning_writes(name, kind
     stream, found, tickets = Calibrator(chosen, kind), [], {}
     for part in np.split(events, np.flatnonzero(np.diff(events < 0)) + 1):
         if part[0] >= 0:
-            before = stream.save()
+            before = list(stream.state.pages())
             issued, made = stream.issue(as_sent(predictions[part]))
-            assert stream.save() == before
+            assert list(stream.state.pages()) == before
             assert not list(stream.state.take_changes())
             found += answers(issued)
             tickets |= {row: ticket.tobytes() for row, ticket in zip(part.tolist(), made, strict=True)}
@@ -166,7 +166,7 @@ def test_issue_and_learn_agree_with_a_replay_and_only_learning_writes(name, kind
             list(stream.state.take_changes())
 
     assert found == answers(expected)
-    assert stream.save() == whole.save()
+    assert list(stream.state.pages()) == list(whole.state.pages())
 
 
 def as_row(predictions, index):
@@ -204,7 +204,7 @@ def test_single_rows_give_the_bits_of_a_batch(name, kind, data):
 
     assert found == answers(expected)
     assert b"".join(tickets) == expected_tickets.tobytes()
-    assert [stored[key] for key in sorted(stored)] == whole.save()
+    assert [stored[key] for key in sorted(stored)] == list(whole.state.pages())
 
 
 @every_method
@@ -251,7 +251,7 @@ def test_an_empty_batch_changes_nothing(name, kind):
     stream = Calibrator(stream_settings(method=name), kind)
     issued, tickets = stream.issue(predictions)
     stream.learn(predictions, tickets, outcomes)
-    assert (answers(issued), stream.save(), stream.method.describe()["scores"]) == ([], [], 0)
+    assert (answers(issued), list(stream.state.pages()), stream.method.describe()["scores"]) == ([], [], 0)
 
 
 @every_learner
@@ -260,7 +260,7 @@ def test_state_stops_growing(name, kind):
     for seed in range(3):
         predictions, outcomes = make_rows(np.random.default_rng(seed), kind, 12_000)
         run(stream, outcomes, predictions)
-        sizes.append(sum(len(page.data) for page in stream.save()))
+        sizes.append(sum(len(page.data) for page in stream.state.pages()))
     assert 0 < sizes[1] == sizes[2]
 
 
