@@ -9,7 +9,7 @@ from driftband.engine.answers.joint import Joint
 from driftband.engine.arrays import Array, Flags, Floats, Integers
 from driftband.engine.batch import PredictionRow, Predictions
 from driftband.engine.issued import Intervals
-from driftband.engine.methods import IssuedRow, Method
+from driftband.engine.methods import IssuedRow, Method, RowEntry
 from driftband.engine.methods.auto import Auto, arm_probabilities
 from driftband.engine.state import State
 from driftband.model.settings import Span, StreamSettings
@@ -81,18 +81,25 @@ class Stage:
             self._beside.borrow(donor._beside)
 
     def issue(self, row: PredictionRow) -> IssuedRow:
-        """As `RowEntry.issue`, for `auto` with only quantiles. They follow the last level's bounds."""
-        assert self._auto
-        assert self._auto.single
-        bounds, status, ticket = self._auto.single.issue(row)
-        values = self._auto.quantiles(np.frombuffer(ticket, np.uint8)[None], self._settings.quantiles)
-        if status:
-            values = self._finish_quantiles(values, np.array([row.prediction]), np.array([bool(status & 1)]))
-        return bounds + values.tolist(), status, ticket
+        """As `RowEntry.issue`, for a stream without runs. Any quantiles follow the last level's bounds."""
+        settings = self._settings
+        bounds, status, ticket = _single(self._method).issue(row)
+        beside = _single(self._beside).issue(row)[2] if self._beside else b""
+        if settings.integer:
+            self._round(whole := np.array([bounds]), np.array([row.prediction]))
+            bounds = whole[0].tolist()
+        if self._auto and settings.quantiles:
+            values = self._auto.quantiles(np.frombuffer(beside or ticket, np.uint8)[None], settings.quantiles)
+            if status or beside or settings.integer:
+                values = self._finish_quantiles(values, np.array([row.prediction]), np.array([bool(status & 1)]))
+            bounds = bounds + values.tolist()
+        return bounds, status, ticket + beside
 
     def learn(self, row: PredictionRow, ticket: bytes, outcome: Any) -> None:
-        assert self._method.single
-        self._method.single.learn(row, ticket, outcome)
+        size, outcome = self._method.ticket.itemsize, float(self.as_learned(row, outcome))
+        _single(self._method).learn(row, ticket[:size], outcome)
+        if self._beside:
+            _single(self._beside).learn(row, ticket[size:], outcome)
 
     def _finish_quantiles(self, values: Floats, prediction: Floats, warming: Flags) -> Floats:
         """While warming up, the median is the prediction and the others are unbounded."""
@@ -116,6 +123,11 @@ class Stage:
         np.minimum.accumulate(lower, axis=1, out=lower)
         np.maximum.accumulate(upper, axis=1, out=upper)
         bounds[...] = _within_limits(bounds, settings)
+
+
+def _single(method: Method) -> RowEntry:
+    assert method.single
+    return method.single
 
 
 def _within_limits(whole: Floats, settings: StreamSettings) -> Floats:

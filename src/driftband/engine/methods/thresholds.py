@@ -47,7 +47,7 @@ class ThresholdMethod(Method):
         self.arena = state.arena("scores")
         self.borrowed = Borrowed(state, self.levels)
         self.ticket = np.dtype((np.float64, (self.score.tails, self._ticket_fields)))
-        if isinstance(self.score, scores.Distance) and not settings.answers():  # Those need a method's `estimate`.
+        if isinstance(self.score, scores.Distance):
             self.single = cast(RowEntry, _SingleNumbers(self, self.score))
 
     def fields(self, levels: int) -> tuple[int, int]:
