@@ -92,6 +92,16 @@ def test_a_cutoff_is_the_time_of_issue_under_any_other_names():
     assert "cutoff" in read(own, columns=in_order).columns.mapping.passed_through
 
 
+def test_any_column_may_be_named_as_the_cutoff():
+    frame = pd.DataFrame({"made": "2027-01-01", "time": ["2027-01-02", "2027-01-03"], "prediction": 1})
+    monitor = driftband.Monitor(method="rolling", totals=[[1, 2]])
+    with pytest.raises(driftband.InputError, match="name its time of issue `cutoff`"):
+        monitor.predict(frame, columns={"issued_at": "made"})
+    options = {"columns": {"cutoff": "made"}}
+    assert monitor.predict(frame, **options)["total_1_2_prediction"].dropna().tolist() == [2]
+    assert monitor.observe(frame[["time"]].assign(outcome=1), **options)["unmatched"] == 0
+
+
 def test_a_prophet_frame_with_cutoffs_at_noon_equals_its_file(save):
     frame = cross_validation(pd.date_range("2026", periods=30), every=2).rename(columns={"Naive": "yhat"})
     frame["cutoff"] += pd.to_timedelta(frame.index // 3 % 2 * 12, "h")

@@ -48,7 +48,8 @@ class Calibrator:
         predictions.require(self.method.needs)
         if self.settings.has_runs():
             setting = "`totals`" if self.settings.totals else "`joint`"
-            predictions.require({"issued_at": setting, "horizon": setting}, " to find the row's run")
+            purpose = " to find the row's run. A table may instead name its time of issue `cutoff`, which gives both"
+            predictions.require({"issued_at": setting, "horizon": setting}, purpose)
 
     def issue(self, predictions: Predictions) -> tuple[Issued, Tickets]:
         """Intervals or sets, and the tickets to learn from later. The state stays as it was."""

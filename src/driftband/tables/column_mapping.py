@@ -49,10 +49,7 @@ class ColumnMapping:
     forecast: bool = False  # It is a forecasting library's frame, so without outcomes or a cutoff it is one run.
     fold: str | None = None  # A column that says which rows of a series are one run.
     off_level: bool = False  # As in `libraries.choose_band`.
-
-    @property
-    def has_cutoff(self) -> bool:
-        return plain(self.columns.get("issued_at", "")) == "cutoff"
+    has_cutoff: bool = False
 
     def names(self, mapping: str) -> list[str]:
         """The names of the labels, the features or the classes."""
@@ -125,7 +122,8 @@ def map_columns(table: Table, hints: Hints, settings: StreamSettings | None) -> 
     fold = next((name for name in unused if plain(name) == "fold" and "time" in columns and not says_when), None)
     forecast = plain(columns.get("time", "")) == "ds" or library not in (None, NIXTLA)
     notes, passed = [f"Read {', '.join(read)}."] * bool(read), [name for name in unused if name != fold]
-    return ColumnMapping(columns, tuple(passed), tuple(notes), doubtful, forecast, fold, off_level)
+    has_cutoff = "issued_at" in columns and (hints.cutoff or plain(columns["issued_at"]) == "cutoff")
+    return ColumnMapping(columns, tuple(passed), tuple(notes), doubtful, forecast, fold, off_level, has_cutoff)
 
 
 def respell(mapping: ColumnMapping, group: str, spellings: Iterable[str]) -> ColumnMapping:

@@ -180,10 +180,11 @@ class Hints:
     lead: int | Step | Issue | None = None  # When forecasts were made: so many steps or so long before, or each day.
     outcomes: Table | None = None
     on: tuple[str, ...] = ()  # The columns that `outcomes` is joined on. By default, all that both tables have.
+    cutoff: bool = False  # The column of `issued_at` was named as the `cutoff`, from which horizons are counted.
 
 
 NO_HINTS = Hints()
-OPTIONS = (*(option.name for option in fields(Hints)), "issued", "labels", "features")
+OPTIONS = (*(option.name for option in fields(Hints) if option.name != "cutoff"), "issued", "labels", "features")
 
 
 def to_hints(options: Mapping[str, Any]) -> Hints:
@@ -199,6 +200,8 @@ def to_hints(options: Mapping[str, Any]) -> Hints:
     if not isinstance(mapped := given.pop("columns", {}), Mapping):
         raise InputError("`columns` maps our names to the frame's, as in {'prediction': 'forecast'}")
     columns = {str(ours): str(theirs) for ours, theirs in mapped.items()}  # pandas may number its columns.
+    if "cutoff" in columns:
+        columns["issued_at"], given["cutoff"] = columns.pop("cutoff"), True
     for key in ("labels", "features"):
         columns |= {f"{key[:-1]}_{name}": name for name in _names(key, given.pop(key, ()))}
     if "model" in given:
