@@ -109,7 +109,8 @@ def test_the_command_writes_files_that_can_be_backtested(sqlite_url, tmp_path):
     assert pl.read_csv(tmp_path / "latest.csv").select("series", "horizon").rows() == [("'=a", 1), ("'=a", 2)]
     history("--limit", 3, "--out", tmp_path / "last.parquet")
     assert_frame_equal(pl.read_parquet(tmp_path / "last.parquet"), frame.tail(3))
-    assert len(history("--latest").splitlines()) == 4
+    _, _, first, _ = history("--latest").splitlines()
+    assert first.split()[:3] == ["=a", "2026-01-02T17:00:00+01:00", "2026-01-02T16:00:00+01:00"]
     with pytest.raises(DriftbandError, match=r"use \.csv"):
         history("--out", tmp_path / "all.txt")
 

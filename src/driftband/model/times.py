@@ -54,6 +54,6 @@ def format_time(time: int | None) -> str | None:
     return None if time is None or time == NO_TIME else to_datetime(time).isoformat().replace("+00:00", "Z")
 
 
-def in_zone(text: str, zone: str) -> str:
-    """A time as `format_time` gives it, to the second and with the zone's offset."""
-    return datetime.fromisoformat(text).astimezone(ZoneInfo(zone)).isoformat("T", "seconds").replace("+00:00", "Z")
+def in_zone(text: str, zone: str, timespec: str = "seconds") -> str:
+    """A time as `format_time` gives it, but with the zone's offset."""
+    return datetime.fromisoformat(text).astimezone(ZoneInfo(zone)).isoformat("T", timespec).replace("+00:00", "Z")

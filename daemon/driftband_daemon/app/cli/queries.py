@@ -15,7 +15,7 @@ from driftband_daemon.app.cli.output import print_json, print_table, say
 
 Row = dict[str, Any]
 SHOWN = 50  # Predictions in a history.
-_SHOWN_FIELDS = ("id", "series", "time", "horizon", "model", "prediction")
+_SHOWN_FIELDS = ("id", "series", "time", "issued_at", "horizon", "model", "prediction")
 MOST_FIRING, MOST_ENDED = 1_000, 10  # Alerts in a status.
 
 
@@ -93,6 +93,7 @@ def history(
         check_format(out)
     with options.client("read", ledger_first=True, retries=0) as client:
         items = client.history(stream, **query, frame="polars" if out else None)[:: -1 if query["newest_first"] else 1]
+        zone = client.settings(stream).timezone
     if out:
         write_frame(out, items)
         options.show({"file": str(out), "rows": len(items)}, f"Wrote {plural(len(items), 'row')} to {out}.")
@@ -100,8 +101,8 @@ def history(
         options.show({"items": items}, "No predictions match.")
     else:
         fields = [name for name in _SHOWN_FIELDS if any(item.get(name) is not None for item in items)]
-        rows = (row for item in items for row in _history_rows(item, fields))
-        print_table([*fields, "level", "issued", "outcome", "verdict"], rows)
+        rows = (row for item in items for row in _history_rows(item, fields, zone))
+        print_table([*fields, "level", "answer", "outcome", "verdict"], rows)
 
 
 def compare(
@@ -155,10 +156,16 @@ def _alert_row(alert: Row, zone: str) -> list[object]:
     return [alert["stream"], alert["alarm"], alert["subject"] or None, started, ended, text]
 
 
-def _history_rows(item: Row, fields: list[str]) -> Iterator[list[object]]:
+def _history_rows(item: Row, fields: list[str], zone: str) -> Iterator[list[object]]:
+    item |= {name: in_zone(item[name], zone, "auto") for name in ("time", "issued_at") if item[name]}
     for part in item.get("intervals") or item["sets"]:
-        level = f"{part['level'] * 100:g}%"
-        yield [*map(item.get, fields), level, _issued(part), item["outcome"], _verdict(item, part)]
+        yield [
+            *map(item.get, fields),
+            f"{part['level'] * 100:g}%",
+            _issued(part),
+            item["outcome"],
+            _verdict(item, part),
+        ]
 
 
 def _issued(part: Row) -> str:
