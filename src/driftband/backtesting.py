@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from driftband.analysis.simulation import Simulation, simulate_runs, with_joint, with_total
+from driftband.analysis.simulation import Simulation, simulate_runs, with_joint
 from driftband.analysis.summary import Summary, breakdown, summarize
 from driftband.loading import to_history
 from driftband.model.config import stream_settings, to_total
@@ -91,10 +91,9 @@ def backtest(
     known = (*OPTIONS, *StreamSettings.__struct_fields__)  # The nearest name decides which error a typo gets.
     reading = [key for key in values if difflib.get_close_matches(key, known, n=1, cutoff=0)[0] in OPTIONS]
     options, names = {key: values.pop(key) for key in reading}, result_names(names)
-    settings = stream_settings(settings, **values)
+    settings = stream_settings(settings, **values | ({} if total is None else {"totals": to_total(total)}))
     if isinstance(frame, list):
         raise InputError("expected a pandas or polars DataFrame, not list")
-    settings = settings if total is None else with_total(settings, to_total(total))
     history = to_history(frame, with_joint(settings) if all_horizons else settings, options)
     settings = with_joint(settings, history) if all_horizons else settings
     result = simulate_runs(history, settings, only_total=total is not None)

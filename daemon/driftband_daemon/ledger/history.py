@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain, groupby
+from operator import ge, le, lt
 from typing import Any, Self, TypeAlias
 
 import msgspec
@@ -123,20 +124,11 @@ class Rows:
         ]
         if wanted.id is not None:
             found.append(row.moment == 0)
-        if wanted.start is not None:
-            found.append(wanted.start <= PLACED)
-        if wanted.stop is not None:
-            found.append(wanted.stop > PLACED)
-        if wanted.issued_start is not None:
-            found.append(row.issued_at >= wanted.issued_start)
-        if wanted.issued_stop is not None:
-            found.append(row.issued_at < wanted.issued_stop)
+        ranges = [(ge, PLACED, wanted.start), (ge, row.issued_at, wanted.issued_start), (ge, row.number, wanted.first)]
+        ranges += [(lt, PLACED, wanted.stop), (lt, row.issued_at, wanted.issued_stop), (le, row.number, wanted.last)]
+        found += [compare(column, end) for compare, column, end in ranges if end is not None]
         if wanted.void is not None:
             found.append(row.void > 0 if wanted.void else row.void + 0 == 0)  # Adding 0 keeps SQLite off its index.
-        if wanted.first is not None:
-            found.append(row.number >= wanted.first)
-        if wanted.last is not None:
-            found.append(row.number <= wanted.last)
         if wanted.latest:
             found.append(row.number <= case(dict(wanted.latest), value=row.horizon, else_=-1))
         if wanted.outcome_class is not None:

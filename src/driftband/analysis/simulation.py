@@ -16,7 +16,6 @@ from driftband.engine.batch import Predictions, interleave, rows_of, settled_row
 from driftband.engine.calibrator import Tickets
 from driftband.engine.issued import UNJUDGED, Intervals, Issued, Verdicts, blank, fill
 from driftband.model.config import with_values
-from driftband.model.errors import SettingsError
 from driftband.model.fields import NO_HORIZON, NO_TIME
 from driftband.model.settings import Span, StreamSettings
 from driftband.stream import runs, totals
@@ -162,17 +161,6 @@ class _Pending:
             self._free = np.append(self._free, size + np.arange(more))
         places, self._free = self._free[: len(kept)], self._free[len(kept) :]
         self._tickets[places], self._places[new[kept]] = tickets[kept], places
-
-
-def with_total(settings: StreamSettings, total: object) -> StreamSettings:
-    """`total` is a first and a last horizon, as `(1, 7)` or `"1:7"`."""
-    if isinstance(total, str):
-        if len(ends := total.split(":")) != 2 or not all(end.strip().isdecimal() and len(end) < 10 for end in ends):
-            raise SettingsError(f"{total!r:.40} is not a range of horizons; give the first and the last, as in 1:7")
-        total = list(map(int, ends))
-    if len((settings := with_values(settings, {"totals": total})).totals) != 1:
-        raise SettingsError("`total` is one range of horizons, such as (1, 7); for several, give `totals`")
-    return settings
 
 
 def with_joint(settings: StreamSettings, history: History | None = None) -> StreamSettings:

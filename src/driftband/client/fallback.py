@@ -256,8 +256,8 @@ class Bands:
         reply |= {"horizon": row.get("horizon"), "prediction": row.get("prediction"), "status": "degraded"}
         if classes := row.get("probabilities"):
             return reply | {"sets": [{"level": level, "classes": sorted(classes)} for level in levels]}
-        at, unbounded = float(row["prediction"]), (0, [(level, None, None) for level in levels], [])
-        was, intervals, quantiles = self._bands.get(_key(stream, row), unbounded)
+        at, unbounded = float(row["prediction"]), [(level, None, None) for level in levels]
+        was, intervals, quantiles = self._bands.get(_key(stream, row)) or (at, unbounded, [])
         move = partial(_move, settings, at - was)
         moved = [{"level": level, "lower": move(low, False), "upper": move(up, True)} for level, low, up in intervals]
         values = [{"level": level, "value": move(value, level > 0.5)} for level, value in quantiles]

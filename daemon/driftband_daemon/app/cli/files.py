@@ -108,19 +108,17 @@ def backtest(
     as_json: Json = False,
 ) -> None:
     """Replay a file without a database and print a summary."""
-    from driftband.analysis.simulation import simulate_runs, with_joint, with_total
+    from driftband.analysis.simulation import simulate_runs, with_joint
     from driftband.analysis.summary import summarize
-    from driftband.model.config import load, stream_settings
+    from driftband.model.config import load, stream_settings, to_total
     from driftband.tables.hubverse import lengthen
     from driftband.tables.results import check_destination, check_format, write_results
 
     loaded = load(config)
     settings = stream_settings(loaded.stream(stream), method=method, levels=level or None, timezone=timezone)
     asked = _quantiles(quantiles) if quantiles is not None else "hub" if long and not settings.quantiles else None
-    settings = stream_settings(
-        settings, sides=sides, quantiles=asked, integer=integer or None, per_class=per_class or None
-    )
-    settings = settings if total is None else with_total(settings, total)
+    answers = {"sides": sides, "quantiles": asked, "totals": None if total is None else to_total(total)}
+    settings = stream_settings(settings, **answers, integer=integer or None, per_class=per_class or None)
     if long and not out:
         raise typer.BadParameter("it is a form of --out; name that file too", param_hint="--long")
     if stream and stream not in loaded.streams and loaded.stream(stream) is loaded.defaults:

@@ -150,8 +150,6 @@ def _outcomes(
     if "outcome" not in frame.columns:
         raise SourceError("the `outcomes` query returns no column `outcome`; name one with AS")
     _check_keyed("outcomes", frame)
-    if {"true", "false"} & {name.casefold() for name in classes}:
-        frame = frame.with_columns(pl.col("outcome").replace({"1": "true", "0": "false"}))
     holds = ~(cells.lacks_class(frame["outcome"], classes) | frame["outcome"].str.contains(r"(?i)^\s*[-+]nan\s*$"))
     faults = Faults("outcomes", frame.filter(holds))
 
