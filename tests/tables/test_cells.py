@@ -243,3 +243,9 @@ def test_dates_whose_short_year_may_come_first_are_refused():
     assert format_times(history_of(columns, time_format="%y/%m/%d").predictions.time)[3] == "2026-01-04T00:00:00Z"
     monthly = {"time": [f"15/{month:02}/{year}" for year in range(15, 27) for month in range(1, 13)], "prediction": 1.0}
     assert format_times(history_of(monthly).predictions.time)[1] == "2015-02-15T00:00:00Z"
+
+
+@pytest.mark.parametrize("form", ["%d/%m/%y", "%m/%d/%y"])
+def test_twenty_years_of_days_show_that_the_year_is_last(form):
+    days = pd.date_range("2001-01-01", "2024-12-31", freq="3D").strftime(form).tolist()
+    assert format_times(history_of({"time": days, "prediction": 1.0}).predictions.time)[1] == "2001-01-04T00:00:00Z"

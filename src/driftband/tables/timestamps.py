@@ -418,9 +418,10 @@ def _shown_order(text: str) -> DayOrder | None:
 
 
 def _may_start_with_year(dates: pl.Series) -> bool:
-    """Whether dates such as 26/01/04 end in a number that goes through the days of a month, and through no more."""
-    ends = dates.str.extract(r"^[0-9]{2}[./][0-9]{1,2}[./]([0-9]{2})$").cast(pl.Int64).drop_nulls().unique()
-    return len(ends) >= 20 and bool(ends.is_between(1, 31).all())
+    """Whether dates such as 26/01/04 go through the days of a month in their last number, and not in another."""
+    parts = dates.str.extract_groups(r"^([0-9]{2})[./]([0-9]{1,2})[./]([0-9]{2})$").struct.unnest().drop_nulls()
+    first, middle, last = (set(part.cast(pl.Int64)) for part in parts)
+    return len(last) >= 20 and min(last) >= 1 and max(last) <= 31 and max(middle) <= 12 and len(first) < 31
 
 
 def _read_date(text: str, order: DayOrder | None, time_format: str | None) -> Period:
