@@ -38,7 +38,7 @@ class Calibrator:
                 raise InputError(problem, field="probabilities")
             self._stage = Stage(settings, self.method, self.state)
             self._ticket_bytes += self._stage.ticket_bytes
-            self._single = self._stage if self._single and asked == ["quantiles"] else None
+            self._single = self._stage if self._single and not settings.has_runs() else None
 
     def check(self, predictions: Predictions) -> None:
         """Raise `InputError` for the first prediction that this stream cannot take."""
