@@ -5,7 +5,6 @@
 A panel has 7 horizons for 30 days, three quantiles and a total. A second stream has two models, and a third classes.
 """
 
-import os
 import subprocess
 import time
 from collections.abc import Callable, Iterator
@@ -16,7 +15,7 @@ import numpy as np
 import polars as pl
 
 import driftband
-from benchmarks.harness import PROGRAM, Place, Served, cpu_seconds, new_place, run_chosen
+from benchmarks.harness import PROGRAM, Place, Served, new_place, run_chosen
 
 SIZES, HORIZONS, DAYS = (10, 500), 7, 30  # The sizes count series.
 SETTINGS = "[streams.s]\nquantiles = [0.1, 0.5, 0.9]\ntotals = [[1, 7]]\n[streams.c]\nper_class = true\n"
@@ -104,16 +103,11 @@ def from_the_shell(place: Place, rows: pl.DataFrame) -> Steps:
 
 
 def report(steps: Callable[[Place, pl.DataFrame], Steps]) -> None:
-    def used() -> float:
-        return cpu_seconds(os.getpid()) + (cpu_seconds(place.server) if place.server else 0)
-
     seconds, panels = dict[str, list[float]](), list(map(panel, SIZES))
     for rows in panels:
         with new_place() as place:
             for name, step in steps(place, rows):
-                started = used()
-                step()
-                seconds.setdefault(name, []).append(used() - started)
+                seconds.setdefault(name, []).append(place.timed(step)[1])
     print(f"{'rows':36}" + "".join(f"{len(rows):9,}" for rows in panels))
     for name, taken in seconds.items():
         print(f"{name:36}" + "".join(f"{one:9.2f}" for one in taken))

@@ -3,6 +3,7 @@
 import asyncio
 import http.client
 import json
+import os
 import socket
 import sqlite3
 import subprocess
@@ -30,6 +31,12 @@ class Place(NamedTuple):
     folder: Path
     url: str
     server: int | None = None  # Its process.
+
+    def timed(self, function: Callable, *arguments: object) -> np.ndarray:
+        """Wall seconds, and CPU seconds of this process, its children and the database's server."""
+        processes = os.getpid(), *filter(None, [self.server])
+        before, wall = sum(map(cpu_seconds, processes)), timed(function, *arguments)
+        return np.array([wall, sum(map(cpu_seconds, processes)) - before])
 
 
 @contextmanager
@@ -128,7 +135,7 @@ def fill(service: Served, stream: str, first: int, count: int, series: int, batc
 
 
 @contextmanager
-def baseline(place: Place) -> Iterator[Callable[[list[dict]], float]]:
+def baseline(place: Place) -> Iterator[Callable[[list[tuple]], None]]:
     """Yields a function that inserts predictions into one indexed table, as durably as the ledger does."""
     with closing(psycopg.connect(place.url) if place.server else sqlite3.connect(place.folder / "plain.db")) as plain:
         if not place.server:
@@ -138,12 +145,15 @@ def baseline(place: Place) -> Iterator[Callable[[list[dict]], float]]:
         plain.commit()
         statement = f"INSERT INTO plain VALUES ({', '.join(['%s' if place.server else '?'] * 7)})"
 
-        def insert(predictions: list[dict]) -> float:
-            """The seconds that it took, with the rows already made into tuples."""
-            values = [("s", *row.values(), row["prediction"] - 5, row["prediction"] + 5) for row in predictions]
-            return timed(plain.cursor().executemany, statement, values) + timed(plain.commit)
+        def insert(values: list[tuple]) -> None:
+            plain.cursor().executemany(statement, values)
+            plain.commit()
 
         yield insert
+
+
+def as_tuples(predictions: list[dict]) -> list[tuple]:
+    return [("s", *row.values(), row["prediction"] - 5, row["prediction"] + 5) for row in predictions]
 
 
 def hammer(port: int, path: str, bodies: Iterator[bytes] | None, seconds: float, clients: int = 16) -> np.ndarray:

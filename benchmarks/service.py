@@ -14,7 +14,7 @@ import msgspec
 import numpy as np
 import polars as pl
 
-from benchmarks.harness import PROGRAM, Served, baseline, fill, hammer, new_place, rows, run_chosen, timed
+from benchmarks.harness import PROGRAM, Served, as_tuples, baseline, fill, hammer, new_place, rows, run_chosen
 
 PREDICTIONS, OUTCOMES = "/v1/streams/s/predictions", "/v1/streams/s/outcomes"
 encode = msgspec.json.encode
@@ -24,20 +24,20 @@ def batches() -> None:
     """Batches of 1,000 from one client, in turn with the baseline so that both meet the same machine."""
     for series in (1, 100, 1000):
         with new_place() as place:
-            seconds, count = np.zeros(3), 60_000 if place.server else 200_000
+            seconds, count = np.zeros((3, 2)), 60_000 if place.server else 200_000
             with closing(Served(place.folder, place.url)) as service, baseline(place) as insert:
                 for first in range(0, count, 1000):
                     predictions, outcomes = rows(first, 1000, series)
                     seconds += (
-                        insert(predictions),
-                        timed(service.request, PREDICTIONS, encode(predictions)),
-                        timed(service.request, f"{OUTCOMES}?wait=true", encode(outcomes)),
+                        place.timed(insert, as_tuples(predictions)),
+                        place.timed(service.request, PREDICTIONS, encode(predictions)),
+                        place.timed(service.request, f"{OUTCOMES}?wait=true", encode(outcomes)),
                     )
-            disk = "" if place.server else f", {(place.folder / 'ledger.db').stat().st_size / count:.0f} bytes a row"
-        print(
-            f"{series:,} series: baseline {count / seconds[0]:,.0f} rows/s, predictions {seconds[0] / seconds[1]:.0%}, "
-            f"outcomes through to settled {seconds[0] / seconds[2]:.0%}{disk}"
-        )
+            if not place.server:
+                print(f"{series:,} series: {(place.folder / 'ledger.db').stat().st_size / count:.0f} bytes a row")
+        for clock, (plain, predicted, settled) in zip(("wall", "CPU"), seconds.T, strict=True):
+            shares = f"predictions {plain / predicted:.0%}, outcomes through to settled {plain / settled:.0%}"
+            print(f"{series:,} series, {clock} time: baseline {count / plain:,.0f} rows/s, {shares}")
 
 
 def single_rows() -> Iterator[bytes]:
@@ -89,7 +89,7 @@ def wide() -> None:
 
 
 def importing() -> None:
-    """`driftband import` of 500,000 rows, against their backtest plus the baseline's insert."""
+    """The CPU time of `driftband import` for 500,000 rows, against their backtest plus the baseline's insert."""
     predictions, outcomes = rows(0, 500_000, 100)
     table = pl.DataFrame(predictions).with_columns(outcome=pl.DataFrame(outcomes)["outcome"])
     with new_place() as place, closing(Served(place.folder, place.url)) as service, baseline(place) as insert:
@@ -98,9 +98,10 @@ def importing() -> None:
             subprocess.run([PROGRAM, *arguments], cwd=place.folder, check=True, stdout=subprocess.DEVNULL)
 
         table.write_csv(place.folder / "rows.csv")
-        inserted = sum(insert(predictions[first : first + 1000]) for first in range(0, len(predictions), 1000))
-        tested = timed(driftband, "backtest", "rows.csv")
-        imported = timed(driftband, "import", "rows.csv", "--stream", "s", "--url", service.url)
+        parts = (as_tuples(predictions[first : first + 1000]) for first in range(0, len(predictions), 1000))
+        inserted = sum(place.timed(insert, part)[1] for part in parts)
+        _, tested = place.timed(driftband, "backtest", "rows.csv")
+        _, imported = place.timed(driftband, "import", "rows.csv", "--stream", "s", "--url", service.url)
     print(f"backtest {tested:.1f} s, insert {inserted:.1f} s, import {imported / (tested + inserted):.1f} times both")
 
 
