@@ -143,10 +143,14 @@ def baseline(place: Place) -> Iterator[Callable[[list[tuple]], None]]:
         columns = "stream text, series text, time text, horizon int, prediction float, low float, high float"
         plain.execute(f"CREATE TABLE plain ({columns}, UNIQUE (stream, time, series, horizon))")
         plain.commit()
-        statement = f"INSERT INTO plain VALUES ({', '.join(['%s' if place.server else '?'] * 7)})"
 
         def insert(values: list[tuple]) -> None:
-            plain.cursor().executemany(statement, values)
+            if place.server:
+                with plain.cursor().copy("COPY plain FROM STDIN") as copy:
+                    for row in values:
+                        copy.write_row(row)
+            else:
+                plain.executemany("INSERT INTO plain VALUES (?, ?, ?, ?, ?, ?, ?)", values)
             plain.commit()
 
         yield insert
