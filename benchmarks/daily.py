@@ -32,14 +32,14 @@ def timing(seconds: dict, name: str):
     seconds[name] = time.process_time() - started
 
 
-def frames(series: int, day: int) -> tuple[pl.DataFrame, pl.DataFrame]:
+def frames(series: int, day: int, horizons: int = HORIZONS) -> tuple[pl.DataFrame, pl.DataFrame]:
     """The day's forecasts and its actuals."""
     rng, today = np.random.default_rng(day), FIRST_DAY + day * DAY
     names = pl.Series([f"s{number:05}" for number in range(series)])
     forecasts = {
-        "unique_id": names.gather(np.arange(series).repeat(HORIZONS)),
-        "ds": today + np.tile(np.arange(1, HORIZONS + 1), series) * DAY,
-        "prediction": rng.normal(100, 1, series * HORIZONS),
+        "unique_id": names.gather(np.arange(series).repeat(horizons)),
+        "ds": today + np.tile(np.arange(1, horizons + 1), series) * DAY,
+        "prediction": rng.normal(100, 1, series * horizons),
     }
     actuals = {"unique_id": names, "ds": np.full(series, today), "y": rng.normal(100, 10, series)}
     return pl.DataFrame(forecasts), pl.DataFrame(actuals)

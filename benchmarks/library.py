@@ -5,6 +5,7 @@
 Everyone gets the same errors at a level of 90%. The sides of a ratio take turns, and each counts with its best time.
 """
 
+import itertools
 import time
 import warnings
 from collections.abc import Callable
@@ -123,16 +124,16 @@ def single_rows() -> None:
 
 
 def totals() -> None:
-    """`Monitor`, ten days' frames of 500 series at 28 horizons with their outcomes: with a total, over without."""
-    days = [frames(500, day) for day in range(10)]
+    """`Monitor`, 30 days' frames of 300 series: with a total over 7 horizons, over the same without."""
 
-    def prepare(**settings: object) -> Work:
-        monitor = driftband.Monitor(**settings)
-        return lambda: [(monitor.observe(actuals), monitor.predict(forecasts)) for forecasts, actuals in days]
+    def prepare(horizons: int, observes: bool, **settings: object) -> Work:
+        monitor, days = driftband.Monitor(**settings), [frames(300, day, horizons) for day in range(30)]
+        return lambda: [(observes and monitor.observe(known), monitor.predict(runs)) for runs, known in days]
 
-    sides = {f"over {last} steps": partial(prepare, totals=[[1, last]]) for last in (7, 28)}
-    seconds = best_seconds(sides | {"without": prepare})
-    print(", ".join(f"{name} {seconds[name] / seconds['without']:.2f}" for name in sides))
+    for horizons, observes in itertools.product((7, 28), (False, True)):
+        without = partial(prepare, horizons, observes)
+        seconds = best_seconds({"with": partial(without, totals=[[1, 7]]), "without": without}, turns=2)
+        print(f"{horizons} horizons{', with outcomes' * observes}: {seconds['with'] / seconds['without']:.2f}")
 
 
 def regressor() -> None:
