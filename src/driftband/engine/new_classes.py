@@ -33,7 +33,9 @@ class NewClasses:
 
     def count(self, outcome: str, named: set[object] | None = None) -> bool:
         """Note an outcome that its row did not name, and return whether that adopts its class."""
-        if outcome in (self._names() if named is None else named):
+        # Counting stops at adoption. The class then joins the named ones, but a batch would see that only at its end.
+        is_counted = self._table.record((outcome,))["outcomes"] >= _OFTEN
+        if is_counted or outcome in (self._names() if named is None else named):
             return False
         if len(self._table) >= limits.CLASSES and not self._table.slot((outcome,)):
             return False
