@@ -56,12 +56,12 @@ def test_a_new_model_covers_from_its_first_row(rng, old_bias, new_bias, batch):
     def trial():
         donor, stream = calibrator("auto"), calibrator("auto")
         run(donor, rng.normal(100, 1, 300), numbers(300, prediction=100 + old_bias))
-        before = donor.save()
+        before = list(donor.state.pages())
         stream.borrow(donor)
         restored, outcomes = calibrator("auto"), rng.normal(100, 1, 50)
-        restored.restore(stream.state.take_changes())
+        restored.state.load(stream.state.take_changes())
         issued = run(restored, outcomes, numbers(50, prediction=100 + new_bias), in_batches(50, batch))
-        assert donor.save() == before
+        assert list(donor.state.pages()) == before
         assert np.isfinite(issued.bounds).all()
         assert issued.provisional.sum() == max(19, batch)
         return covered(issued, outcomes).mean()

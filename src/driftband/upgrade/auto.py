@@ -28,11 +28,13 @@ _SERIES = (
     "count delay time log_gap slot_unit _ _ residual outcome change _ _ _ bias slow_bias mean near_level level "
     "fast medium slow _ plain _ _"
 )
+_MEANS = "time residual outcome change bias slow_bias mean near_level level fast medium slow"  # These carry over.
 _FIRST_POOL, _FIRST_SERIES = 15_000, 1_600  # Records of 0.1.0 are shorter than this.
 # Today's signals that stand in for each old one of the centre, in order.
 _SIGNALS = (
     "residual, bias, bias, slow_bias, outcome, mean, change, short.bias bias, short.bias bias, short.shape, , "
-    "short.surprise bias, short.anomaly, , band, , , short.anomaly, short.shape, , near_outcome, error, "
+    "short.surprise bias, short.last -short.shape, , band, , , short.last -short.shape, short.shape, , "
+    "near_outcome, error, "
 )
 
 
@@ -80,37 +82,27 @@ def _record(tables: Any, name: str, key: Key) -> Array:
 def _pool(pool: Array, was: dict[str, float], data: bytes) -> None:
     pool["learned"], pool["fitted"], pool["delay"] = was["learned"], min(was["fitted"], MEDIUM), was["delay"]
     pool["negative"] = was["last_negative"] and max(NEGATIVE_MEMORY - was["learned"] + was["last_negative"], 0)
+    fit = pool["fits"][0, ...]
+    fit["share"] = 1
     for name, size in (("size", "scale"), ("residual", "residual"), ("level", "level")):
-        pool[name] = was[size], min(was["fitted"], SLOW), 0
+        fit[name] = was[size], min(was["fitted"], SLOW), 0
     # A series' old size is that of its errors, whatever the model's band says of them.
-    pool["scale"]["weights"] *= 1 - records.by_signal(records.SCALE_SIGNALS, band=1)
+    fit["scale"]["weights"] *= 1 - records.by_signal(records.SCALE_SIGNALS, band=1)
     centre, scale = (17, 22) if len(data) < _FIRST_POOL else (23, 23)
     weights = np.frombuffer(data, count=centre, offset=8 * (len(_POOL.split()) + centre**2 + scale**2))
     carried: Any = np.zeros((), records.CENTRE_SIGNALS)
     for names, weight in zip(_SIGNALS.split(","), weights.tolist(), strict=False):
         for name in names.split():
-            functools.reduce(operator.getitem, name.split("."), carried)[...] += weight
-    pool["centre"]["weights"] = pool["ranks"]["quick"]["weights"][0] = carried["values"]
+            signal = functools.reduce(operator.getitem, name.lstrip("-").split("."), carried)
+            signal[...] += -weight if name.startswith("-") else weight
+    fit["centre"]["weights"] = fit["quick"]["weights"] = carried["values"]
 
 
 def _series(series: Array, was: dict[str, float], data: bytes) -> None:
     regime, count = series["regimes"][0, ...], min(was["count"], SLOW)
     series["learned"] = series["count"] = series["plain_count"] = regime["count"] = regime["mass"] = count
     series["plain"] = regime["spread"] = regime["variation"] = was["plain"]
-    for name in (
-        "time",
-        "residual",
-        "outcome",
-        "change",
-        "bias",
-        "slow_bias",
-        "mean",
-        "near_level",
-        "level",
-        "fast",
-        "medium",
-        "slow",
-    ):
+    for name in _MEANS.split():
         regime[name] = was[name]
     regime["prediction"], regime["magnitude"] = was["outcome"] - was["residual"], was["level"]
     series["lead"] = np.log1p(np.round(was["delay"]))
@@ -120,15 +112,10 @@ def _series(series: Array, was: dict[str, float], data: bytes) -> None:
     seen, (bias, shape, size) = slots[:, 3] > 0, slots[:, 1:4].T.astype(float) * was["slot_unit"]
     if seen.any() and was["slow"]:
         regime["variation"] = variation = np.abs(shape[seen]).mean() + was["slow"]
-        values = (
-            MEDIUM,
-            (bias - was["slow_bias"]) / was["slow"],
-            shape / variation,
-            shape / variation,
-            size / size[seen].mean() - 1,
-        )
+        bias, size = (bias - was["slow_bias"]) / was["slow"], size / size[seen].mean() - 1
+        values = MEDIUM, bias, *[shape / variation] * 3, size
         for name, value in zip(records.SLOT.names or (), values, strict=True):
-            series["slots"][name] = np.clip(value, -MEDIUM, MEDIUM) * seen
+            regime["slots"][name] = np.clip(value, -MEDIUM, MEDIUM) * seen
 
 
 def _beside_a_named_method(old: dict[str, OldTable], tables: Any, settings: StreamSettings) -> None:
@@ -150,7 +137,7 @@ def _beside_a_named_method(old: dict[str, OldTable], tables: Any, settings: Stre
                 error = np.abs(scores).mean()
                 signed = np.sort(np.concatenate([scores, -scores])) / (error or 1.0)
                 mass = np.searchsorted(signed, EDGE_VALUES, "right") * (SLOW / len(signed))
-                pool["shape"]["mass"] += mass
+                pool["fits"]["shape"]["mass"] += mass
                 pool["plain"]["mass"] += mass
             series = _record(tables, "series", key)
             series["plain"], series["plain_count"] = error, MEDIUM

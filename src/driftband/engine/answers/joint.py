@@ -20,8 +20,8 @@ from driftband.engine.state import State
 from driftband.model.settings import Span, StreamSettings
 
 SHORTEST_ARM = 0.1  # Of the expected error: an arm of no length could not be stretched.
-STEADINESS = 0.45  # A run's worst error is the one that was least expected, so the arms lean on the usual one.
-FIRST_GAIN, FIRST_RUNS = 0.3, 20.0  # The feedback starts with larger steps, which fall as 1 / runs.
+STEADINESS = 0.35  # A run's worst error is the one that was least expected, so the arms lean on the usual one.
+FIRST_GAIN, FIRST_RUNS = 0.6, 60.0  # The feedback starts with larger steps, which fall as 1 / runs.
 
 RUNS, DELAY, WIDENINGS = range(3)  # A pool's record has a widening for each level.
 

@@ -1,7 +1,7 @@
 """`auto`, the default for numbers: one distribution for each prediction. docs/auto.md gives the mathematics.
 
 - `forecast` regresses its centre, scale and arms on `signals`; `effects` adds labels and features.
-- `lump` gives the chance of an exact value, and `regimes` sets faults aside.
+- `lump` gives the chance of an exact value. `regimes` sets faults aside, and `changes` follows sudden changes of scale.
 - `quantiles` reads it, beside the textbook's answers, and keeps each level's feedback.
 - `replay` calls them in turn. They are built of the estimators in `online`, and remember only what `records` holds.
 """
@@ -18,7 +18,7 @@ from driftband.engine.batch import PredictionRow, Predictions, issuing, settled_
 from driftband.engine.compiled import unchecked
 from driftband.engine.issued import Intervals, Issued, fill, pack_status
 from driftband.engine.methods import IssuedRow, Method
-from driftband.engine.methods.auto import effects, forecast, lump, records, replay, seasons
+from driftband.engine.methods.auto import changes, effects, forecast, lump, records, replay, seasons
 from driftband.engine.methods.auto.borrowing import Borrowing
 from driftband.engine.methods.auto.status import faults
 from driftband.engine.ranks import scores_needed, tail_level
@@ -58,6 +58,7 @@ class Auto(Method):
 
         pool, quantiles = np.zeros((), records.POOL), np.zeros(len(self._asked), records.QUANTILE)
         forecast.start(pool)
+        changes.start(pool)
         lump.start(pool)
         quantiles["rivals"]["odds"] = 1.0
         self.pools = state.table("distribution.pools", records.POOL, start=pool)
@@ -134,7 +135,7 @@ class Auto(Method):
         """Each row's centre, its error's size, its floor, and its usual error over this one; or NaN."""
         held = tickets.view(self._layout)[:, 0]["head"]
         chance, centre = held["lump"].astype(float), held["centre"] + held["scale"] * held["shift"]
-        size = (1 - chance) * (held["scale"] * held["factor"] + 2 * chance * np.abs(centre - held["atom"]))
+        size = (1 - chance) * (held["scale"] * held["stretch"] + 2 * chance * np.abs(centre - held["atom"]))
         values = (
             centre + chance * (held["atom"] - centre),
             size,
@@ -263,7 +264,7 @@ def _probability(value: float) -> float:
 
 
 def _scratch() -> tuple[Array, Array]:
-    return np.zeros(1, records.WORK), np.zeros(records.TICKET.itemsize, np.uint8)
+    return np.zeros(1, records.WORK), np.zeros(2, records.TICKET)
 
 
 def _rounded(horizon: Any) -> Any:

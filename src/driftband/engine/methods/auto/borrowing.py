@@ -12,7 +12,7 @@ from driftband.engine.arrays import Array, Floats, Integers, Texts, factorize
 from driftband.engine.issued import Intervals
 from driftband.engine.methods.auto import records
 from driftband.engine.methods.auto.forecast import pooled_size
-from driftband.engine.methods.auto.online import EDGE_VALUES, FAST, HUGE, LOGISTIC
+from driftband.engine.methods.auto.online import EDGE_VALUES, FAST, HUGE, LOGISTIC, LONG
 from driftband.engine.state import Key, State, Table
 from driftband.model.settings import StreamSettings
 
@@ -109,14 +109,18 @@ class Borrowing:
         if lender[1:] == key[1:]:
             sizes = np.where(known["size"][:, None] > 0, known["size"][:, None], sizes)
         sizes = np.minimum(sizes, HUGE)
-        radii = (sizes[:, :, None] * [self._radii(mass) for mass in pools["mass"]]).max(axis=1)
+        # A young pool's tails rest on a few errors, each measured against a rough guess at its series' size.
+        longest = self._radii(LOGISTIC) * (1 + pools["learned"][:, None] / LONG)
+        shapes = np.minimum([self._radii(mass) for mass in pools["mass"]], longest)
+        radii = (sizes[:, :, None] * shapes).max(axis=1)
         radii *= MARGIN * max(max(int(key[0]), 1) / max(int(lender[0]), 1), 1) ** HORIZON_POWER
 
         # The first errors of its own series, or else of its pool, may show that it is unlike its neighbours.
         pool, series = self._pools.records[rows["pool"][0]], self._series.records
+        fit = pool["fits"][0]
         counts, first = series["plain_count"][rows["series"]], series["plain"][rows["series"]]
-        own = np.where(counts, first, pooled_size(pool["residual"]["mean"], pool["level"]["mean"], predictions, 1.0))
-        own *= 1 + np.where(counts, counts, max(pool["residual"]["count"], 1)) ** -0.5
+        own = np.where(counts, first, pooled_size(fit["residual"]["mean"], fit["level"]["mean"], predictions, 1.0))
+        own *= 1 + np.where(counts, counts, max(fit["residual"]["count"], 1)) ** -0.5
         radii = np.maximum(radii, own[:, None] * self._radii(LOGISTIC))
 
         unproven = lent & (known["size"] > 0) & (counts == 0)  # A new model may have any bias, but the same outcomes.
@@ -139,7 +143,9 @@ class Borrowing:
 def _pool_summaries(pools: Array, slots: Integers) -> Array:
     summaries = np.zeros(len(slots), records.LENT_POOL)
     summaries["learned"], summaries["negative"] = pools["learned"][slots], pools["negative"][slots]
-    summaries["residual"], summaries["level"] = pools["residual"]["mean"][slots], pools["level"]["mean"][slots]
+    summaries["residual"], summaries["level"] = (
+        pools["fits"][name]["mean"][slots, 0] for name in ("residual", "level")
+    )
     summaries["mass"] = pools["plain"]["mass"][slots]
     return summaries
 
@@ -150,7 +156,7 @@ def _series_summaries(every: Array, slots: Integers) -> Array:
     senior = regimes[slots, regimes["mass"][slots].argmax(axis=1)]
     summaries["size"] = np.where(every["plain_count"][slots] >= FAST, every["plain"][slots], 0.0)
     with np.errstate(over="ignore"):
-        shape = (every["slots"]["shape"][slots] * senior["variation"][:, None]).clip(-HUGE, HUGE)
+        shape = (senior["slots"]["shape"] * senior["variation"][:, None]).clip(-HUGE, HUGE)
     summaries["lowest"] = np.minimum(senior["outcome"], senior["mean"] + shape.min(axis=1))
     summaries["highest"] = np.maximum(senior["outcome"], senior["mean"] + shape.max(axis=1))
     return summaries

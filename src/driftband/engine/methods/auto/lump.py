@@ -125,6 +125,6 @@ def learn(pool: Record, series: Record, row: Record, ticket: Record) -> None:
     if zero and chance < SURPRISING:  # It may be an outage. If it recurs, the shares will come to expect it.
         return
     variance = max(chance * (1 - chance), SURPRISING if abs(zero - chance) > 0.5 else 0.0)
-    online.observe(pool.lump, signals, variance / crowd**CROWDING, LUMP_PRIOR, LUMP_DRIFT / crowd)
+    online.observe(pool.lump, signals, variance / crowd**CROWDING, LUMP_DRIFT / crowd)
     vectors.scale_and_add(pool.lump.weights, 1.0, pool.lump.gain, (zero - chance) / variance)
     pool.shared_zeros += (4 * (zero - ticket.lump) - pool.shared_zeros) / (FAST + pool.delay / 2)

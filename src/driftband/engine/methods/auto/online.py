@@ -38,12 +38,13 @@ def logit(probability: float) -> float:
 
 @jit
 def gain(count: float, memory: float) -> float:
-    """The step of a running mean. A young one weighs its k-th value as k, and so soon forgets its first."""
-    return max(1 / memory, 2 / (count + 1))
+    """The step of a running mean. A young one weighs its k-th value as the root of k, and so soon forgets its first."""
+    return max(1 / memory, 1.5 / (count + 0.5))
 
 
 @jit
 def lengthened(memory: float, pool: Record) -> float:
+    """A memory that spans several rounds of a panel, and several delays."""
     return float(memory + ROUNDS * max(pool.round, pool.delay))
 
 
@@ -56,23 +57,23 @@ def track(size: Record, value: float, memory: float) -> None:
     size.mean += (value - size.mean) * gain(size.count, memory)
 
 
-def start(fit: Record, prior: float) -> None:
-    fit["covariance"] = prior * np.eye(fit["gain"].shape[-1])
+def start(kalman: Record, prior: float) -> None:
+    kalman["prior"], kalman["covariance"] = prior, prior * np.eye(kalman["gain"].shape[-1])
 
 
 @jit
-def observe(fit: Record, signals: Array, precision: float, prior: float, drift: float) -> None:
-    """A Kalman filter's step, for weights whose variance returns to `prior` at the rate `drift`.
+def observe(kalman: Record, signals: Array, precision: float, drift: float) -> None:
+    """A Kalman filter's step, for weights whose variance returns to their prior's at the rate `drift`.
 
-    It leaves in `fit.gain` how far the weights are to move for each unit of the gradient.
+    It leaves in `gain` how far the weights are to move for each unit of the gradient.
     """
     for i in range(len(signals)):
-        fit.gain[i] = vectors.dot(fit.covariance[i], signals)
-    factor = precision / (1 + precision * vectors.dot(fit.gain, signals))
+        kalman.gain[i] = vectors.dot(kalman.covariance[i], signals)
+    factor = precision / (1 + precision * vectors.dot(kalman.gain, signals))
     for i in range(len(signals)):
-        vectors.scale_and_add(fit.covariance[i], 1 - drift, fit.gain, (drift - 1) * factor * fit.gain[i])
-        fit.covariance[i, i] += drift * prior
-    vectors.scale_and_add(fit.gain, factor, fit.gain, 0.0)
+        vectors.scale_and_add(kalman.covariance[i], 1 - drift, kalman.gain, (drift - 1) * factor * kalman.gain[i])
+        kalman.covariance[i, i] += drift * kalman.prior
+    vectors.scale_and_add(kalman.gain, factor, kalman.gain, 0.0)
 
 
 @jit
@@ -103,7 +104,7 @@ def quantile(histogram: Record, prior: Record, rows: float, probability: float) 
 def compare(rival: Record, advantage: float, sharpness: float, memory: float) -> None:
     """Take in by how much a rival's loss was below that of the forecast that it is weighed against.
 
-    Its log odds follow the t statistic of those advantages, so the loss may have any unit.
+    Its log odds follow the t statistic of those advantages, so the loss may have any unit. A memory of 1 forgets them.
     """
     rival.total += advantage - rival.total / memory
     rival.squares += advantage * advantage - rival.squares / memory

@@ -4,13 +4,14 @@ import math
 
 from driftband.engine.arrays import Array, Floats
 from driftband.engine.compiled import jit
-from driftband.engine.methods.auto import online, regimes
+from driftband.engine.methods.auto import online
 from driftband.engine.methods.auto.online import CUT, HUGE, LONGEST, MEDIUM, TINY, clip, log_ratio
 from driftband.engine.methods.auto.records import BY_SERIES, EDGES, EXPERTS, FITTED, GIVEN, POOLED, Record
 
 GAIN, GAIN_DELAY = 0.0004, 30.0  # Of the feedback, and the outcomes in flight that halve it.
-SATURATION = 0.066  # From this sum of its steps, the widening grows as its fifth power.
-TEXTBOOK_ODDS, GIVEN_ODDS = 0.4, 3.0  # Against the fitted expert, before there is evidence.
+SATURATION = 0.05  # From this sum of its steps, the widening grows as its fifth power.
+TEXTBOOK_ODDS, GIVEN_ODDS = 1.5, 3.0  # Against the fitted expert, before there is evidence.
+NEAR = 0.12  # The textbook's odds fall by a factor of e for each such distance from the regressions.
 AGREEMENT = 0.7  # Rows where the regressions and the textbook differ by less are judged apart from the others.
 YOUNG_SERIES, YOUNG_POOL, YOUNG_ROWS = 0.4, 0.45, 15.0  # Few errors understate the next, as in Student's law.
 BEYOND_LARGEST = 1.5  # Times the largest residual so far, unless the row gives a reason for more.
@@ -23,9 +24,9 @@ def compare_with_textbook(series: Record, row: Record, ticket: Record) -> None:
     """Note the textbook's scale. The further the regressions have moved from it, the more it has to prove."""
     ticket.plain = series.plain + (ticket.scale - series.plain) / (1 + series.plain_count) + TINY
     distance = abs(math.log(ticket.scale / ticket.plain)) + abs(ticket.centre - row.prediction) / (2 * ticket.plain)
-    ticket.textbook = TEXTBOOK_ODDS * math.exp(-CUT * min(distance, 2 * CUT))
+    ticket.textbook = TEXTBOOK_ODDS * math.exp(-min(distance, CUT) / NEAR)
     # Its record in steady times says nothing of it after a change, so the experts are judged apart in four contexts.
-    stale = abs(log_ratio(regimes.issuing(series, ticket).medium + TINY, ticket.plain)) > AGREEMENT
+    stale = abs(log_ratio(series.regimes[ticket.regime].medium + TINY, ticket.plain)) > AGREEMENT
     ticket.context = 3 if ticket.junior else 0 if distance < AGREEMENT else 1 + stale
 
 
@@ -41,7 +42,8 @@ def _blend(
     experts: Floats,
 ) -> float:
     """The quantile of an outcome that is not the atom, and each expert's own, in scales from the centre."""
-    shape = online.quantile(pool.shape, pool.shape, 0.0, share)
+    fit = pool.fits[ticket.junior]
+    shape = online.quantile(fit.shape, fit.shape, 0.0, share)
     experts[FITTED] = shape * ticket.arms[int(shape > 0)]
     origin, plain = (row.prediction - ticket.centre) / ticket.scale, ticket.plain / ticket.scale
     experts[POOLED] = clip(origin + plain * online.quantile(pool.plain, pool.plain, 0.0, share), 1e12)
@@ -49,7 +51,7 @@ def _blend(
     if not math.isnan(given):
         experts[GIVEN] = clip(_standardised(ticket, given), 1e12)
     elif ticket.own_scale:
-        experts[GIVEN] = ticket.own_centre + ticket.own_scale * online.quantile(pool.own, pool.own, 0.0, share)
+        experts[GIVEN] = ticket.own_centre + ticket.own_scale * online.quantile(fit.own, fit.own, 0.0, share)
     else:
         experts[GIVEN] = experts[FITTED]
     total, weights = experts[FITTED], 1.0
@@ -57,14 +59,14 @@ def _blend(
         if experts[k] != experts[FITTED]:
             weight = rivals[k].odds * (GIVEN_ODDS if k == GIVEN and not ticket.junior else ticket.textbook)
             if k == GIVEN and math.isnan(given):  # The model's band says little until its histogram has filled.
-                weight *= max(1 - MEDIUM / pool.own.mass[EDGES - 1], 0.0) ** CUT
+                weight *= max(1 - MEDIUM / fit.own.mass[EDGES - 1], 0.0) ** CUT
             total, weights = total + weight * experts[k], weights + weight
     return float(total / weights)
 
 
 @jit
 def _standardised(ticket: Record, value: float) -> float:
-    return clip(((value - ticket.centre) / ticket.scale - ticket.shift) / ticket.factor, 1e30)
+    return clip(((value - ticket.centre) / ticket.scale - ticket.shift) / ticket.stretch, 1e30)
 
 
 @jit
@@ -81,7 +83,7 @@ def issue(
     experts: Floats,
 ) -> None:
     """Answer with the quantile at each probability `asked`. `given` has the model's own, or is empty."""
-    centre, scale, lump = ticket.centre + ticket.scale * ticket.shift, ticket.scale * ticket.factor, ticket.lump
+    centre, scale, lump = ticket.centre + ticket.scale * ticket.shift, ticket.scale * ticket.stretch, ticket.lump
     ticket.positive = not pool.negative and row.prediction > -scale
     floor = 0.0 if ticket.positive else -HUGE
     lowest, highest = min(max(floor, limits.minimum), limits.maximum), min(limits.maximum, HUGE)
@@ -116,10 +118,8 @@ def issue(
 @jit
 def _reach(pool: Record, row: Record, ticket: Record) -> float:
     """How far from the prediction a quantile may lie before feedback. After a jump, several estimates overshoot."""
-    if ticket.junior or ticket.urgency > 1:
-        return float(pool.largest if ticket.junior else (1 + BEYOND_LARGEST) / 2 * pool.largest)
     z, growth = ticket.scale_signals, abs(row.prediction) / (max(pool.largest_prediction, pool.largest) + TINY)
-    reasons = max(growth, 1.0) * max(ticket.factor, 1.0) * math.exp(max(z.lead / 2, 0.0))
+    reasons = max(growth, 1.0) * max(ticket.stretch, 1.0) * math.exp(max(z.lead / 2, 0.0))
     claimed = 2 * CUT * ticket.own_scale * ticket.scale
     return float(max(BEYOND_LARGEST * pool.largest * reasons, claimed) + abs(ticket.shift) * ticket.scale)
 
@@ -150,7 +150,7 @@ def judge(
 ) -> None:
     """Move each level's feedback by its verdict, and its experts' odds too if the row is `trusted`."""
     importance, error = ticket.importance, _standardised(ticket, outcome)
-    sharpness, memory = (1 + pool.delay) ** -0.1, online.lengthened(LONGEST / 2, pool)
+    sharpness, memory = (1 + pool.delay) ** -0.1, online.lengthened(online.SLOW, pool)
     for k in range(len(asked)):
         side, tail = _tail(asked[k])
         missed = 1.0 if side * (outcome - answers[k].value) > 0 else 0.0

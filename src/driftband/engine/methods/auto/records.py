@@ -40,18 +40,20 @@ def by_signal(signals: np.dtype[np.void], **weights: float) -> Any:
 
 def _filter(signals: np.dtype[np.void], *outputs: int) -> np.dtype[np.void]:
     size = signals["values"].shape[0]
-    return np.dtype([("weights", "f8", (*outputs, size)), ("covariance", "f8", (size, size)), ("gain", "f8", size)])
+    return np.dtype(
+        [("weights", "f8", (*outputs, size)), ("covariance", "f8", (size, size)), ("gain", "f8", size), ("prior", "f8")]
+    )
 
 
-_SEASON = _fields("bias surprise last shape anomaly", "f4")
+_SEASON = _fields("bias surprise last recent shape", "f4")
 CENTRE_SIGNALS = _signals(
-    "constant residual error bias slow_bias outcome near_outcome mean change growth shared band date slot_growth",
+    "residual error bias slow_bias outcome near_outcome mean change growth shared band date slot_growth",
     ("short", _SEASON),
     ("long", _SEASON),
 )
 SCALE_SIGNALS = _signals(
-    "constant youth pooled level near_level fast medium short long lead shared nearest band "
-    "correction_size move_size season_size date move stretch skew"
+    "constant youth pooled level near_level fast medium short long lead nearest band "
+    "shared correction_size move_size season_size date move stretch skew"
 )
 LUMP_SIGNALS = _signals("constant share recent last streak slot level no_prediction labels shared youth onset")
 
@@ -59,56 +61,62 @@ SIZE = np.dtype(_fields("mean count smaller"))  # See `online.track`.
 HISTOGRAM = np.dtype([("mass", "f4", EDGES)])  # At or below each edge.
 RIVAL = np.dtype(_fields("total squares odds"))  # See `online.compare`.
 
-SLOT = np.dtype(_fields("visits bias last shape size", "f4"))  # A point of a season; see `signals`.
+SLOT = np.dtype(_fields("visits bias last recent shape size", "f4"))  # A point of a season; see `signals`.
 REGIME = np.dtype(
     [
-        *_fields("count mass born time misses"),
+        *_fields("count mass born time misses factor"),
         *_fields("outcome residual error change"),  # The latest.
         *_fields("bias slow_bias mean prediction"),
         *_fields("level near_level magnitude variation spread fast medium slow"),
         ("surprises", SLOT, 2),  # How far the latest row lay from its slot in each season.
+        ("slots", SLOT, SHORT_SLOTS),
     ]
 )
 # One for each series, horizon and group.
 SERIES = np.dtype(
     [
         *_fields("learned count last time gap delay lead"),
-        *_fields("belief streak patience calm"),  # See `regimes`.
+        *_fields("belief streak patience episodes calm"),  # See `regimes`.
         *_fields("aside first_aside first_time last_time"),
         *_fields("outcome repeats repeat_rate surprise"),  # See `lump`.
         *_fields("zero_rows zero_share recent_zeros onsets chances exact_value exact_rows inexact inexact_streak"),
         ("slot_zeros", "f4", SHORT_SLOTS),
         *_fields("plain plain_count"),
         ("histogram", HISTOGRAM),
-        ("slots", SLOT, SHORT_SLOTS),
         ("regimes", REGIME, 2),
     ]
 )
 # One for each series and group: what its latest outcome showed, and its shortest horizon, for the others.
-FAMILY = np.dtype(_fields("time aside changed horizon size"))
+FAMILY = np.dtype(_fields("time aside horizon size"))
 
 STRETCH = np.dtype(_fields("series rows first last first_time last_time"))
-# What a pool keeps apart for senior and for junior regimes.
-RANK = np.dtype([*_fields("bias size shortfall"), ("quick", _filter(CENTRE_SIGNALS)), ("rivals", RIVAL, 2)])
+# What a pool has learned of errors, from senior regimes or from junior ones.
+FIT = np.dtype(
+    [
+        *_fields("share bias excess near_zero"),
+        *[(name, SIZE) for name in ("size", "residual", "level")],
+        ("centre", _filter(CENTRE_SIGNALS)),
+        ("quick", _filter(CENTRE_SIGNALS)),
+        ("scale", _filter(SCALE_SIGNALS)),
+        ("arms", _filter(SCALE_SIGNALS, 2)),
+        ("rivals", RIVAL, 2),
+        ("shape", HISTOGRAM),
+        ("own", HISTOGRAM),
+        ("slots", SLOT, LONG_SLOTS),
+    ]
+)
 # One for each horizon and group.
 POOL = np.dtype(
     [
         *_fields("learned fitted"),  # Outcomes, and those of them that were forecast at issue.
         *_fields("delay round"),  # Outcomes from a row's issue to its settling, and from one of a series' to its next.
-        *_fields("negative near_zero largest largest_prediction usual_log swing"),  # See `quantiles` and `forecast`.
-        *_fields("gross usual_gross away aside"),  # See `regimes` and `status`.
+        *_fields("negative largest largest_prediction"),  # See `quantiles`.
+        *_fields("gross usual_gross odd away aside"),  # See `regimes` and `status`.
         *_fields("zero_share shared_zeros mean_error mean_size labelled"),  # See `lump` and `effects`.
-        *[(name, SIZE) for name in ("size", "residual", "level")],
-        ("centre", _filter(CENTRE_SIGNALS)),
-        ("scale", _filter(SCALE_SIGNALS)),
-        ("arms", _filter(SCALE_SIGNALS, 2)),
+        *_fields("factor pending since shortfall swing usual"),  # See `changes`.
+        ("fits", FIT, 2),
         ("lump", _filter(LUMP_SIGNALS)),
-        ("returns", "f8", 4),
-        ("ranks", RANK, 2),
-        ("shape", HISTOGRAM),
         ("plain", HISTOGRAM),
-        ("own", HISTOGRAM),
-        ("slots", SLOT, LONG_SLOTS),
         ("dates", SLOT, 366),
         ("stretch_count", "i8"),
         ("stretches", STRETCH, STRETCHES),
@@ -137,12 +145,12 @@ TICKET = np.dtype(
     [
         ("stamp", "i8"),  # FILLED, unless the pool knew nothing at issue or an earlier release wrote the ticket.
         *_fields("learned series_learned born unit base centre scale plain atom"),
-        *_fields("lump lead slow quick shift factor own_centre own_scale textbook urgency importance", "f4"),
+        *_fields("lump lead slow quick shift stretch factor own_centre own_scale textbook urgency importance", "f4"),
         ("arms", "f4", 2),
         ("centre_signals", CENTRE_SIGNALS),
         ("scale_signals", SCALE_SIGNALS),
         ("lump_signals", LUMP_SIGNALS),
-        *_fields("junior context lump_fitted positive", "i2"),
+        *_fields("regime junior context lump_fitted positive", "i2"),
     ]
 )
 ANSWER = np.dtype([("value", "f8"), ("experts", "f4", EXPERTS)])

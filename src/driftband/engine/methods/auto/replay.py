@@ -4,9 +4,10 @@ import math
 
 from driftband.engine.arrays import Array, Flags, Floats, Integers
 from driftband.engine.compiled import jit, kernel
-from driftband.engine.methods.auto import effects, forecast, lump, quantiles, records, regimes, signals, status
-from driftband.engine.methods.auto.online import CUT, FAST, HUGE, LONG, MEDIUM, SLOW, clip, gain
+from driftband.engine.methods.auto import changes, effects, forecast, lump, quantiles, records, regimes, signals, status
+from driftband.engine.methods.auto.online import CUT, FAST, HUGE, LONG, MEDIUM, SLOW, TINY, clip, gain, log_ratio
 from driftband.engine.methods.auto.records import FILLED, Record
+from driftband.engine.methods.auto.signals import FLOOR
 
 _TICKET_BYTES = records.TICKET.itemsize
 
@@ -49,9 +50,8 @@ def replay(
         else:
             _count(pool, series, row, ticket)
             if not filled:  # It was issued before the pool knew anything, as a seed's rows are, so it is forecast now.
-                for byte in range(_TICKET_BYTES):
-                    spare[byte] = 0
-                ticket = spare.view(records.TICKET)[0]
+                spare[0] = spare[1]
+                ticket = spare[0]
         if not filled:
             _read(pool, family, series, group, row, ticket, work, issuing)
 
@@ -76,7 +76,8 @@ def _read(
     """Write the row's distribution on its ticket."""
     back = family.time > series.time and not family.aside
     ticket.shift, size, ticket.lump_signals.labels = effects.read(pool, group, work)
-    ticket.factor, ticket.junior = math.exp(size), regimes.expects_junior(pool, series, row.prediction, back)
+    ticket.stretch, ticket.junior = math.exp(size), regimes.expects_junior(pool, series, row.prediction, back)
+    ticket.regime = regimes.senior_of(series) ^ ticket.junior
     forecast.read(pool, family, series, row, ticket, fresh)
     lump.read(pool, series, row, ticket, back)
     quantiles.compare_with_textbook(series, row, ticket)
@@ -129,13 +130,12 @@ def _learn(
             aside, trusted = _learn_value(pool, family, series, row, ticket)
         if trusted and ticket.lump_fitted:
             lump.learn(pool, series, row, ticket)
-        if pool.size.count > FAST and not ticket.junior and (work.count or pool.labelled):
+        if pool.fits[ticket.junior].size.count > FAST and not ticket.junior and (work.count or pool.labelled):
             effects.learn(pool, group, work, row, ticket, not trusted)
     if not exact:
         status.note(pool, series, aside)
         if row.horizon >= 0:
             family.time, family.aside = series.time, aside
-            family.changed = aside if row.horizon == family.horizon else family.changed
     series.last = pool.learned
     return trusted
 
@@ -144,40 +144,33 @@ def _learn(
 def _learn_value(pool: Record, family: Record, series: Record, row: Record, ticket: Record) -> tuple[bool, bool]:
     """Learn from an outcome that is not the atom. Returns whether it is set aside, and whether it is trusted."""
     outcome = row.outcome
-    if ticket.shift or ticket.factor != 1:  # As it would have been without its labels and features.
-        outcome = clip(ticket.centre + (outcome - ticket.centre - ticket.scale * ticket.shift) / ticket.factor, HUGE)
-    residual, error = outcome - row.prediction, outcome - ticket.centre
-    jump = residual - series.regimes[regimes.senior_of(series) ^ (series.belief > 0.5)].slow_bias
-    hinted = family.changed > 0 and family.horizon < row.horizon
-    gross, at = regimes.assign(pool, series, ticket, row.prediction, outcome, hinted), regimes.take(pool, series)
+    if ticket.shift or ticket.stretch != 1:  # As it would have been without its labels and features.
+        outcome = clip(ticket.centre + (outcome - ticket.centre - ticket.scale * ticket.shift) / ticket.stretch, HUGE)
+    residual, error, k = outcome - row.prediction, outcome - ticket.centre, regimes.senior_of(series)
+    changes.rescale(pool, series.regimes[k], series.regimes[1 - k])
+    gross, at = regimes.assign(pool, series, ticket, row, outcome), regimes.take(pool, series)
     regime, senior = series.regimes[at], series.regimes[regimes.senior_of(series)]
-    aside, own = at != regimes.senior_of(series), regime.born == ticket.born
+    aside, own = at != regimes.senior_of(series), regime.born == ticket.born and at == ticket.regime
 
-    # A forecast from one regime says nothing about another, except that a lone outlier belongs to the senior's tails,
-    # and that a row which is barely gross may be the first of larger errors.
-    trusted, barely = own, False
+    # A forecast from one regime says nothing about another, except that a lone outlier belongs to the senior's tails.
+    trusted = own
     if not ticket.junior:
-        trusted = not regimes.is_burst(pool, gross, regime.mass > 1.5 and not series.aside) and (
-            own or (gross and not series.aside)
-        )
-        barely = aside and gross and abs(error) < 2 * regimes.GROSS * ticket.scale
-        if trusted:
-            quantiles.learn_textbook(pool, series, ticket, residual, not own)
-        if own:
-            forecast.learn_sizes(pool, family, regime, row, ticket, outcome)
-    if pool.size.count > FAST:
-        if trusted:
-            forecast.learn(pool, series, row, ticket, outcome)
-        if trusted or barely:
-            forecast.learn_shortfall(pool, series, ticket, error)
-            forecast.learn_miss(pool, series, ticket, error)
-    if barely:
-        signals.remember_size(senior, series, abs(error))
+        burst = regimes.is_burst(pool, gross, regime.mass > 1.5 and not series.aside)
+        trusted = (own or (gross and not series.aside)) and not burst
+    if trusted and pool.fits[ticket.junior].size.count > FAST:
+        forecast.learn(pool, series, row, ticket, outcome)
+    if changes.outdates(pool, ticket):
+        own = trusted = False
+    if trusted and not ticket.junior:
+        quantiles.learn_textbook(pool, series, ticket, residual, not own)
 
     if regime.count:
         error = error if own else residual - signals.base_of(regime)
-    else:  # The pool's guess at a new series may be far off.
-        error = jump if gross else residual if not own or abs(residual) < abs(error) else error
+    else:  # It was restarted with a size, or it is new, and the pool's guess at it may be far off.
+        error = regime.spread or (residual if not own or abs(residual) < abs(error) else error)
+    forecast.learn_sizes(pool, pool.fits[int(aside)], row, residual, error)
     signals.remember_seasons(pool, series, regime, senior, row, outcome, error)
     signals.remember(regime, series, row, outcome, error, aside)
+    if row.horizon >= 0 and (not family.size or row.horizon <= family.horizon):
+        family.horizon, family.size = row.horizon, log_ratio(regime.fast / (regime.slow + TINY) + FLOOR, 1 + FLOOR)
     return aside, trusted

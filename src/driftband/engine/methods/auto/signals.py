@@ -3,15 +3,26 @@
 import math
 
 from driftband.engine.compiled import jit
-from driftband.engine.methods.auto.online import CUT, FAST, LONG, MEDIUM, SLOW, TINY, clip, gain, log_ratio
+from driftband.engine.methods.auto.online import (
+    CUT,
+    FAST,
+    LARGEST_RATIO,
+    LONG,
+    MEDIUM,
+    SLOW,
+    TINY,
+    clip,
+    gain,
+    log_ratio,
+)
 from driftband.engine.methods.auto.records import Record
 from driftband.engine.methods.auto.seasons import DAY, WEEKLY, date_of, slots
 
 LARGEST_SIGNAL = 60.0  # Units.
 LARGEST_SIZE = 8.0  # Scales, for an error's size.
 FLOOR = 0.25  # Units added to both sides of a ratio of sizes, so that a streak of exact predictions leaves a scale.
-CHANCE_BIAS = 8.0  # A long-run bias is half taken for granted when its square is this many squared spreads.
-MOVED = 4.0  # Spreads between the recent bias and the long-run one, at which a regime's means become young again.
+CHANCE_BIAS = 4.0  # A long-run bias is half taken for granted when its square is this many squared spreads.
+SEASONS = 5.0  # The memory of a slot's bias and of its recent outcomes, in visits.
 
 
 @jit
@@ -42,42 +53,35 @@ def base_of(regime: Record) -> float:
 @jit
 def remember(regime: Record, series: Record, row: Record, outcome: float, error: float, junior: bool) -> None:
     """Take in an outcome that was `error` from its forecast. A regime's first overwrites every mean."""
-    moved = abs(regime.bias - regime.slow_bias) > MOVED * regime.spread and not junior
-    count = regime.count = min(regime.count, FAST + 1) + 1 if moved else regime.count + 1
+    count = regime.count = regime.count + 1
     residual, size, known = outcome - row.prediction, abs(error), count > 1
+    expected = outcome - error if known else outcome
     if not (known and _is_late(series, row.time)):
         regime.change, regime.error = known * (outcome - regime.outcome), known * error
         regime.outcome, regime.residual, regime.time = outcome, residual, series.time
 
     distance = abs(residual - regime.slow_bias) if known else size
-    if junior and known:  # Its first size is the jump that began it, which may be all offset and no noise.
-        if count <= FAST + 1 and distance < regime.spread:
-            share = math.sqrt(max(distance / regime.spread, 0.01))
-            regime.spread, regime.fast = share * regime.spread, share * regime.fast
-            regime.medium, regime.slow = share * regime.medium, share * regime.slow
+    if junior and known:  # Its errors may be mostly an offset, which it has yet to trust.
         size = min(size, distance + regime.spread)
-    if count > FAST and regime.spread:  # The yardstick for gross errors must not be stretched by them,
-        distance = min(distance, CUT * regime.spread)
+    if count > FAST and regime.spread:
+        if not junior:  # An outlier may have been foreseen, and so not set aside.
+            residual = regime.slow_bias + clip(residual - regime.slow_bias, LARGEST_SIZE * regime.spread)
+            size = min(size, LARGEST_RATIO * max(regime.slow, regime.medium))
+        distance = min(distance, CUT * regime.spread)  # The yardstick for gross errors must not be stretched by them,
     memory = min(LONG * max(regime.spread / (distance + TINY), 1.0), SLOW)  # nor shrunk by ties.
     regime.spread = _mean(regime.spread, distance, gain(count, memory))
 
-    remember_size(regime, series, size)
-    medium, slow = gain(count, MEDIUM + series.delay / LONG), gain(count, SLOW)
+    longer = series.delay / LONG  # Thousands of rows issued together would all share the noise of the last few errors.
+    fast, medium, slow = gain(count, FAST + longer), gain(count, MEDIUM + longer), gain(count, SLOW)
+    regime.fast, regime.medium = _mean(regime.fast, size, fast), _mean(regime.medium, size, medium)
     regime.slow = min(_mean(regime.slow, size, slow), CUT * regime.medium)  # So that it follows a lasting fall.
     regime.bias, regime.slow_bias = _mean(regime.bias, residual, medium), _mean(regime.slow_bias, residual, slow)
     regime.variation = _mean(regime.variation, abs(outcome - regime.mean) if known else size, slow)
     regime.mean = _mean(regime.mean, outcome, slow)
-    regime.level = _mean(regime.level, abs(outcome), slow)
-    regime.near_level = _mean(regime.near_level, abs(outcome - error), medium)
+    regime.level = _mean(regime.level, abs(expected), slow)
+    regime.near_level = _mean(regime.near_level, abs(expected), medium)
     regime.prediction = _mean(regime.prediction, row.prediction, medium)
     regime.magnitude = _mean(regime.magnitude, abs(row.prediction), slow)
-
-
-@jit
-def remember_size(regime: Record, series: Record, size: float) -> None:
-    longer = series.delay / LONG  # Thousands of rows issued together would all share the noise of the last few errors.
-    regime.fast = _mean(regime.fast, size, gain(regime.count, FAST + longer))
-    regime.medium = _mean(regime.medium, size, gain(regime.count, MEDIUM + longer))
 
 
 @jit
@@ -89,13 +93,13 @@ def _mean(mean: float, value: float, step: float) -> float:
 def remember_seasons(
     pool: Record, series: Record, regime: Record, senior: Record, row: Record, outcome: float, error: float
 ) -> None:
-    """Call before `remember`. Only the senior teaches the seasons, but dates take gross rows too: holidays are."""
+    """Call before `remember`. Dates take gross rows too, since holidays are."""
     (short, long, rows), values = slots(row.time, series.gap), (row.prediction, outcome, abs(error))
-    latest, teaches, width = not _is_late(series, row.time), regime.born == senior.born, max(pool.round, 1.0)
+    latest, junior, width = not _is_late(series, row.time), regime.born != senior.born, max(pool.round, 1.0)
     if short >= 0 and regime.count:
-        _visit(series.slots[short], regime, 0, values, latest, 1.0 * teaches)
-        _visit(pool.slots[long], regime, 1, values, latest, rows * width * teaches)
-    if short >= 0 and series.gap < WEEKLY and senior.count > FAST and (teaches or regime.count < MEDIUM):
+        _visit(regime.slots[short], regime, 0, values, latest, 1.0)
+        _visit(pool.fits[int(junior)].slots[long], regime, 1, values, latest, rows * width)
+    if short >= 0 and series.gap < WEEKLY and senior.count > FAST and not (junior and regime.count >= MEDIUM):
         _visit(pool.dates[date_of(row.time)], senior, 0, values, False, max(DAY / series.gap, 1.0) * width)
 
 
@@ -103,20 +107,21 @@ def remember_seasons(
 def _visit(
     slot: Record, regime: Record, season: int, values: tuple[float, float, float], latest: bool, rows: float
 ) -> None:
-    """Slots are in a regime's own units, so regimes and series can share them. A visit is so many `rows`, or none."""
-    prediction, outcome, size = values
-    bias = clip((outcome - prediction - regime.bias) / (regime.slow + TINY), LARGEST_SIGNAL) - slot.bias
-    shape = clip((outcome - regime.mean) / (regime.variation + TINY), LARGEST_SIZE)
+    """Slots are in a regime's own units, so regimes and series can share them. A visit is so many `rows`."""
+    (prediction, outcome, size), usual, variation = values, regime.slow + TINY, regime.variation + TINY
+    bias = clip((outcome - prediction - regime.bias) / usual, LARGEST_SIGNAL) - slot.bias
+    shape = clip((outcome - regime.mean) / variation, LARGEST_SIZE)
+    recent = shape - slot.recent if slot.visits < rows else clip(shape - slot.recent, CUT * regime.medium / variation)
     if latest:
         surprise = regime.surprises[season]
-        surprise.bias, surprise.last, surprise.shape = bias, (shape - slot.last) * (slot.visits > 0), shape - slot.shape
-    if rows:
-        slot.visits += 1
-        slot.last += (shape - slot.last) / min(slot.visits, rows)
-        slot.bias += clip(bias, LARGEST_SIZE) / min(slot.visits + 1, (FAST + 1) * rows)
-        slot.shape += (shape - slot.shape) / min(slot.visits, LONG * rows)
-        excess = min(size / (regime.slow + TINY), LARGEST_SIZE) - 1
-        slot.size += (excess - slot.size) / min(slot.visits + FAST, 2 * MEDIUM * rows)
+        surprise.bias, surprise.last = bias, (shape - slot.last) * (slot.visits > 0)
+        surprise.recent += (recent * (slot.visits > 0) - surprise.recent) / FAST
+    slot.visits += 1
+    slot.last += (shape - slot.last) / min(slot.visits, rows)
+    slot.recent += recent / min(slot.visits, SEASONS * rows)
+    slot.shape += (shape - slot.shape) / min((slot.visits + 1) / 2, LONG * rows)  # The first were in rough units.
+    slot.bias += clip(bias, LARGEST_SIZE) / min(slot.visits + 1, SEASONS * rows)
+    slot.size += (min(size / usual, LARGEST_SIZE) - 1 - slot.size) / min(slot.visits + FAST, 2 * MEDIUM * rows)
 
 
 @jit
@@ -150,18 +155,20 @@ def read_means(pool: Record, series: Record, regime: Record, row: Record, ticket
     steps = max((row.time - regime.time) / series.gap, 1.0) if series.gap and row.time > regime.time else 1.0
     x.error, x.near_outcome = _in_units(regime.error, ticket), x.outcome * math.exp((1 - steps) / FAST)
     ticket.lead = math.log(max((row.time - series.time) / series.gap, 1.0)) if steps > 1 else 0.0
-    z.lead = clip(ticket.lead - series.lead, math.log(MEDIUM)) if pool.fitted > MEDIUM else 0.0
+    z.lead = clip(ticket.lead - series.lead, CUT) if pool.fitted > MEDIUM else 0.0
     if z.lead < 0:  # That a short lead means small errors is believed only after several batches.
         z.lead *= pool.fitted / (pool.fitted + CUT * pool.delay)
+    # However old the latest outcome is, errors grow only as far as the outcomes vary.
+    z.lead = clip(z.lead, CUT * max(log_ratio(regime.variation + TINY, ticket.unit), 0.0))
     growth, size = row.prediction - regime.prediction, abs(regime.prediction) + ticket.unit
     x.growth = _in_units(growth * clip(regime.bias / size, 1.0), ticket)  # A bias in proportion to the prediction.
 
     short, long, _ = slots(row.time, series.gap)
-    if short >= 0 and series.slots[short].visits:
-        z.short = _read_season(series.slots[short], regime, 0, ticket, origin, x.short)
+    if short >= 0 and regime.slots[short].visits:
+        z.short = _read_season(regime.slots[short], regime, 0, ticket, origin, x.short)
         x.slot_growth = x.short.bias * clip(growth / size, 1.0)
-    if short >= 0 and pool.slots[long].visits:
-        z.long = _read_season(pool.slots[long], regime, 1, ticket, origin, x.long)
+    if short >= 0 and pool.fits[ticket.junior].slots[long].visits:
+        z.long = _read_season(pool.fits[ticket.junior].slots[long], regime, 1, ticket, origin, x.long)
     if short >= 0 and series.gap < WEEKLY:
         slot = pool.dates[date_of(row.time)]
         x.date, z.date = slot.bias, math.log(1 + slot.size / (1 + FLOOR))
@@ -172,19 +179,19 @@ def _read_season(slot: Record, regime: Record, season: int, ticket: Record, orig
     """Fill one season's signals of the centre, and return that of the scale."""
     surprise, unit, level = regime.surprises[season], regime.variation, regime.mean - origin
     x.bias, x.surprise = _in_units(slot.bias * regime.slow, ticket), _in_units(surprise.bias * regime.slow, ticket)
-    x.shape, x.anomaly = _in_units(slot.shape * unit + level, ticket), _in_units(surprise.shape * unit, ticket)
     x.last = _in_units((slot.last + surprise.last) * unit + level, ticket)
+    x.recent = _in_units((slot.recent + surprise.recent) * unit + level, ticket)
+    x.shape = _in_units(slot.shape * unit + level, ticket)
     return math.log(1 + slot.size / (1 + FLOOR))
 
 
 @jit
 def read_sizes(regime: Record, ticket: Record, shift: float) -> None:
     """Logs of sizes over the usual one, and how far the rival forecasts lie from the centre, `shift` units off base."""
-    x, z, floor = ticket.centre_signals, ticket.scale_signals, FLOOR * ticket.unit
-    level, usual = abs(ticket.centre) + floor, regime.slow + floor
-    z.level, z.near_level = log_ratio(level, regime.level + floor), log_ratio(level, regime.near_level + floor)
+    x, z, unit, floor = ticket.centre_signals, ticket.scale_signals, ticket.unit, FLOOR * ticket.unit
+    level, usual = abs(ticket.centre) + unit / 2, regime.slow + floor
+    z.level, z.near_level = log_ratio(level, regime.level + unit / 2), log_ratio(level, regime.near_level + unit / 2)
     z.fast, z.medium = log_ratio(regime.fast + floor, usual), log_ratio(regime.medium + floor, usual)
-    z.correction_size, z.move_size = math.log(1 + abs(shift)), math.log(1 + abs(x.outcome - shift)) / 2
-    z.season_size = math.log(1 + abs(x.short.last - shift)) / 2
-    z.skew = 1 / (1 + abs(ticket.centre) / ticket.unit)
+    z.move_size, z.season_size = math.log(1 + abs(x.outcome - shift)) / 2, math.log(1 + abs(x.short.last - shift)) / 2
+    z.correction_size, z.skew = math.log(1 + abs(shift)), 1 / (1 + abs(ticket.centre) / unit)
     z.stretch, z.move = clip((x.mean - shift) / CUT, 1.0), clip((x.outcome - shift) / CUT, 1.0)  # Signed, for skew.
