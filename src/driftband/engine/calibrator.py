@@ -1,6 +1,5 @@
 """One stream's method and state: issue, and learn."""
 
-from collections.abc import Iterable
 from typing import Any, cast
 
 import numpy as np
@@ -10,7 +9,7 @@ from driftband.engine.arrays import Array, Integers, plain
 from driftband.engine.batch import DTYPES, PredictionRow, Predictions, absent, issuing, rows_of, settling
 from driftband.engine.issued import Intervals, Issued, Sets, pack_status
 from driftband.engine.methods import IssuedRow, find
-from driftband.engine.state import Page, State
+from driftband.engine.state import State
 from driftband.model.errors import InputError
 from driftband.model.fields import OF_PREDICTION, Kind
 from driftband.model.settings import StreamSettings
@@ -103,13 +102,6 @@ class Calibrator:
         self.method.borrow(donor.method)
         if self._stage and donor._stage:
             self._stage.borrow(donor._stage)
-
-    def save(self) -> list[Page]:
-        return list(self.state.pages())
-
-    def restore(self, pages: Iterable[Page]) -> None:
-        """Resume, in a new calibrator with the same settings, from what `save` returned."""
-        self.state.load(pages)
 
     def blank_tickets(self, rows: int) -> Tickets:
         return np.zeros((rows, self._ticket_bytes), np.uint8)

@@ -55,12 +55,8 @@ def band_figure(result: Simulation, series: Any, horizon: Any, model: Any, level
         lower, upper = (np.where(np.isfinite(end), end, chart.prediction) for end in (chart.lower, chart.upper))
         shown, edge = ~chart.unbounded, {"mode": "lines", "line": {"width": 0, "color": _BLUE}}
         figure.add_scatter(x=x[shown], y=lower[shown], name="Lower bound", showlegend=False, **edge)
-        band = {
-            "name": f"{levels[index]}% {'joint band' if result.settings.joint else 'interval'}",
-            "fill": "tonexty",
-            "fillcolor": _SHADE,
-        }
-        figure.add_scatter(x=x[shown], y=upper[shown], **band, **edge)
+        name = f"{levels[index]}% {'joint band' if result.settings.joint else 'interval'}"
+        figure.add_scatter(x=x[shown], y=upper[shown], name=name, fill="tonexty", fillcolor=_SHADE, **edge)
         for quantile, values in zip(fan_of(result.settings.quantiles), chart.quantiles.T, strict=True):
             line = {"color": _BLUE, "width": 1, "dash": "dot"}
             figure.add_scatter(x=x, y=values, name=f"{percent(quantile)}% quantile", mode="lines", line=line)
