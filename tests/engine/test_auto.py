@@ -361,7 +361,7 @@ def test_inputs_that_say_nothing_cost_next_to_nothing(rng):
 
 
 def test_the_documented_sizes_hold():
-    assert (records.SERIES.itemsize, calibrator("auto").method.ticket.itemsize) == (3720, 414)
+    assert (records.SERIES.itemsize, calibrator("auto").method.ticket.itemsize) == (3728, 430)
 
 
 # One distribution

@@ -26,7 +26,7 @@ from driftband.engine.state import BLANK, Key, State
 from driftband.model.fields import NO_HORIZON, Kind
 from driftband.model.settings import Span, StreamSettings
 
-JOINT_POWER = 0.75  # A run of n steps is missed about as often as n ** JOINT_POWER independent ones.
+JOINT_POWER = 0.7  # A run of n steps is missed about as often as n ** JOINT_POWER independent ones.
 _FEWEST_OUTCOMES = 9  # At any level: the first few only set the unit.
 _HORIZON_BITS = 6  # Horizons from 64 share a pool with those within 3%, so that a million of them need about 500 pools.
 _ROW = struct.Struct("=" + "".join(records.ROW[name].char for name in records.ROW.names or ()))

@@ -13,9 +13,11 @@ from driftband.engine.methods.auto.records import Record
 
 DEVIATIONS, LEAST_CHANGE = 4.0, 0.7  # A shortfall counts from so many standard deviations, and from this size.
 POWER = 0.3  # Of the Box-Cox transform of an error's size. A log would make too much of the smallest.
-SHARED = 0.1  # Of a panel's series must have shown a change before the others are rescaled.
+# Series are rescaled once this share of them has shown a change. For a rise, a small panel waits for a second round, or for
+# so many rows, because one bad day is more likely a holiday.
+SHARED, WITNESSES = 0.1, 40.0
 MISS_GAIN, QUIET = 0.32, 0.75  # Of the fading feedback on a series' own misses, and the part of it that is chance.
-DEPENDENT = 0.08  # The mean square of the shortfall in a pool whose errors come in swings.
+DEPENDENT = 0.1  # The mean square of the shortfall in a pool whose errors come in swings.
 
 
 def start(pool: Record) -> None:
@@ -35,7 +37,7 @@ def follow(pool: Record, size: float) -> bool:
     if pool.shortfall**2 > DEVIATIONS**2 * pool.swing + LEAST_CHANGE**2:
         pool.pending += pool.shortfall  # A pool in which this keeps happening will need more evidence each time.
         pool.since, pool.shortfall, pool.swing = FAST + 1, 0.0, 2 * pool.swing
-    if pool.since < SHARED * pool.round:
+    if pool.since < max(SHARED * pool.round, min(2 * pool.round, WITNESSES) * (pool.pending > 0)):
         return False
     step, pool.pending = pool.pending, 0.0
     pool.factor += step

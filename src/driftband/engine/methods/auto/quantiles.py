@@ -10,7 +10,7 @@ from driftband.engine.methods.auto.records import BY_SERIES, EDGES, EXPERTS, FIT
 
 GAIN, GAIN_DELAY = 0.0004, 30.0  # Of the feedback, and the outcomes in flight that halve it.
 SATURATION = 0.05  # From this sum of its steps, the widening grows as its fifth power.
-TEXTBOOK_ODDS, GIVEN_ODDS = 1.5, 3.0  # Against the fitted expert, before there is evidence.
+TEXTBOOK_ODDS, GIVEN_ODDS = 2.5, 3.0  # Against the fitted expert, before there is evidence.
 NEAR = 0.12  # The textbook's odds fall by a factor of e for each such distance from the regressions.
 AGREEMENT = 0.7  # Rows where the regressions and the textbook differ by less are judged apart from the others.
 YOUNG_SERIES, YOUNG_POOL, YOUNG_ROWS = 0.4, 0.45, 15.0  # Few errors understate the next, as in Student's law.
@@ -104,8 +104,11 @@ def issue(
             if 0 < beyond < 1:
                 share = beyond if side < 0 else 1 - beyond
                 found = _blend(pool, series, row, ticket, levels[k].rivals[ticket.context], share, own, experts)
-                moved = min(max(centre + scale * found * doubt, row.prediction - reach), row.prediction + reach)
-                moved = clip(moved, HUGE) + side * min(scale * max(abs(found), 1.0), reach or HUGE, HUGE) * stretch
+                moved = (
+                    clip(centre + scale * found * doubt, HUGE)
+                    + side * min(scale * max(abs(found), 1.0), HUGE) * stretch
+                )
+                moved = min(max(moved, row.prediction - reach), row.prediction + reach)
                 if not lump or outward * side * (moved - ticket.atom) > 0:
                     value = moved
                     for e in range(EXPERTS):

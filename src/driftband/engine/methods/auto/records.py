@@ -53,7 +53,8 @@ CENTRE_SIGNALS = _signals(
 )
 SCALE_SIGNALS = _signals(
     "constant youth pooled level near_level fast medium short long lead nearest band "
-    "shared correction_size move_size season_size date move stretch skew"
+    "shared correction_size move_size season_size date"
+    " skew move stretch bias correction error date_bias"  # These last have signs, so that the arms can lean.
 )
 LUMP_SIGNALS = _signals("constant share recent last streak slot level no_prediction labels shared youth onset")
 
@@ -76,7 +77,7 @@ REGIME = np.dtype(
 SERIES = np.dtype(
     [
         *_fields("learned count last time gap delay lead"),
-        *_fields("belief streak patience episodes calm"),  # See `regimes`.
+        *_fields("belief streak patience episodes calm ordinary"),  # See `regimes`.
         *_fields("aside first_aside first_time last_time"),
         *_fields("outcome repeats repeat_rate surprise"),  # See `lump`.
         *_fields("zero_rows zero_share recent_zeros onsets chances exact_value exact_rows inexact inexact_streak"),

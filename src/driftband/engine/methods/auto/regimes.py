@@ -62,6 +62,8 @@ def _judge(pool: Record, series: Record, regime: Record, ticket: Record, row: Re
     if abs(row.prediction) > CUT * LARGEST_RATIO * (regime.magnitude + width):
         return -1e3, True  # The prediction is in another unit, even if it happens to be right.
     size, error, limit = distance / width, y - ticket.centre, GROSS * 2**series.episodes
+    if series.belief <= 0.5 < pool.away:  # It takes less to follow the rest of the pool.
+        limit /= 2
     if regime.born == ticket.born:  # What its own forecast foresaw is no surprise.
         width = max(width, min(ticket.scale, CUT * width))
         size = (distance if abs(distance) < abs(error) else error) / width
@@ -127,8 +129,10 @@ def assign(pool: Record, series: Record, ticket: Record, row: Record, outcome: f
         longer = min(2 * series.patience + 1, max(series.patience, 2 * series.streak))
         series.patience = longer if series.streak < LONG and junior.mass > MEDIUM else 0.0
     # What keeps coming back, as every Monday, is no fault. So each past episode doubles what counts as gross.
-    passed = not was_away and series.streak == LONG / 2 and junior.count >= FAST
-    series.episodes += passed - series.episodes / (2 * SLOW)
+    if not was_away and series.streak == LONG / 2:
+        series.episodes += min(junior.count / 2, 1.0)
+    series.episodes *= 1 - 1 / (2 * SLOW)
+    series.ordinary = 0.0 if gross else series.ordinary + 1
     series.belief, series.streak = belief, series.streak + 1 if (belief > 0.5) == was_away else 1.0
     return gross
 
@@ -155,6 +159,8 @@ def take(pool: Record, series: Record) -> int:
         series.regimes[k].mass += (k == senior ^ away) - series.regimes[k].mass / SLOW
         pool.fits[k].share += ((k == away) - pool.fits[k].share) / (FAST + pool.round / 2)
     pool.away += (away - pool.away) / MEDIUM
+    if away and not series.patience and series.ordinary > LONG / 2:  # It differs too little to be a fault.
+        series.regimes[1 - senior].mass = series.regimes[senior].mass + 2 * FIRST_MASS
     if senior_of(series) != senior:
         series.regimes[senior].mass /= 2  # Or the next gross row would swap them again.
         if pool.fits[1].share > 0.5:  # Most of the pool has changed with it.

@@ -21,7 +21,7 @@ from driftband.engine.methods.auto.seasons import DAY, WEEKLY, date_of, slots
 LARGEST_SIGNAL = 60.0  # Units.
 LARGEST_SIZE = 8.0  # Scales, for an error's size.
 FLOOR = 0.25  # Units added to both sides of a ratio of sizes, so that a streak of exact predictions leaves a scale.
-CHANCE_BIAS = 4.0  # A long-run bias is half taken for granted when its square is this many squared spreads.
+CHANCE_BIAS = 2.0  # A long-run bias is half taken for granted when its square is this many squared spreads.
 SEASONS = 5.0  # The memory of a slot's bias and of its recent outcomes, in visits.
 
 
@@ -194,4 +194,6 @@ def read_sizes(regime: Record, ticket: Record, shift: float) -> None:
     z.fast, z.medium = log_ratio(regime.fast + floor, usual), log_ratio(regime.medium + floor, usual)
     z.move_size, z.season_size = math.log(1 + abs(x.outcome - shift)) / 2, math.log(1 + abs(x.short.last - shift)) / 2
     z.correction_size, z.skew = math.log(1 + abs(shift)), 1 / (1 + abs(ticket.centre) / unit)
-    z.stretch, z.move = clip((x.mean - shift) / CUT, 1.0), clip((x.outcome - shift) / CUT, 1.0)  # Signed, for skew.
+    z.bias, z.correction, z.date_bias = clip(x.bias / 2, 1.0), clip(shift / 2, 1.0), clip(x.date / 2, 1.0)
+    z.stretch, z.move = clip((x.mean - shift) / CUT, 1.0), clip((x.outcome - shift) / CUT, 1.0)
+    z.error = clip(x.error / CUT, 1.0)
