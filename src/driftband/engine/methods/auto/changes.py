@@ -13,8 +13,8 @@ from driftband.engine.methods.auto.records import Record
 
 DEVIATIONS, LEAST_CHANGE = 4.0, 0.7  # A shortfall counts from so many standard deviations, and from this size.
 POWER = 0.3  # Of the Box-Cox transform of an error's size. A log would make too much of the smallest.
-# Series are rescaled once this share of them has shown a change. For a rise, a small panel waits for a second round, or for
-# so many rows, because one bad day is more likely a holiday.
+# Series are rescaled once this share of them has shown a change. For a rise, a small panel waits for a second round or
+# for so many rows, because one bad day is more likely a holiday.
 SHARED, WITNESSES = 0.1, 40.0
 MISS_GAIN, QUIET = 0.32, 0.75  # Of the fading feedback on a series' own misses, and the part of it that is chance.
 DEPENDENT = 0.1  # The mean square of the shortfall in a pool whose errors come in swings.
@@ -48,14 +48,15 @@ def follow(pool: Record, size: float) -> bool:
 
 
 @jit
-def rescale(pool: Record, senior: Record, junior: Record) -> None:
+def rescale(pool: Record, series: Record, senior: Record) -> None:
     """Bring a series' sizes up to date with its pool's factor. A junior regime has a change of its own to follow."""
     factor = math.exp(pool.factor - senior.factor)
     # As much of the outcomes' variation as is error changes with it.
     senior.variation = max(senior.variation + (factor - 1) * senior.slow, min(factor, 1.0) * senior.variation)
     senior.spread += max(factor - 1, 0.0) * senior.slow  # Or the larger errors would count as gross.
     senior.fast, senior.medium, senior.slow = factor * senior.fast, factor * senior.medium, factor * senior.slow
-    senior.factor = junior.factor = pool.factor
+    series.plain *= factor
+    series.regimes[0].factor = series.regimes[1].factor = pool.factor
 
 
 @jit

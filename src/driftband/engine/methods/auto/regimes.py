@@ -95,6 +95,8 @@ def _forget_if_dwarfed(series: Record, senior: Record, prediction: float, residu
     series.calm = max(series.calm + clip(math.log(expected / (LARGEST_RATIO * size)), CUT), 0.0)
     if series.calm >= FAST * CUT:
         senior.count, senior.born, senior.spread, series.calm, series.plain_count = 0.0, series.count, 0.0, 0.0, 0.0
+        # It has no past worth holding now, so it stays senior only narrowly.
+        series.regimes[0].mass, series.regimes[1].mass = 0.0, 2 * FIRST_MASS * senior_of(series)
 
 
 @jit

@@ -146,8 +146,8 @@ def _learn_value(pool: Record, family: Record, series: Record, row: Record, tick
     outcome = row.outcome
     if ticket.shift or ticket.stretch != 1:  # As it would have been without its labels and features.
         outcome = clip(ticket.centre + (outcome - ticket.centre - ticket.scale * ticket.shift) / ticket.stretch, HUGE)
-    residual, error, k = outcome - row.prediction, outcome - ticket.centre, regimes.senior_of(series)
-    changes.rescale(pool, series.regimes[k], series.regimes[1 - k])
+    residual, error = outcome - row.prediction, outcome - ticket.centre
+    changes.rescale(pool, series, series.regimes[regimes.senior_of(series)])
     gross, at = regimes.assign(pool, series, ticket, row, outcome), regimes.take(pool, series)
     regime, senior = series.regimes[at], series.regimes[regimes.senior_of(series)]
     aside, own = at != regimes.senior_of(series), regime.born == ticket.born and at == ticket.regime
