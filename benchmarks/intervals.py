@@ -1,6 +1,6 @@
 """The quality of `auto`'s 90% intervals on the demo's data, beside MAPIE's, crepes' and river's.
 
-    uv run --group bench python benchmarks/intervals.py
+    uv run --group bench python -m benchmarks.intervals
 
 Everyone sees the same predictions, and an outcome only once it is known. Each peer calibrates every series and horizon
 on its own, from its last 500 residuals. `auto` runs twice: on the predictions and their times, and on every column.
@@ -18,12 +18,12 @@ from importlib.resources import as_file, files
 
 import numpy as np
 from crepes import ConformalPredictiveSystem, ConformalRegressor
-from engine_speed import RiverZero, SklearnZero
 from mapie.regression import TimeSeriesRegressor
 from rich.console import Console
 from rich.table import Table
 from river import conf
 
+from benchmarks.library import RiverZero, SklearnZero
 from driftband.analysis.simulation import simulate
 from driftband.engine.batch import absent
 from driftband.model.settings import StreamSettings

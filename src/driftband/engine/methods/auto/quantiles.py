@@ -9,12 +9,12 @@ from driftband.engine.methods.auto.online import CUT, HUGE, LONGEST, MEDIUM, TIN
 from driftband.engine.methods.auto.records import BY_SERIES, EDGES, EXPERTS, FITTED, GIVEN, POOLED, Record
 
 GAIN, GAIN_DELAY = 0.0004, 30.0  # Of the feedback, and the outcomes in flight that halve it.
-SATURATION = 0.05  # From this sum of its steps, the widening grows as its fifth power.
+SATURATION = 0.042  # From this sum of its steps, the widening grows as its fifth power.
 TEXTBOOK_ODDS, GIVEN_ODDS = 2.5, 3.0  # Against the fitted expert, before there is evidence.
 NEAR = 0.12  # The textbook's odds fall by a factor of e for each such distance from the regressions.
 AGREEMENT = 0.7  # Rows where the regressions and the textbook differ by less are judged apart from the others.
 YOUNG_SERIES, YOUNG_POOL, YOUNG_ROWS = 0.4, 0.45, 15.0  # Few errors understate the next, as in Student's law.
-BEYOND_LARGEST = 1.5  # Times the largest residual so far, unless the row gives a reason for more.
+BEYOND_LARGEST = 1.35  # Times the largest residual so far, unless the row gives a reason for more.
 FIRST_OUTCOMES = 4.0  # Of the widening while a pool has had few rounds of feedback.
 NEGATIVE_MEMORY = 1000.0  # Outcomes without a negative one, after which quantiles stop at zero again.
 
@@ -95,7 +95,7 @@ def issue(
     for k in range(len(asked)):
         side, tail = _tail(asked[k])
         total, own, value = levels[k].feedback, given[k] if len(given) else math.nan, ticket.atom
-        widening = min(total * (1 + (max(total, 0.0) / SATURATION) ** 4 / (1 + pool.delay)), 600.0)
+        widening = min(total * (1 + (max(total, 0.0) / SATURATION) ** 4 / (1 + 2 * pool.delay)), 600.0)
         stretch = math.exp(widening) - 1 if widening > 0 else widening
         if lump:  # The feedback must also be able to move a quantile off the atom.
             tail = min(tail * math.exp(-2 * lump * widening) + TINY, 0.999)
@@ -104,10 +104,8 @@ def issue(
             if 0 < beyond < 1:
                 share = beyond if side < 0 else 1 - beyond
                 found = _blend(pool, series, row, ticket, levels[k].rivals[ticket.context], share, own, experts)
-                moved = (
-                    clip(centre + scale * found * doubt, HUGE)
-                    + side * min(scale * max(abs(found), 1.0), HUGE) * stretch
-                )
+                moved = clip(centre + scale * found * doubt, HUGE)
+                moved += side * min(scale * max(abs(found), 1.0), HUGE) * stretch
                 moved = min(max(moved, row.prediction - reach), row.prediction + reach)
                 if not lump or outward * side * (moved - ticket.atom) > 0:
                     value = moved
@@ -120,7 +118,7 @@ def issue(
 
 @jit
 def _reach(pool: Record, row: Record, ticket: Record) -> float:
-    """How far from the prediction a quantile may lie before feedback. After a jump, several estimates overshoot."""
+    """How far from the prediction a quantile may lie. After a jump, several estimates overshoot."""
     z, growth = ticket.scale_signals, abs(row.prediction) / (max(pool.largest_prediction, pool.largest) + TINY)
     reasons = max(growth, 1.0) * max(ticket.stretch, 1.0) * math.exp(max(z.lead / 2, 0.0))
     claimed = 2 * CUT * ticket.own_scale * ticket.scale
