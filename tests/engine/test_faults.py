@@ -154,6 +154,12 @@ def test_an_outage_of_noisy_series_is_told_by_its_zeros(rng, deviation):
     assert panel(outcomes, 100)[1][53].mean() < 1.15 * deviation * IDEAL
 
 
+def test_lower_bounds_leave_zero_once_scattered_outages_end(rng):
+    outcomes = rng.normal(300, 3, (1100, 2)).round()
+    outcomes[1000:1040:3] = 0
+    assert panel(outcomes, 300)[1][1048:].max() < 1.5 * 3 * IDEAL
+
+
 def test_one_faulty_series_leaves_its_pool_alone(rng):
     outcomes = rng.normal(100, 5, (900, 3))
     before = panel(outcomes, 100)[1]
@@ -214,6 +220,19 @@ def test_a_fault_soon_after_a_lasting_change_returns_to_the_new_regime(rng):
 def test_spikes_that_keep_coming_are_learned(rng, start):
     outcomes = rng.normal(size=5000) * np.where((rng.random(5000) < 0.2) & (np.arange(5000) >= start), 100, 1)
     assert covered(run(calibrator("auto"), outcomes), outcomes)[1500:].mean() > 0.88
+
+
+def test_a_surge_that_comes_every_week_is_learned(rng):
+    surge = 20.0 * (np.arange(4200) % 168 // 12 == 9) * np.sin(np.arange(4200) % 12 * np.pi / 12)
+    outcomes = 100 + surge + rng.normal(size=4200)
+    issued = hourly(outcomes, 100, delayed(4200, 6))
+    assert scores(issued, outcomes)[2100:].mean() < 1.5 * 4.13  # The oracle's score.
+
+
+def test_a_gap_in_independent_outcomes_does_not_widen_the_next_interval(rng):
+    outcomes, hours = rng.normal(size=1001), np.append(np.arange(1000), 1030)
+    batch = Predictions.of(1001, prediction=np.zeros(1001), time=START + hours * HOUR)
+    assert spans(run(calibrator("auto"), outcomes, batch))[-1] < 1.3 * IDEAL
 
 
 def test_the_feedback_accounts_for_every_miss_however_many_faults_are_set_aside(rng):

@@ -115,7 +115,8 @@ def learn(pool: Record, series: Record, row: Record, ticket: Record) -> None:
     series.zero_rows = min(series.zero_rows + 1, SLOW)
     pool.zero_share += (zero - pool.zero_share) / min(pool.learned, online.lengthened(SLOW, pool))
     series.zero_share += (zero - series.zero_share) / series.zero_rows
-    series.recent_zeros += (zero - series.recent_zeros) / min(series.zero_rows, MEDIUM)
+    if not zero or ticket.lump > SURPRISING:  # One that came out of the blue may be an outage.
+        series.recent_zeros += (zero - series.recent_zeros) / min(series.zero_rows, MEDIUM)
     if not ticket.lump_signals.constant:
         return
     slot = slots(row.time, series.gap)[0]
