@@ -32,7 +32,7 @@ CROWDING, MOST_CROWDED = 0.45, 200.0  # Each of n rows in flight together counts
 IMPORTANCE = 0.7  # A row weighs as this power of its scale, since wide intervals make up more of the loss.
 QUICK_ODDS, OWN_ODDS = 0.5, 0.4  # Of the quick centre and of the model's own, against the slow one.
 UNLIKE = 4.5  # The log of the ratio between a series' size and the pool's guess, beyond which the pool is no guide.
-SHAPE_ROWS = 1200.0  # The weight of the logistic law in the histogram of standardised errors.
+SHAPE_ROWS = 800.0  # The weight of the logistic law in the histogram of standardised errors.
 # Errors cluster, follow their seasons, and grow with the lead, with the level and with the model's own band.
 _STARTS = dict.fromkeys(("pooled", "near_level", "medium", "short", "long", "shared"), 0.25)
 _STARTS |= dict.fromkeys(("fast", "date"), 0.125) | {"level": 0.35, "lead": 0.7, "band": 0.5}

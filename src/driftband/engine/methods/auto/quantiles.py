@@ -13,7 +13,7 @@ SATURATION = 0.042  # From this sum of its steps, the widening grows as its fift
 TEXTBOOK_ODDS, GIVEN_ODDS = 2.5, 3.0  # Against the fitted expert, before there is evidence.
 NEAR = 0.12  # The textbook's odds fall by a factor of e for each such distance from the regressions.
 AGREEMENT = 0.7  # Rows where the regressions and the textbook differ by less are judged apart from the others.
-YOUNG_SERIES, YOUNG_POOL, YOUNG_ROWS = 0.4, 0.45, 15.0  # Few errors understate the next, as in Student's law.
+YOUNG_SERIES, YOUNG_POOL, YOUNG_ROWS = 0.4, 0.4, 15.0  # Few errors understate the next, as in Student's law.
 BEYOND_LARGEST = 1.35  # Times the largest residual so far, unless the row gives a reason for more.
 FIRST_OUTCOMES = 4.0  # Of the widening while a pool has had few rounds of feedback.
 NEGATIVE_MEMORY = 1000.0  # Outcomes without a negative one, after which quantiles stop at zero again.
@@ -95,7 +95,7 @@ def issue(
     for k in range(len(asked)):
         side, tail = _tail(asked[k])
         total, own, value = levels[k].feedback, given[k] if len(given) else math.nan, ticket.atom
-        widening = min(total * (1 + (max(total, 0.0) / SATURATION) ** 4 / (1 + 2 * pool.delay)), 600.0)
+        widening = min(total * (1 + (max(total, 0.0) / SATURATION) ** 4 / (1 + 12 * pool.delay)), 600.0)
         stretch = math.exp(widening) - 1 if widening > 0 else widening
         if lump:  # The feedback must also be able to move a quantile off the atom.
             tail = min(tail * math.exp(-2 * lump * widening) + TINY, 0.999)

@@ -131,9 +131,8 @@ def assign(pool: Record, series: Record, ticket: Record, row: Record, outcome: f
         longer = min(2 * series.patience + 1, max(series.patience, 2 * series.streak))
         series.patience = longer if series.streak < LONG and junior.mass > MEDIUM else 0.0
     # What keeps coming back, as every Monday, is no fault. So each past episode doubles what counts as gross.
-    if not was_away and series.streak == LONG / 2:
-        series.episodes += min(junior.count / 2, 1.0)
-    series.episodes *= 1 - 1 / (2 * SLOW)
+    passed = not was_away and series.streak == LONG / 2 and junior.count >= FAST
+    series.episodes += passed - series.episodes / (2 * SLOW)
     series.ordinary = 0.0 if gross else series.ordinary + 1
     series.belief, series.streak = belief, series.streak + 1 if (belief > 0.5) == was_away else 1.0
     return gross

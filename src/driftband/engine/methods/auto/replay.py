@@ -164,9 +164,11 @@ def _learn_value(pool: Record, family: Record, series: Record, row: Record, tick
     if trusted and not ticket.junior:
         quantiles.learn_textbook(pool, series, ticket, residual, not own)
 
-    if regime.count:
-        error = error if own else residual - signals.base_of(regime)
-    else:  # It was restarted with a size, or it is new, and the pool's guess at it may be far off.
+    if regime.count and not own:
+        error = residual - signals.base_of(regime)
+        if ticket.junior and not aside:  # Back from a fault. Its own forecast would have removed the usual share.
+            error *= min(regime.slow / (regime.spread + TINY), 1.0)
+    elif not regime.count:  # It was restarted with a size, or it is new, and the pool's guess at it may be far off.
         error = regime.spread or (residual if not own or abs(residual) < abs(error) else error)
     forecast.learn_sizes(pool, pool.fits[int(aside)], row, residual, error)
     signals.remember_seasons(pool, series, regime, senior, row, outcome, error)
